@@ -1,0 +1,1 @@
+"""Events, in-process counters and their export to Prometheus."""

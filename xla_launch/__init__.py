@@ -1,0 +1,1 @@
+"""Run unchanged NumPy scripts faster by compiling their hot code with XLA."""

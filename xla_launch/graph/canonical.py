@@ -1,0 +1,68 @@
+"""Strings that are equal exactly when the computations are, in any process."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+
+import numpy as np
+
+from xla_launch.graph.attributes import Attribute, Shape
+from xla_launch.graph.function import Function
+from xla_launch.graph.node import Node, TensorType
+
+
+def canonicalize(name: str, attrs: Mapping[str, Attribute]) -> str:
+    """`name[key=value,...]`, sorted by key."""
+    return _canonical(name, attrs, annotated=False)
+
+
+def describe(node: Node) -> str:
+    inputs = [*map(str, node.inputs), *(f"^{name}" for name in node.control_inputs)]
+    device = f" on {node.device}" if node.device else ""
+    return f"{node.name} = {canonicalize(node.op, node.attrs)}({', '.join(inputs)}){device}"
+
+
+def fingerprint(function: Function, *, annotated: bool = False) -> str:
+    """A hash of the structure. Devices and `_` attributes count only if `annotated`."""
+    numbers = _number_nodes(function)
+    lines = [f"{len(function.parameters)}->{[(numbers[n], i) for n, i in function.results]}"]
+    for name in numbers:
+        node = function.body[name]
+        attrs = {k: v for k, v in node.attrs.items() if annotated or not k.startswith("_")}
+        inputs = [(numbers[n], i) for n, i in node.inputs]
+        controls = sorted(numbers[n] for n in node.control_inputs)
+        device = node.device if annotated else ""
+        lines.append(f"{_canonical(node.op, attrs, annotated)}{inputs}{controls}{device}")
+    return _digest("\n".join(lines).encode())
+
+
+def _number_nodes(function: Function) -> dict[str, int]:
+    """Number the nodes as a walk from the results meets them, which ignores stored order."""
+    numbers = {name: number for number, name in enumerate(function.parameters)}
+    stack = [node.name for node in function.body.nodes] + [r.node for r in function.results]
+    while stack:
+        name = stack.pop()
+        if name not in numbers:
+            numbers[name] = len(numbers)
+            stack.extend(function.body[name].predecessors)
+    return numbers
+
+
+def _canonical(name: str, attrs: Mapping[str, Attribute], annotated: bool) -> str:
+    return f"{name}[{','.join(f'{k}={_text(attrs[k], annotated)}' for k in sorted(attrs))}]"
+
+
+def _text(value: Attribute, annotated: bool) -> str:
+    if isinstance(value, Function):
+        return f"f_{fingerprint(value, annotated=True) if annotated else value.fingerprint}"
+    if isinstance(value, np.ndarray):
+        return f"{TensorType.of(value)}#{_digest(value.tobytes())}"
+    if isinstance(value, tuple):
+        items = ",".join(_text(item, annotated) for item in value)
+        return f"({items})" if isinstance(value, Shape) else f"{{{items}}}"
+    return str(value) if isinstance(value, np.dtype) else repr(value)
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.blake2b(data, digest_size=16).hexdigest()

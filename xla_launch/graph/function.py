@@ -1,0 +1,81 @@
+"""Functions, which loops, branches and calls hold as attributes, and their library."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from xla_launch.graph.errors import GraphError
+from xla_launch.graph.node import Node, Output
+
+if TYPE_CHECKING:
+    from xla_launch.graph.graph import Graph
+
+PLACEHOLDER = "Placeholder"
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """`parameters` names the body's placeholders. Types come from the arguments of each call."""
+
+    body: Graph
+    parameters: tuple[str, ...]
+    results: tuple[Output, ...]
+    given_name: str = ""
+
+    def __post_init__(self) -> None:
+        for name in self.parameters:
+            if self.body[name].op != PLACEHOLDER:
+                raise GraphError(f"parameter {name!r} is a {self.body[name].op}, not a placeholder")
+        for result in self.results:
+            if result.node not in self.body:
+                raise GraphError(f"result {result} is not in the function's body")
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for functions that compute the same way, whatever their names and lines."""
+        from xla_launch.graph.canonical import fingerprint
+
+        return fingerprint(self)
+
+    @property
+    def name(self) -> str:
+        return self.given_name or f"f_{self.fingerprint}"
+
+
+def called_functions(node: Node) -> Iterator[Function]:
+    for value in node.attrs.values():
+        for item in value if type(value) is tuple else (value,):
+            if isinstance(item, Function):
+                yield item
+
+
+class Library(Mapping[str, Function]):
+    """Functions by name, with everything that they call."""
+
+    def __init__(self, functions: Iterable[Function] = ()) -> None:
+        self._functions: dict[str, Function] = {}
+        for function in functions:
+            self.add(function)
+
+    def add(self, function: Function) -> None:
+        pending = [function]
+        while pending:
+            function = pending.pop()
+            known = self._functions.get(function.name)
+            if known is None:
+                self._functions[function.name] = function
+                pending.extend(f for node in function.body.nodes for f in called_functions(node))
+            elif known.fingerprint != function.fingerprint:
+                raise GraphError(f"two different functions are named {function.name!r}")
+
+    def __getitem__(self, name: str) -> Function:
+        return self._functions[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._functions)
+
+    def __len__(self) -> int:
+        return len(self._functions)

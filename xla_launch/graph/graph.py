@@ -1,0 +1,42 @@
+"""An immutable list of nodes in topological order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from xla_launch.graph.canonical import describe
+from xla_launch.graph.errors import GraphError
+from xla_launch.graph.function import Library, called_functions
+from xla_launch.graph.node import Node
+
+
+class Graph:
+    """Every node comes after its inputs, so a graph cannot hold a cycle."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self._by_name: dict[str, Node] = {}
+        for node in nodes:
+            if node.name in self._by_name:
+                raise GraphError(f"two nodes are named {node.name!r}")
+            for name in node.predecessors:
+                if name not in self._by_name:
+                    raise GraphError(f"node {node.name!r} reads {name!r}, which is not before it")
+            self._by_name[node.name] = node
+        self.nodes = tuple(self._by_name.values())
+
+    def __getitem__(self, name: str) -> Node:
+        if name not in self._by_name:
+            raise GraphError(f"the graph has no node {name!r}")
+        return self._by_name[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._by_name
+
+    @cached_property
+    def library(self) -> Library:
+        """Every function that the nodes reach."""
+        return Library(f for node in self.nodes for f in called_functions(node))
+
+    def __str__(self) -> str:
+        return "\n".join(map(describe, self.nodes))

@@ -1,0 +1,93 @@
+"""One operation in a graph, and the names and types of its results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from xla_launch.graph.attributes import Attribute, kind_name, kind_of
+from xla_launch.graph.errors import GraphError
+
+T = TypeVar("T")
+
+
+class TensorType(NamedTuple):
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, array: Any) -> TensorType:
+        return cls(array.dtype, array.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+
+
+class Location(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class Output(NamedTuple):
+    """One result of a node, written `node:index`."""
+
+    node: str
+    position: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.node}:{self.position}"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Node:
+    """Attributes whose names start with `_` are annotations: they never change a result."""
+
+    name: str
+    op: str
+    inputs: tuple[Output, ...] = ()
+    attrs: Mapping[str, Attribute] = field(default_factory=dict)
+    control_inputs: tuple[str, ...] = ()
+    device: str = ""
+    location: Location | None = None
+
+    @property
+    def predecessors(self) -> Iterator[str]:
+        for output in self.inputs:
+            yield output.node
+        yield from self.control_inputs
+
+    def attr(self, name: str, kind: type[T]) -> T:
+        """A required attribute of exactly this kind."""
+        if name not in self.attrs:
+            raise GraphError(f"node {self.name!r} ({self.op}) lacks the attribute {name!r}")
+        return self._checked(f"attribute {name!r}", self.attrs[name], kind)
+
+    def optional_attr(self, name: str, kind: type[T]) -> T | None:
+        return self.attr(name, kind) if name in self.attrs else None
+
+    def list_attr(self, name: str, kind: type[T]) -> tuple[T, ...]:
+        what = f"an item of attribute {name!r}"
+        return tuple(self._checked(what, item, kind) for item in self.attr(name, tuple))
+
+    def _checked(self, what: str, value: object, kind: type[T]) -> T:
+        if kind_of(value) is not kind:
+            raise GraphError(
+                f"node {self.name!r} ({self.op}): {what} has type "
+                f"{kind_name(kind_of(value))}, not {kind_name(kind)}"
+            )
+        return cast(T, value)

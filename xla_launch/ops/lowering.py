@@ -1,0 +1,40 @@
+"""What an op's lowering is given: JAX, and the choices made for this executable."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from xla_launch.graph import Function
+from xla_launch.ops.evaluation import evaluate
+from xla_launch.ops.registry import Array, lookup
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """JAX arrives as a field, so that importing the ops stays cheap."""
+
+    jax: Any
+    platform: str
+    # A float64 1.0 that the compiler cannot see through; None under fast numerics.
+    one: Array | None
+    # Compile each outermost loop as a single CPU kernel, in place of one kernel for each op.
+    whole_loops: bool = False
+
+    @property
+    def lax(self) -> Any:
+        return self.jax.lax
+
+    @property
+    def jnp(self) -> Any:
+        return self.jax.numpy
+
+    def rounded(self, x: Array) -> Array:
+        """The real float `x`, kept from fusing into a later add or folding as a constant."""
+        if self.one is None:
+            return x
+        return self.lax.mul(x, self.lax.convert_element_type(self.one, x.dtype))
+
+    def call(self, function: Function, arguments: Sequence[Array]) -> list[Array]:
+        return evaluate(function, arguments, lambda node, xs: lookup(node).lower(node, self, *xs))

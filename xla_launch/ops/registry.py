@@ -1,0 +1,99 @@
+"""What every op says about itself, and the table of all ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+
+from xla_launch.graph import Function, GraphError, Node, TensorType
+
+if TYPE_CHECKING:
+    from xla_launch.ops.builder import Builder, Tensor
+    from xla_launch.ops.lowering import Lowering
+
+# A NumPy array or scalar in a host kernel, a JAX tracer in a lowering.
+Array: TypeAlias = Any
+
+NANOSECOND = 1e-9
+
+
+class Host(Protocol):
+    """What a host kernel may ask of the executor that runs it."""
+
+    def call(self, function: Function, arguments: Sequence[Array]) -> Sequence[Array]: ...
+
+
+class Op:
+    """`infer`, `run` and `lower` return one result bare, or all of them in a list."""
+
+    name: str
+    compilable = True
+    stateful = False
+    # Free ops (constants, identities) do not count towards the minimum size of a cluster.
+    free = False
+    # A loop or a branch is worth a cluster by itself.
+    large = False
+    # NumPy can report overflow, division by zero or an invalid value for float operands.
+    # Each such event leaves a NaN or an infinity in the result.
+    float_events = False
+    # The operands in which any NaN or infinity always leaves one in the result
+    # (for an elementwise op, at the same position).
+    spreads: tuple[int, ...] = ()
+    # Compiled nanoseconds for each element of the largest operand or result.
+    element_cost = 0.1
+
+    def infer(self, node: Node, *inputs: TensorType) -> TensorType | list[TensorType]:
+        raise NotImplementedError
+
+    def run(self, node: Node, host: Host, *inputs: Array) -> Array:
+        """The host kernel. It never changes its inputs."""
+        raise NotImplementedError
+
+    def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
+        raise NotImplementedError
+
+    def accepts(self, *inputs: TensorType) -> bool:
+        """Whether the lowering gives NumPy's answer for these operands, faults aside."""
+        return True
+
+    def fault(self, g: Builder, result: Tensor, *inputs: Tensor) -> Tensor | None:
+        """True where NumPy would warn, raise or differ, yet no NaN or infinity shows it.
+
+        The answer is a bool tensor: a scalar, or one that broadcasts to the result's shape.
+        """
+        return None
+
+    def cost(
+        self, node: Node, inputs: Sequence[TensorType], outputs: Sequence[TensorType]
+    ) -> float:
+        """A rough, optimistic estimate of the compiled seconds."""
+        elements = max((t.size for t in (*inputs, *outputs)), default=0)
+        return (0.5 + elements * self.element_cost) * NANOSECOND
+
+    def slower_compiled(self, node: Node, *inputs: TensorType) -> bool:
+        """Whether NumPy is likely to beat XLA's CPU code by more than a launch costs."""
+        return False
+
+
+OPS: dict[str, Op] = {}
+
+OpClass = TypeVar("OpClass", bound=Callable[[], Op])
+
+
+def register(cls: OpClass) -> OpClass:
+    op = cls()
+    op.name = type(op).__name__
+    if op.name in OPS:
+        raise ValueError(f"two ops are named {op.name!r}")
+    OPS[op.name] = op
+    return cls
+
+
+def lookup(node: Node) -> Op:
+    if node.op not in OPS:
+        raise GraphError(f"node {node.name!r} has the unknown op {node.op!r}")
+    return OPS[node.op]
+
+
+def as_list(results: Any) -> list[Any]:
+    return results if type(results) is list else [results]

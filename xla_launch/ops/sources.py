@@ -1,0 +1,52 @@
+"""Ops that bring values into a graph or pass them on."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from xla_launch.graph import GraphError, Node, TensorType
+from xla_launch.ops.lowering import Lowering
+from xla_launch.ops.registry import Array, Host, Op, register
+
+
+@register
+class Placeholder(Op):
+    """A feed of a graph or a parameter of a function. It is only evaluated when left unfed."""
+
+    compilable = False
+    free = True
+
+    def infer(self, node: Node, *inputs: TensorType) -> TensorType:
+        raise GraphError(f"placeholder {node.name!r} was not fed")
+
+    def run(self, node: Node, host: Host, *inputs: Array) -> Array:
+        return self.infer(node)
+
+
+@register
+class Const(Op):
+    free = True
+
+    def infer(self, node: Node, *inputs: TensorType) -> TensorType:
+        return TensorType.of(node.attr("value", np.ndarray))
+
+    def run(self, node: Node, host: Host, *inputs: Array) -> Array:
+        return node.attr("value", np.ndarray)
+
+    def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
+        return node.attr("value", np.ndarray)
+
+
+@register
+class Identity(Op):
+    free = True
+    spreads = (0,)
+
+    def infer(self, node: Node, *inputs: TensorType) -> TensorType:
+        return inputs[0]
+
+    def run(self, node: Node, host: Host, *inputs: Array) -> Array:
+        return inputs[0]
+
+    def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
+        return inputs[0]
