@@ -1,6 +1,17 @@
 """The op registry. Importing this package registers every family."""
 
-from xla_launch.ops import control_flow, sources
+from xla_launch.ops import (  # noqa: F401
+    arithmetic,
+    comparisons,
+    control_flow,
+    conversions,
+    division,
+    logic,
+    products,
+    reductions,
+    sources,
+    transcendental,
+)
 from xla_launch.ops.registry import OPS, Op, lookup
 
-__all__ = ["OPS", "Op", "control_flow", "lookup", "sources"]
+__all__ = ["OPS", "Op", "lookup"]
