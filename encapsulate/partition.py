@@ -1,0 +1,125 @@
+"""Grouping the nodes of a numbered acyclic graph by colour, without making a cycle.
+
+One colour at a time, each node gets a phase that never falls along an edge. Nodes of that colour
+get even phases and all others odd ones, so a path that leaves an even phase cannot return to it,
+and each even phase can be one group. Phases rise only where a path leaves the colour or comes
+back, so a path through another node separates any two of those groups: none could be merged.
+
+A colour costs one sweep over the nodes between its first and its last.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+
+
+def partition(
+    dependencies: Sequence[tuple[int, ...]],
+    colours: Mapping[int, Hashable],
+    sizes: Sequence[float],
+    min_size: int,
+) -> list[list[int]]:
+    """Groups of one colour and at least `min_size`. Nodes are numbered in topological order."""
+    by_colour = defaultdict(list)
+    for node, colour in colours.items():
+        by_colour[colour].append(node)
+    dag = _Dag(dependencies, sizes, min_size)
+    return sorted(sorted(group) for nodes in by_colour.values() for group in dag.group(nodes))
+
+
+class _Dag:
+    """A graph and a topological order, both kept up to date as groups are contracted."""
+
+    def __init__(
+        self, dependencies: Sequence[tuple[int, ...]], sizes: Sequence[float], min_size: int
+    ) -> None:
+        self._before = list(dependencies)
+        self._order = list(range(len(dependencies)))
+        self._position = list(self._order)
+        self._sizes, self._min_size = sizes, min_size
+
+    def group(self, nodes: list[int]) -> list[list[int]]:
+        if not self._big_enough(nodes):
+            return []
+        positions = [self._position[node] for node in nodes]
+        start, stop = min(positions), max(positions) + 1
+        window, members = self._order[start:stop], set(nodes)
+        phases = self._earliest_phases(window, members)
+        self._move_to_readers(window, members, phases)
+
+        self._order[start:stop] = sorted(window, key=phases.__getitem__)
+        for position in range(start, stop):
+            self._position[self._order[position]] = position
+        groups = [g for g in _by_phase(window, members, phases).values() if self._big_enough(g)]
+        for group in groups:
+            self._contract(group)
+        return groups
+
+    def _big_enough(self, nodes: list[int]) -> bool:
+        return sum([self._sizes[node] for node in nodes]) >= self._min_size
+
+    def _earliest_phases(self, window: list[int], members: set[int]) -> dict[int, int]:
+        phases: dict[int, int] = {}
+        for node in window:
+            phase = max([phases.get(other, -1) for other in self._before[node]], default=-1)
+            phases[node] = phase + phase % 2 if node in members else phase | 1
+        return phases
+
+    def _move_to_readers(
+        self, window: list[int], members: set[int], phases: dict[int, int]
+    ) -> None:
+        """Move work that only a later group needs into it, where XLA can fuse it with its use."""
+        groups = _by_phase(window, members, phases)
+        if len(groups) == 1:
+            return
+        readers: dict[int, list[int]] = {node: [] for node in members}
+        for node in window:
+            for other in self._before[node]:
+                if other in members:
+                    readers[other].append(node)
+
+        def move(piece: set[int]) -> None:
+            needed = [phases[r] for node in piece for r in readers[node] if r not in piece]
+            if needed and (phase := min(needed)) % 2 == 0:
+                phases.update(dict.fromkeys(piece, phase))
+
+        for phase in sorted(groups, reverse=True)[1:]:
+            for piece in self._connected_pieces(groups[phase], readers):
+                move(piece)
+            left = [node for node in groups[phase] if phases[node] == phase]
+            if not self._big_enough(left):
+                for node in reversed(left):
+                    move({node})
+
+    def _connected_pieces(
+        self, nodes: list[int], readers: dict[int, list[int]]
+    ) -> Iterator[set[int]]:
+        unseen = set(nodes)
+        for first in nodes:
+            piece, pending = set(), [first]
+            while pending:
+                node = pending.pop()
+                if node in unseen:
+                    unseen.remove(node)
+                    piece.add(node)
+                    pending += self._before[node]
+                    pending += readers[node]
+            if piece:
+                yield piece
+
+    def _contract(self, group: list[int]) -> None:
+        """Make the first node wait for all that the group needs, and the others wait for it."""
+        needed = {other for node in group for other in self._before[node]}.difference(group)
+        self._before[group[0]] = tuple(needed)
+        head = (group[0],)
+        for node in group[1:]:
+            self._before[node] = head
+
+
+def _by_phase(window: list[int], members: set[int], phases: dict[int, int]) -> dict[int, list[int]]:
+    groups = defaultdict(list)
+    for node in window:
+        if node in members:
+            groups[phases[node]].append(node)
+    return groups

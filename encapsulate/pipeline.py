@@ -1,0 +1,65 @@
+"""All the passes in order, on a function and on the functions that its host nodes call."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+from xla_launch.encapsulate.analysis import Analysis
+from xla_launch.encapsulate.attributes import CLUSTER, OUTSIDE_COMPILATION
+from xla_launch.encapsulate.marking import mark_for_compilation
+from xla_launch.encapsulate.outlining import encapsulate
+from xla_launch.encapsulate.pruning import prune
+from xla_launch.graph import Function, Graph, Node, Output
+from xla_launch.graph.function import called_functions
+
+
+def cluster_function(
+    function: Function, *, min_cluster_size: int = 4, excluded_ops: Collection[str] = frozenset()
+) -> Function:
+    """The same function with an `XlaLaunch` in place of each cluster.
+
+    A loop, branch or call that cannot be compiled whole stays, and its functions are clustered.
+    Stateful nodes are kept even if no result needs them: prune first to drop them.
+    """
+    return _Pipeline(min_cluster_size, excluded_ops).cluster(function, device="")
+
+
+class _Pipeline:
+    def __init__(self, min_cluster_size: int, excluded_ops: Collection[str]) -> None:
+        self._min_cluster_size, self._excluded_ops = min_cluster_size, excluded_ops
+        self._analysis = Analysis()
+        self._done: dict[tuple[Function, str], Function] = {}
+
+    def cluster(self, function: Function, device: str) -> Function:
+        """Nodes that name no device run on `device`, which is that of the calling node."""
+        if (function, device) not in self._done:
+            graph = self._prune(function.body, function.parameters, function.results)
+            if device:
+                graph = Graph(replace(node, device=node.device or device) for node in graph.nodes)
+            graph = mark_for_compilation(
+                graph, min_cluster_size=self._min_cluster_size, excluded_ops=self._excluded_ops
+            )
+            graph, results = encapsulate(graph, CLUSTER, function.results)
+            # This drops the constants that were copied into every reader.
+            graph = self._prune(graph, function.parameters, results)
+            body = Graph(map(self._with_clustered_functions, graph.nodes))
+            self._done[function, device] = Function(body, function.parameters, results)
+        return self._done[function, device]
+
+    def _prune(self, graph: Graph, parameters: Sequence[str], results: Sequence[Output]) -> Graph:
+        effects = [node.name for node in graph.nodes if self._analysis.traits(node).stateful]
+        return prune(graph, [result.node for result in results], [*parameters, *effects])
+
+    def _with_clustered_functions(self, node: Node) -> Node:
+        settled = node.op == "XlaLaunch" or OUTSIDE_COMPILATION in node.attrs
+        if settled or not any(called_functions(node)):
+            return node
+
+        def clustered(value: Any) -> Any:
+            if type(value) is tuple:
+                return tuple(map(clustered, value))
+            return self.cluster(value, node.device) if isinstance(value, Function) else value
+
+        return replace(node, attrs={key: clustered(value) for key, value in node.attrs.items()})
