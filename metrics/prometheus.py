@@ -1,0 +1,98 @@
+"""The Prometheus collector, its endpoint and its text file. Slow to import."""
+
+from __future__ import annotations
+
+import os
+import platform
+from collections.abc import Iterator
+from importlib import metadata
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, start_http_server, write_to_textfile
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    InfoMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from xla_launch.metrics.events import Reason
+from xla_launch.metrics.recorder import Recorder
+from xla_launch.metrics.snapshot import COMPILE_BUCKETS, Snapshot
+
+TIERS = ("memory", "disk")
+
+
+class Exporter(Collector):
+    """Reads a recorder at scrape time, in a registry of its own: the default is the script's."""
+
+    def __init__(self, recorder: Recorder, version: str) -> None:
+        self._recorder = recorder
+        self._versions = {"version": version, "python": platform.python_version()}
+        self._versions |= {name: metadata.version(name) for name in ("numpy", "jax", "jaxlib")}
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+
+    def serve(self, host: str, port: int) -> None:
+        """Answer scrapes from a daemon thread. Raises OSError if the address cannot be bound."""
+        server, _ = start_http_server(port, host, self.registry)
+        if hasattr(os, "register_at_fork"):
+            # A child that outlived its parent would hold the port and never answer.
+            os.register_at_fork(after_in_child=server.socket.close)
+
+    def write(self, path: str) -> None:
+        write_to_textfile(path, self.registry)
+
+    def collect(self) -> Iterator[Metric]:
+        snapshot = self._recorder.snapshot()
+        yield from _device_metrics(snapshot)
+        yield from _cache_metrics(snapshot)
+        fallbacks = CounterMetricFamily(
+            "xla_launch_fallbacks", "Times that code ran uncompiled.", labels=["reason"]
+        )
+        for reason in Reason:
+            fallbacks.add_metric([reason.value], snapshot.fallbacks.get(reason, 0))
+        yield fallbacks
+        yield InfoMetricFamily("xla_launch_build", "Versions in use.", value=self._versions)
+
+
+def _device_metrics(snapshot: Snapshot) -> tuple[Metric, ...]:
+    launches = CounterMetricFamily(
+        "xla_launch_launches", "Launches of compiled clusters.", labels=["device"]
+    )
+    compilations = CounterMetricFamily(
+        "xla_launch_compilations", "Clusters compiled by XLA.", labels=["device"]
+    )
+    durations = HistogramMetricFamily(
+        "xla_launch_compile_duration_seconds", "Time to compile one cluster.", labels=["device"]
+    )
+    bounds = [floatToGoString(bound) for bound in COMPILE_BUCKETS]  # type: ignore[no-untyped-call]
+    # The CPU is always present, and rate() needs a series to start at zero.
+    for device in sorted({"cpu:0", *snapshot.launches, *snapshot.compilations}):
+        counts = snapshot.compilations.get(device, [0] * len(bounds))
+        launches.add_metric([device], snapshot.launches.get(device, 0))
+        compilations.add_metric([device], sum(counts))
+        buckets = list(zip(bounds, accumulate(counts), strict=True))
+        durations.add_metric([device], buckets, snapshot.compile_seconds.get(device, 0.0))
+    return launches, compilations, durations
+
+
+def _cache_metrics(snapshot: Snapshot) -> tuple[Metric, ...]:
+    requests = CounterMetricFamily(
+        "xla_launch_cache_requests", "Look-ups of an executable.", labels=["tier", "result"]
+    )
+    sizes = GaugeMetricFamily(
+        "xla_launch_cache_size_bytes", "Size of the cached executables.", labels=["tier"]
+    )
+    evictions = CounterMetricFamily(
+        "xla_launch_cache_evictions", "Entries dropped to keep a cache bounded.", labels=["tier"]
+    )
+    for tier in TIERS:
+        requests.add_metric([tier, "hit"], snapshot.cache_requests.get((tier, True), 0))
+        requests.add_metric([tier, "miss"], snapshot.cache_requests.get((tier, False), 0))
+        sizes.add_metric([tier], snapshot.cache_bytes.get(tier, 0))
+        evictions.add_metric([tier], snapshot.cache_evictions.get(tier, 0))
+    return requests, sizes, evictions

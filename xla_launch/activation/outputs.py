@@ -1,0 +1,75 @@
+"""The metrics endpoint, and what is written at exit."""
+
+from __future__ import annotations
+
+import os
+import sys
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from xla_launch import __version__
+from xla_launch.configuration import SettingsError
+from xla_launch.metrics.recorder import RECORDER
+from xla_launch.settings import Settings
+
+if TYPE_CHECKING:
+    from xla_launch.metrics.prometheus import Exporter
+
+
+def warn(message: str) -> None:
+    """Not `warnings.warn`: the script's filters could turn that into an error."""
+    print(f"xla-launch: warning: {message}", file=sys.stderr)
+
+
+class Outputs:
+    """Each output is started once, however often it is asked for."""
+
+    def __init__(self) -> None:
+        self._addresses: set[tuple[str, int]] = set()
+        self._files: set[str] = set()
+        self._explain = False
+        self._folder = os.getcwd()
+
+    @cached_property
+    def _exporter(self) -> Exporter:
+        from xla_launch.metrics.prometheus import Exporter
+
+        return Exporter(RECORDER, __version__)
+
+    def start(self, settings: Settings) -> None:
+        if settings.metrics_file:
+            self._files.add(_writable(settings.metrics_file))
+        self._explain |= settings.explain
+        host, port = settings.metrics_host, settings.metrics_port
+        if port is not None and (host, port) not in self._addresses:
+            self._addresses.add((host, port))
+            try:
+                self._exporter.serve(host, port)
+            except (OSError, UnicodeError) as error:
+                warn(f"cannot serve metrics on {host}:{port}: {error}")
+
+    def finish(self) -> None:
+        for path in self._files:
+            try:
+                self._exporter.write(path)
+            except OSError as error:
+                warn(f"cannot write metrics to {path}: {error.strerror}")
+        # The script may have replaced or closed sys.stderr.
+        if self._explain and sys.__stderr__ and not sys.__stderr__.closed:
+            from xla_launch.report.text import explain
+
+            sys.__stderr__.write(explain(RECORDER.snapshot(), self._folder))
+
+
+def _writable(path: str) -> str:
+    """The real path, once a file has been made beside it: the write at exit is a rename."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise SettingsError(f"cannot write metrics to {path}: it is not a regular file")
+    real = os.path.realpath(path)
+    trial = f"{real}.{os.getpid()}"
+    try:
+        open(trial, "x").close()
+        os.remove(trial)
+    except OSError as error:
+        raise SettingsError(f"cannot write metrics to {path}: {error.strerror}") from None
+    return real

@@ -1,0 +1,25 @@
+"""Tells the user's files from libraries and from ours. It imports nothing that can be shadowed."""
+
+import os
+
+STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
+# With compiled parts that import each other by name, these cannot load under another one.
+ARRAY_LIBRARIES = frozenset({"jax", "jaxlib", "ml_dtypes", "numpy", "opt_einsum", "scipy"})
+DEPENDENCIES = ARRAY_LIBRARIES | {
+    "cachetools",
+    "filelock",
+    "platformdirs",
+    "prometheus_client",
+    "typing_extensions",
+}
+
+
+def is_library_file(path: str) -> bool:
+    if path.startswith((STANDARD_LIBRARY, "<frozen ")):
+        return True
+    return not PACKAGE_FOLDERS.isdisjoint(path.split(os.sep))
+
+
+def is_within(module: str, packages: tuple[str, ...]) -> bool:
+    return any(module == package or module.startswith(f"{package}.") for package in packages)

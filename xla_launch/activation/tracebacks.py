@@ -1,0 +1,35 @@
+"""Keeps our frames out of the program's tracebacks. It imports nothing that can be shadowed."""
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import TracebackType
+
+
+def hide_frame(error: BaseException) -> None:
+    """Drop the frame that caught `error`. A bare `raise` does not put it back."""
+    error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+
+
+def end_traceback_here(error: BaseException) -> None:
+    """Have the interpreter report `error` without the frames that it has yet to pass through.
+
+    The error is left to end the program, so that the message, the exit status and death by
+    SIGINT are the interpreter's own.
+    """
+    if isinstance(error, SystemExit):
+        return
+    traceback, programs_hook = error.__traceback__, sys.excepthook
+
+    def hook(kind: type[BaseException], value: BaseException, full: "TracebackType | None") -> None:
+        sys.excepthook = programs_hook
+        if value is error:
+            value.__traceback__ = sys.last_traceback = full = traceback
+        try:
+            programs_hook(kind, value, full)
+        except BaseException as failure:
+            hide_frame(failure)
+            raise
+
+    sys.excepthook = hook

@@ -1,0 +1,1 @@
+"""Explanations of a run, by source line."""
