@@ -24,7 +24,10 @@ def describe(node: Node) -> str:
 
 
 def fingerprint(function: Function, *, annotated: bool = False) -> str:
-    """A hash of the structure. Devices and `_` attributes count only if `annotated`."""
+    """A hash of the structure.
+
+    Devices, `_` attributes and stored order (which stateful nodes run in) count if `annotated`.
+    """
     numbers = _number_nodes(function)
     lines = [f"{len(function.parameters)}->{[(numbers[n], i) for n, i in function.results]}"]
     for name in numbers:
@@ -34,6 +37,8 @@ def fingerprint(function: Function, *, annotated: bool = False) -> str:
         controls = sorted(numbers[n] for n in node.control_inputs)
         device = node.device if annotated else ""
         lines.append(f"{_canonical(node.op, attrs, annotated)}{inputs}{controls}{device}")
+    if annotated:
+        lines.append(str([numbers[node.name] for node in function.body.nodes]))
     return _digest("\n".join(lines).encode())
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,7 +27,9 @@ class Function:
     given_name: str = ""
 
     def __post_init__(self) -> None:
-        for name in self.parameters:
+        for name, count in Counter(self.parameters).items():
+            if count > 1:
+                raise GraphError(f"parameter {name!r} is listed twice")
             if self.body[name].op != PLACEHOLDER:
                 raise GraphError(f"parameter {name!r} is a {self.body[name].op}, not a placeholder")
         for result in self.results:
@@ -61,15 +64,18 @@ class Library(Mapping[str, Function]):
             self.add(function)
 
     def add(self, function: Function) -> None:
-        pending = [function]
+        pending, seen = [function], set()
         while pending:
             function = pending.pop()
             known = self._functions.get(function.name)
-            if known is None:
-                self._functions[function.name] = function
-                pending.extend(f for node in function.body.nodes for f in called_functions(node))
-            elif known.fingerprint != function.fingerprint:
+            if known is function or function in seen:
+                continue
+            if known is not None and known.fingerprint != function.fingerprint:
                 raise GraphError(f"two different functions are named {function.name!r}")
+            self._functions.setdefault(function.name, function)
+            # Even an equal function may know its callees by other names.
+            seen.add(function)
+            pending.extend(f for node in function.body.nodes for f in called_functions(node))
 
     def __getitem__(self, name: str) -> Function:
         return self._functions[name]
