@@ -5,13 +5,18 @@ get even phases and all others odd ones, so a path that leaves an even phase can
 and each even phase can be one group. Phases rise only where a path leaves the colour or comes
 back, so a path through another node separates any two of those groups: none could be merged.
 
-A colour costs one sweep over the nodes between its first and its last.
+A colour costs one sweep over the nodes between its first and its last. Very many interleaved
+colours would make that quadratic, so they get one greedy sweep, which can miss a merge.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+
+# The most nodes that the sweeps may visit in all: this many, or this many for each node.
+SWEEP_BUDGET = 200_000
+SWEEP_BUDGET_PER_NODE = 8
 
 
 def partition(
@@ -25,7 +30,37 @@ def partition(
     for node, colour in colours.items():
         by_colour[colour].append(node)
     dag = _Dag(dependencies, sizes, min_size)
-    return sorted(sorted(group) for nodes in by_colour.values() for group in dag.group(nodes))
+    visits = sum(nodes[-1] - nodes[0] for nodes in by_colour.values())
+    if visits > max(SWEEP_BUDGET, SWEEP_BUDGET_PER_NODE * len(dependencies)):
+        groups = list(filter(dag.big_enough, _greedy_runs(dependencies, colours)))
+    else:
+        groups = [group for nodes in by_colour.values() for group in dag.group(nodes)]
+    return sorted(map(sorted, groups))
+
+
+def _greedy_runs(
+    dependencies: Sequence[tuple[int, ...]], colours: Mapping[int, Hashable]
+) -> Iterator[list[int]]:
+    """Schedule all that is ready in one colour before the next. No path re-enters such a run."""
+    waiting = [len(before) for before in dependencies]
+    followers = defaultdict(list)
+    ready: OrderedDict[Hashable, list[int]] = OrderedDict()
+    for node, before in enumerate(dependencies):
+        for other in before:
+            followers[other].append(node)
+        if not before:
+            ready.setdefault(colours.get(node), []).append(node)
+    while ready:
+        # Nodes without a colour go first, since they may free more work for a run.
+        colour = None if None in ready else next(iter(ready))
+        for node in ready[colour]:
+            for follower in followers[node]:
+                waiting[follower] -= 1
+                if not waiting[follower]:
+                    ready.setdefault(colours.get(follower), []).append(follower)
+        run = ready.pop(colour)
+        if colour is not None:
+            yield run
 
 
 class _Dag:
@@ -40,7 +75,7 @@ class _Dag:
         self._sizes, self._min_size = sizes, min_size
 
     def group(self, nodes: list[int]) -> list[list[int]]:
-        if not self._big_enough(nodes):
+        if not self.big_enough(nodes):
             return []
         positions = [self._position[node] for node in nodes]
         start, stop = min(positions), max(positions) + 1
@@ -51,12 +86,12 @@ class _Dag:
         self._order[start:stop] = sorted(window, key=phases.__getitem__)
         for position in range(start, stop):
             self._position[self._order[position]] = position
-        groups = [g for g in _by_phase(window, members, phases).values() if self._big_enough(g)]
+        groups = [g for g in _by_phase(window, members, phases).values() if self.big_enough(g)]
         for group in groups:
             self._contract(group)
         return groups
 
-    def _big_enough(self, nodes: list[int]) -> bool:
+    def big_enough(self, nodes: list[int]) -> bool:
         return sum([self._sizes[node] for node in nodes]) >= self._min_size
 
     def _earliest_phases(self, window: list[int], members: set[int]) -> dict[int, int]:
@@ -88,7 +123,7 @@ class _Dag:
             for piece in self._connected_pieces(groups[phase], readers):
                 move(piece)
             left = [node for node in groups[phase] if phases[node] == phase]
-            if not self._big_enough(left):
+            if not self.big_enough(left):
                 for node in reversed(left):
                     move({node})
 

@@ -16,14 +16,19 @@ from xla_launch.graph.function import called_functions
 
 
 def cluster_function(
-    function: Function, *, min_cluster_size: int = 4, excluded_ops: Collection[str] = frozenset()
+    function: Function,
+    *,
+    min_cluster_size: int = 4,
+    excluded_ops: Collection[str] = frozenset(),
+    device: str = "",
 ) -> Function:
     """The same function with an `XlaLaunch` in place of each cluster.
 
     A loop, branch or call that cannot be compiled whole stays, and its functions are clustered.
     Stateful nodes are kept even if no result needs them: prune first to drop them.
+    Nodes that name no device are put on `device`, so they cluster with nodes that name it.
     """
-    return _Pipeline(min_cluster_size, excluded_ops).cluster(function, device="")
+    return _Pipeline(min_cluster_size, excluded_ops).cluster(function, device)
 
 
 class _Pipeline:
@@ -33,7 +38,6 @@ class _Pipeline:
         self._done: dict[tuple[Function, str], Function] = {}
 
     def cluster(self, function: Function, device: str) -> Function:
-        """Nodes that name no device run on `device`, which is that of the calling node."""
         if (function, device) not in self._done:
             graph = self._prune(function.body, function.parameters, function.results)
             if device:
