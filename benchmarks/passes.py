@@ -5,13 +5,13 @@ Ten times the nodes should take about ten times the CPU time.
 
 from __future__ import annotations
 
+import statistics
 import time
 
 from xla_launch.encapsulate import CLUSTER, SCOPE, encapsulate, mark_for_compilation
 from xla_launch.graph import Graph, Node, Output
 
-SIZES = (10_000, 100_000)
-REPEATS = 3
+SMALL, BIG = 10_000, 100_000
 HOST_OP = "Cos"
 
 
@@ -38,12 +38,14 @@ def measure(graph: Graph) -> tuple[float, int]:
 
 
 def main() -> None:
-    print(f"{'graph':28}{SIZES[0]:>10,}{SIZES[1]:>10,}{'ratio':>8}{'clusters':>10}")
+    print(f"{'graph':28}{SMALL:>10,}{BIG:>10,}{'ratio':>8}{'clusters':>10}")
     variants = {"": {}, ", host nodes": {"host_every": 7}, ", 1,000 scopes": {"scopes": 1000}}
     for shape in ("chain", "wide"):
         for variant, options in variants.items():
-            graphs = (build(size, wide=shape == "wide", **options) for size in SIZES)
-            (small, _), (big, clusters) = (min(measure(g) for _ in range(REPEATS)) for g in graphs)
+            # Both sizes do the same total work, so a busy machine favours neither.
+            graph = build(SMALL, wide=shape == "wide", **options)
+            small = statistics.mean(measure(graph)[0] for _ in range(BIG // SMALL))
+            big, clusters = measure(build(BIG, wide=shape == "wide", **options))
             print(f"{shape + variant:28}{small:9.2f}s{big:9.2f}s{big / small:8.1f}{clusters:10,}")
 
 
