@@ -9,11 +9,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from xla_launch.encapsulate import cluster_function, encapsulate, mark_for_compilation, partition
+from xla_launch.encapsulate import (
+    cluster_function,
+    encapsulate,
+    mark_for_compilation,
+    partition,
+    prune,
+)
 from xla_launch.graph import Function, Graph, GraphError, Node, Output
 from xla_launch.graph.function import called_functions
+from xla_launch.metrics.recorder import Recorder
 from xla_launch.ops import OPS, lookup
 from xla_launch.ops.evaluation import evaluate
+from xla_launch.runtime.context import Context
+from xla_launch.settings import Settings
 
 EXCLUDED = frozenset({"Cos"})
 ARGUMENTS = [np.array([0.5, -1.25, 2.0]), np.array([0.75, 0.125, -0.5])]
@@ -234,3 +243,23 @@ def test_any_grouping_is_outlined_faithfully_or_refused_for_a_real_cycle():
             graph, results = encapsulate(graph, "_g", function.results)
             assert outcome(Function(graph, function.parameters, results)) == outcome(function), seed
     assert 0.1 < refused / len(SEEDS) < 0.9
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_compiled_clusters_give_the_results_of_the_host_kernels(seed):
+    function = RandomFunction(seed, devices=("",)).function
+    fetched = [result.node for result in function.results]
+    function = replace(function, body=prune(function.body, fetched, function.parameters))
+    expected, effects = outcome(function)
+    OPS["Tick"].log.clear()
+    recorder = Recorder()
+    settings = Settings(
+        compile="always", device="cpu", disk_cache=False, min_cluster_size=1, exclude_ops=("Cos",)
+    )
+    plan = Context(settings, recorder).prepare(function.body, function.parameters, function.results)
+    for result, wanted in zip(plan.run(*ARGUMENTS), expected, strict=True):
+        # XLA's sine may differ from NumPy's in the last bits.
+        np.testing.assert_allclose(result, np.frombuffer(wanted), rtol=1e-11, atol=1e-13)
+    assert OPS["Tick"].log == effects
+    assert recorder.stats().launches > 0
+    assert recorder.stats().fallbacks == 0
