@@ -1,17 +1,29 @@
 """Run unchanged NumPy scripts faster by compiling their hot code with XLA."""
 
-# Nothing is imported here: the user's folder is on the path, and may hold a `typing.py`.
+# Nothing else is imported here: the user's folder is on the path, and may hold a `typing.py`.
+import sys
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from xla_launch.activation.api import stats
+    from xla_launch.activation.api import (
+        autocluster,
+        clear_caches,
+        disable,
+        enable,
+        outside_compilation,
+        stats,
+    )
 
 __version__ = "0.1.0"
-__all__ = ["stats"]
+__all__ = ["autocluster", "clear_caches", "disable", "enable", "outside_compilation", "stats"]
 
 
 def __getattr__(name: str) -> object:
-    if name not in __all__:
+    if name not in (*__all__, "load_ipython_extension", "unload_ipython_extension"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from xla_launch.activation.shadowing import protect
+
+    protect(sys.path[0])
     from xla_launch.activation import api
 
     globals()[name] = getattr(api, name)

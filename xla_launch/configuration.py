@@ -52,7 +52,7 @@ def _project_values() -> dict[str, Any]:
             return {}
     # Parsing costs start-up time, and a fault in a file that is not for us is not ours to report.
     text = _read(path, errors="replace")
-    if not re.search(r"(?im)^[^#\n]*xla[-_]launch[\"' ]*[].=]", text):
+    if not re.search(r"(?im)^[^#=\n]*xla[-_]launch|^\s*tool\s*=", text):
         return {}
     return _parse(_own_table(_toml(path)) or {}, f"{path}: ", folder)
 

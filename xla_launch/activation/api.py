@@ -2,10 +2,99 @@
 
 from __future__ import annotations
 
+import inspect
+import sys
+from collections.abc import Callable
+from contextlib import ContextDecorator
+from types import FunctionType
+from typing import Any, TypeVar, overload
+
+from xla_launch.activation import notebook
+from xla_launch.activation.import_hook import HOOK
+from xla_launch.activation.main_module import take_over
+from xla_launch.activation.session import SESSION
+from xla_launch.frontends.numpy.pause import PAUSE
 from xla_launch.metrics.recorder import RECORDER
 from xla_launch.metrics.snapshot import Stats
+
+Decorated = TypeVar("Decorated", bound=Callable[..., Any])
+
+
+def enable(**settings: object) -> None:
+    """Compile the hot code of existing functions, later imports and later notebook cells.
+
+    As a top-level statement of the main script, it also runs the rest of that file, and exits
+    instead of returning.
+    """
+    resolved = SESSION.resolve(settings)
+    shell = notebook.current_shell()
+    if shell is not None:
+        notebook.hook_cells(shell)
+    if SESSION.settings is not None:
+        SESSION.enable_again(resolved)
+        return
+    SESSION.enable(resolved)
+    if instrumenter := HOOK.instrumenter:
+        SESSION.instrument_existing_functions(instrumenter)
+        if shell is None:
+            take_over(sys._getframe(1), instrumenter)
+
+
+def disable() -> None:
+    """Run everything as written, until the next `enable()`."""
+    SESSION.disable()
+
+
+@overload
+def autocluster(function: Decorated, /, **settings: object) -> Decorated: ...
+@overload
+def autocluster(**settings: object) -> Callable[[Decorated], Decorated]: ...
+def autocluster(function: Any = None, /, **settings: object) -> Any:
+    """Compile one function and what it calls. The function itself is returned, not a wrapper."""
+    resolved = SESSION.resolve(settings)
+
+    def decorate(decorated: Decorated) -> Decorated:
+        target = inspect.unwrap(getattr(decorated, "__func__", decorated))
+        if not isinstance(target, FunctionType):
+            raise TypeError(f"autocluster takes a function written in Python, not {decorated!r}")
+        SESSION.decorate(target, resolved)
+        return decorated
+
+    return decorate if function is None else decorate(function)
+
+
+class _Pause(ContextDecorator):
+    def __enter__(self) -> None:
+        PAUSE.depth += 1
+
+    def __exit__(self, *exception: object) -> None:
+        PAUSE.depth -= 1
+
+
+@overload
+def outside_compilation() -> _Pause: ...
+@overload
+def outside_compilation(function: Decorated, /) -> Decorated: ...
+def outside_compilation(function: Any = None, /) -> Any:
+    """Run a `with` block or a decorated function as written, in this thread, with all it calls."""
+    return _Pause() if function is None else _Pause()(function)
 
 
 def stats() -> Stats:
     """This process's launches, compilations, cache hits, fallbacks and clusters so far."""
     return RECORDER.stats()
+
+
+def clear_caches() -> None:
+    """Forget the executables held in memory. The disk cache and the counters stay."""
+    SESSION.clear_caches()
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """For `%load_ext xla_launch`."""
+    enable()
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    """For `%unload_ext xla_launch`."""
+    disable()

@@ -1,4 +1,4 @@
-"""Instruments the user's modules as they are imported."""
+"""Instruments the user's modules, and adapts a few libraries, as they are imported."""
 
 from __future__ import annotations
 
@@ -6,16 +6,17 @@ import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, ModuleType
-from typing import TYPE_CHECKING
 
+from xla_launch.activation import adapters
+from xla_launch.activation.instrumenter import Instrumenter
 from xla_launch.activation.tracebacks import hide_frame
-
-if TYPE_CHECKING:
-    from xla_launch.activation.instrumenter import Instrumenter
 
 
 class ImportHook:
-    """Lets the other finders find each module, and changes only who loads it."""
+    """Lets the other finders find each module, and changes only who loads it.
+
+    It stays once installed: instrumented code outlives `disable()`, and so must the adapters.
+    """
 
     def __init__(self) -> None:
         self.instrumenter: Instrumenter | None = None
@@ -23,19 +24,28 @@ class ImportHook:
     def install(self) -> None:
         if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
+            adapters.adapt_loaded_modules()
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
-        for finder in finders[finders.index(self) + 1 :] if self in finders else ():
-            if spec := finder.find_spec(name, path, target):
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            try:
+                spec = (
+                    finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+                )
+            except BaseException as error:
+                hide_frame(error)
+                raise
+            if spec is not None:
                 break
         else:
             return None
         if type(spec.loader) is SourceFileLoader:
             file = spec.loader.path
-            if self.instrumenter and self.instrumenter.covers(name, file):
+            if adapters.adapter_for(name):
+                spec.loader = AdaptingLoader(name, file)
+            elif self.instrumenter and self.instrumenter.covers(name, file):
                 spec.loader = InstrumentingLoader(name, file)
         return spec
 
@@ -51,6 +61,16 @@ class InstrumentingLoader(SourceFileLoader):
         if code is None or HOOK.instrumenter is None:
             return code
         return HOOK.instrumenter.source(self.get_data(self.path), code)
+
+
+class AdaptingLoader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        try:
+            super().exec_module(module)
+        except BaseException as error:
+            hide_frame(error)
+            raise
+        adapters.adapt(self.name, module)
 
 
 HOOK = ImportHook()

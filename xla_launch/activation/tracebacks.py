@@ -12,6 +12,15 @@ def hide_frame(error: BaseException) -> None:
     error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
 
 
+def flush_streams() -> None:
+    """After a script, python does this before it prints a traceback."""
+    for name in ("stderr", "stdout"):
+        try:  # noqa: SIM105
+            getattr(sys, name).flush()
+        except Exception:
+            pass
+
+
 def end_traceback_here(error: BaseException) -> None:
     """Have the interpreter report `error` without the frames that it has yet to pass through.
 

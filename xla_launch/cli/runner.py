@@ -10,8 +10,9 @@ import sys
 from importlib.machinery import BuiltinImporter, SourceFileLoader, SourcelessFileLoader
 from types import CodeType, ModuleType
 
+from xla_launch.activation import shadowing
 from xla_launch.activation.import_hook import HOOK
-from xla_launch.activation.tracebacks import end_traceback_here, hide_frame
+from xla_launch.activation.tracebacks import end_traceback_here, flush_streams, hide_frame
 
 
 class Program:
@@ -47,7 +48,7 @@ class Program:
             raise
         finally:
             if self.module is None and not self.is_archive:
-                _flush_streams()
+                flush_streams()
 
     def _become_main(self) -> ModuleType:
         main = ModuleType("__main__")
@@ -56,6 +57,7 @@ class Program:
         sys.argv[:] = self.argv
         if self.folder is not None:
             sys.path.insert(0, self.folder)
+        shadowing.forget_our_imports()
         return main
 
     def _load_script(self, main: ModuleType) -> CodeType:
@@ -77,7 +79,7 @@ class Program:
             hide_frame(error)
             raise
         instrumenter = HOOK.instrumenter
-        if instrumenter is None or "__main__" in instrumenter.settings.exclude_modules:
+        if instrumenter is None or not instrumenter.covers_main():
             return code
         return instrumenter.source(source, code)
 
@@ -88,10 +90,3 @@ def _is_importable_from(path: str) -> bool:
             hook(path)
             return True
     return False
-
-
-def _flush_streams() -> None:
-    """After a script, python does this before it prints a traceback."""
-    for stream in (sys.stderr, sys.stdout):
-        with contextlib.suppress(Exception):
-            stream.flush()

@@ -1,0 +1,52 @@
+"""Instruments the cells of an IPython shell."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import inspect
+import sys
+from types import CodeType
+from typing import Any
+
+from xla_launch.activation.import_hook import HOOK
+from xla_launch.activation.tracebacks import hide_frame
+
+
+def current_shell() -> Any:
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+
+
+def hook_cells(shell: Any) -> None:
+    """Extend the shell's compiler, which also serves `%%time`.
+
+    IPython's own way in, an AST transformer, cannot put live objects in the code.
+    """
+    compiler = type(shell.compile)
+    if compiler.__module__ == __name__:
+        return
+
+    def call(self: Any, source: object, filename: str, symbol: str, **options: Any) -> CodeType:
+        try:
+            code: CodeType = compiler.__call__(self, source, filename, symbol, **options)
+        except BaseException as error:
+            hide_frame(error)
+            raise
+        instrumenter = HOOK.instrumenter
+        if not (instrumenter and instrumenter.covers_main() and isinstance(source, ast.Module)):
+            return code
+        is_ordinary = (
+            shell.user_ns is shell.user_global_ns
+            and not code.co_flags & inspect.CO_COROUTINE
+            # The loop that `%timeit` adds must run every time, to be timed.
+            and not filename.startswith("<magic-timeit")
+        )
+        if not is_ordinary:
+            return code
+        # An earlier cell's `from __future__ import annotations` holds for this one.
+        is_postponed = code.co_flags & __future__.annotations.compiler_flag
+        futures = ast.parse("from __future__ import annotations").body if is_postponed else []
+        return instrumenter.statements([*futures, *source.body], filename) or code
+
+    members = {"__call__": call, "__module__": __name__}
+    shell.compile.__class__ = type(compiler.__name__, (compiler,), members)

@@ -1,0 +1,45 @@
+"""Checks the settings that only NumPy or JAX can check.
+
+That happens in a process of its own: the script may set OMP_NUM_THREADS or configure JAX before
+it imports them.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import xla_launch
+from xla_launch.configuration import SettingsError, one_of
+from xla_launch.settings import Settings
+
+ALWAYS_PRESENT = (None, "cpu", "cpu:0")
+CHILD = f"import sys; sys.path.append(sys.argv[1]); import {__name__} as p; p.report(*sys.argv[2:])"
+
+
+def check(settings: Settings) -> None:
+    device = "" if settings.device in ALWAYS_PRESENT else str(settings.device)
+    if not (device or settings.exclude_ops):
+        return
+    import subprocess
+
+    home = os.path.dirname(xla_launch.__path__[0])
+    command = [sys.executable, "-P", "-c", CHILD, home, device, *settings.exclude_ops]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if done.returncode:
+        raise SettingsError(done.stderr.strip().rpartition("\n")[2] or "cannot check the settings")
+
+
+def report(device: str, *ops: str) -> None:
+    """Exit with the first fault as the last line of stderr."""
+    from xla_launch.ops import OPS
+    from xla_launch.runtime.devices import DeviceError, check_device
+
+    for op in ops:
+        if op not in OPS:
+            sys.exit(f"exclude_ops names the unknown op {op!r}; {one_of(sorted(OPS))}")
+    try:
+        if device:
+            check_device(device)
+    except DeviceError as error:
+        sys.exit(str(error))

@@ -1,0 +1,88 @@
+"""The grammar of the command line."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from typing import Any, NoReturn
+
+from xla_launch import __version__
+from xla_launch.configuration import choices, one_of
+
+COMMANDS = {
+    "run": "run a script or a module, compiling its hot code",
+    "devices": "list the devices that --device accepts",
+    "cache": "show or empty the disk cache",
+}
+# Each flag's placeholder, if it takes a value, and its help. The settings check the values.
+FLAGS = {
+    "--compile": ("|".join(choices("compile")), "when to compile (default: auto, where it pays)"),
+    "--numerics": ("|".join(choices("numerics")), "round as NumPy does (default), or reassociate"),
+    "--device": ("DEVICE", "cpu, gpu:0, tpu:0 and so on (default: the best present)"),
+    "--metrics-port": ("PORT", "serve Prometheus metrics while the script runs"),
+    "--metrics-file": ("FILE", "write Prometheus metrics at exit"),
+    "--explain": ("", "at exit, list what was compiled, what was not, and why"),
+    "--check": ("", "also run compiled code as written, and compare the results"),
+    "--cache-dir": ("DIR", "where compiled code is kept between runs"),
+    "--config": ("FILE", "read settings from a TOML file"),
+}
+
+
+def fail(message: str) -> NoReturn:
+    print(f"xla-launch: error: {message}", file=sys.stderr)
+    raise SystemExit(2)
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        fail(message)
+
+
+def parse_arguments(arguments: list[str]) -> tuple[dict[str, Any], list[str]]:
+    """Our options, and for `run` the words that `python` would get."""
+    parser, program = _parser(), list[str]()
+    if not arguments:
+        parser.print_help(sys.stderr)
+        raise SystemExit(2)
+    if arguments[0] not in (*COMMANDS, "-h", "--help", "--version"):
+        arguments = ["run", *arguments]
+    if arguments[0] == "run":
+        arguments, program = _split_at_program(arguments)
+    return vars(parser.parse_args(arguments)), program
+
+
+def _split_at_program(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """argparse would take `--` and any flag that it knows out of the program's arguments."""
+    index = 1
+    while index < len(arguments) and (word := arguments[index]).startswith("-"):
+        if word == "--":
+            return arguments[:index], arguments[index + 1 :]
+        if word.startswith("-m"):
+            return arguments[:index], ["-m", *filter(None, [word[2:]]), *arguments[index + 1 :]]
+        if (flag := word.partition("=")[0]) not in (*FLAGS, "-h", "--help"):
+            fail(f"unknown option {flag!r}; {one_of([*FLAGS, '-m'])}")
+        index += 2 if word in FLAGS and FLAGS[word][0] else 1
+    return arguments[:index], arguments[index:]
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        prog="xla-launch",
+        description="Run unchanged NumPy scripts faster. `run` may be left out.",
+    )
+    parser.add_argument("--version", action="version", version=f"xla-launch {__version__}")
+    subparsers = parser.add_subparsers(dest="command", required=True)
+    commands = {
+        name: subparsers.add_parser(name, help=text, description=text)
+        for name, text in COMMANDS.items()
+    }
+    commands["run"].usage = "xla-launch run [options] (script.py | -m module) [arguments ...]"
+    commands["cache"].add_argument("action", choices=("info", "clear"))
+    for command, flags in (("run", FLAGS), ("cache", ("--cache-dir", "--config"))):
+        for flag in flags:
+            placeholder, text = FLAGS[flag]
+            if placeholder:
+                commands[command].add_argument(flag, metavar=placeholder, help=text)
+            else:
+                commands[command].add_argument(flag, action="store_true", default=None, help=text)
+    return parser
