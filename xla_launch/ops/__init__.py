@@ -6,11 +6,18 @@ from xla_launch.ops import (  # noqa: F401
     control_flow,
     conversions,
     division,
+    fourier,
+    linear_algebra,
     logic,
+    movement,
+    ordering,
+    powers,
     products,
     reductions,
+    scatter,
     sources,
     transcendental,
+    trigonometry,
 )
 from xla_launch.ops.registry import OPS, Op, lookup
 

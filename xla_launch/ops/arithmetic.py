@@ -89,7 +89,7 @@ class Divide(Elementwise):
         return complex_quotient(x, y)
 
     def fault(self, g: Builder, result: Tensor, *inputs: Tensor) -> Tensor | None:
-        return near_overflow(g, inputs[1]) if result.dtype.kind == "c" else None
+        return near_overflow(g, inputs[1])
 
 
 def complex_quotient(x: Term, y: Term) -> Term:
@@ -124,17 +124,7 @@ class Reciprocal(Elementwise):
         return make_complex(where(wide, 1, ratio) / divisor, -where(wide, ratio, 1) / divisor)
 
     def fault(self, g: Builder, result: Tensor, *inputs: Tensor) -> Tensor | None:
-        return near_overflow(g, inputs[0]) if result.dtype.kind == "c" else None
-
-
-@register_ufunc
-class Sqrt(Elementwise):
-    host = np.sqrt
-    primitive = "sqrt"
-    kinds = "f"
-    float_events = True
-    spreads = (0,)
-    element_cost = 0.5
+        return near_overflow(g, inputs[0])
 
 
 @register_ufunc
@@ -169,19 +159,6 @@ class Fabs(Elementwise):
 
     def formula(self, x: Term) -> Term:
         return abs(x)
-
-
-@register_ufunc
-class Absolute(Fabs):
-    host = np.absolute
-
-    def complex_formula(self, x: Term) -> Term:
-        a, b = map(abs, x.parts)
-        wide = a > b
-        larger, smaller = where(wide, a, b), where(wide, b, a)
-        ratio = where(larger.equals(0), smaller, smaller / larger)
-        length = multiply_add(ratio, ratio, 1).apply("sqrt") * larger
-        return where(a.is_inf() | b.is_inf(), np.inf, length)
 
 
 @register_ufunc

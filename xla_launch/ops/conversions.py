@@ -9,7 +9,7 @@ import numpy as np
 from xla_launch.graph import Node
 from xla_launch.ops.builder import Builder, Tensor
 from xla_launch.ops.elementwise import Elementwise
-from xla_launch.ops.faults import compare, either
+from xla_launch.ops.faults import either, holds
 from xla_launch.ops.lowering import Lowering
 from xla_launch.ops.registry import Array, Host, register
 from xla_launch.ops.terms import Term, make_complex, where
@@ -36,6 +36,8 @@ class Cast(Elementwise):
             return x.is_true().array
         if x.kind == "c" and dtype.kind != "c":
             x = x.apply("real")
+        if x.dtype == np.float64 and dtype == np.float16:
+            x = _with_sticky_bit(x)
         return x.astype(dtype).array
 
     def fault(self, g: Builder, result: Tensor, *inputs: Tensor) -> Tensor | None:
@@ -52,8 +54,15 @@ class Cast(Elementwise):
             return None
         if x.dtype == np.float16:
             x = g.op("Cast", x, dtype=np.dtype(np.float32))
-        outside = either(g, compare(g, "LessEqual", x, low), compare(g, "GreaterEqual", x, high))
+        outside = either(g, holds(g, np.less_equal, x, low), holds(g, np.greater_equal, x, high))
         return either(g, outside, g.op("Isnan", x))
+
+
+def _with_sticky_bit(x: Term) -> Term:
+    """A float32 that rounds to the same float16 as `x`. XLA's own cast would round twice."""
+    bits, tail = x.bits, (1 << 29) - 1
+    odd = (bits | ((bits & tail) + tail)) & ~tail
+    return odd.view(np.float64).astype(np.float32)
 
 
 @register

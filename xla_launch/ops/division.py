@@ -6,7 +6,7 @@ import numpy as np
 
 from xla_launch.ops.builder import Builder, Tensor
 from xla_launch.ops.elementwise import Elementwise, register_ufunc
-from xla_launch.ops.faults import compare, either
+from xla_launch.ops.faults import both, either, holds
 from xla_launch.ops.terms import Term, where
 
 
@@ -21,7 +21,7 @@ class Fmod(Elementwise):
         return truncated_remainder(x, y)
 
     def fault(self, g: Builder, result: Tensor, *inputs: Tensor) -> Tensor | None:
-        return None if result.dtype.kind == "f" else compare(g, "Equal", inputs[1], 0)
+        return None if result.dtype.kind == "f" else holds(g, np.equal, inputs[1], 0)
 
 
 @register_ufunc
@@ -58,9 +58,8 @@ class FloorDivide(Fmod):
         by_zero = super().fault(g, result, x, y)
         if x.dtype.kind != "i":
             return by_zero
-        lowest = compare(g, "Equal", x, np.iinfo(x.dtype).min)
-        negates = compare(g, "Equal", y, -1)
-        return either(g, by_zero, lowest and negates and g.op("LogicalAnd", lowest, negates))
+        lowest = holds(g, np.equal, x, np.iinfo(x.dtype).min)
+        return either(g, by_zero, both(g, lowest, holds(g, np.equal, y, -1)))
 
 
 def truncated_remainder(x: Term, y: Term) -> Term:

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from xla_launch.graph import GraphError, Node, TensorType
+from xla_launch.graph import Node, TensorType
 from xla_launch.ops.lowering import Lowering
-from xla_launch.ops.registry import OPS, Array, Host, Op, register
+from xla_launch.ops.operands import Computation, operand_error
+from xla_launch.ops.registry import OPS, Array, Host, register
 from xla_launch.ops.terms import Term
-
-XLA_DTYPES = frozenset(map(np.dtype, "?bhiqBHIQefdFD"))
 
 
 def broadcast_shape(node: Node, inputs: Sequence[Any]) -> tuple[int, ...]:
@@ -29,17 +28,10 @@ def broadcast_shape(node: Node, inputs: Sequence[Any]) -> tuple[int, ...]:
     return shape
 
 
-def operand_error(node: Node, inputs: Sequence[Any], cause: str) -> GraphError:
-    types = ", ".join(str(TensorType.of(operand)) for operand in inputs)
-    return GraphError(f"node {node.name!r} ({node.op}) cannot take ({types}): {cause}")
-
-
-class Elementwise(Op):
+class Elementwise(Computation):
     """Operands have the dtypes of one of the ufunc's loops, and broadcast as in NumPy."""
 
     host: Any
-    # The dtype kinds for which the lowering gives NumPy's answer.
-    kinds = "biufc"
     # The `lax` function, for an op that needs no formula.
     primitive: str
     # NumPy works on float16 in float32, and rounds the result.
@@ -53,9 +45,6 @@ class Elementwise(Op):
 
     def result_dtype(self, node: Node, *dtypes: np.dtype[Any]) -> np.dtype[Any] | None:
         return _loop_result(self.host, dtypes)
-
-    def accepts(self, *inputs: TensorType) -> bool:
-        return all(t.dtype in XLA_DTYPES and t.dtype.kind in self.kinds for t in inputs)
 
     def run(self, node: Node, host: Host, *inputs: Array) -> Array:
         return self.host(*inputs)

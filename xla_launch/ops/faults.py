@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from xla_launch.ops.builder import Builder, Tensor
-from xla_launch.ops.registry import OPS
+from xla_launch.ops.elementwise import UFUNC_OPS
 
 
-def compare(g: Builder, op: str, x: Tensor, bound: Any) -> Tensor | None:
-    limit = g.const(bound, x.dtype)
+def holds(g: Builder, test: np.ufunc, x: Tensor, *bounds: float) -> Tensor | None:
+    """Where `test(x, *bounds)` is true."""
     known = x.constant
-    if known is not None and not np.any(OPS[op].host(known, limit.constant)):  # type: ignore[attr-defined]
+    if known is not None and not test(known, *(np.array(b, x.dtype) for b in bounds)).any():
         return None
-    return g.op(op, x, limit)
+    return g.op(UFUNC_OPS[test].name, x, *(g.const(b, x.dtype) for b in bounds))
 
 
 def either(g: Builder, first: Tensor | None, second: Tensor | None) -> Tensor | None:
     return g.op("LogicalOr", first, second) if first and second else first or second
 
 
+def both(g: Builder, first: Tensor | None, second: Tensor | None) -> Tensor | None:
+    return first and second and g.op("LogicalAnd", first, second)
+
+
 def near_overflow(g: Builder, z: Tensor) -> Tensor | None:
-    """Where the sum of the parts of a complex number may overflow, or a part is NaN."""
-    limit = np.finfo(z.dtype).max / 2
-    known = z.constant
+    """Where `z` is complex, and a sum of its parts may not be finite."""
+    if z.dtype.kind != "c":
+        return None
+    limit, known = np.finfo(z.dtype).max / 4, z.constant
     if known is not None and np.all((abs(known.real) < limit) & (abs(known.imag) < limit)):
         return None
     real, imag = (

@@ -1,33 +1,49 @@
-"""Reductions over axes, which the result drops."""
+"""Reductions, and the running sums and products along an axis."""
 
 from __future__ import annotations
+
+import functools
+import math
 
 import numpy as np
 
 from xla_launch.graph import Node, TensorType
+from xla_launch.ops import folds
+from xla_launch.ops.arithmetic import complex_product
+from xla_launch.ops.elementwise import broadcast_shape
 from xla_launch.ops.lowering import Lowering
-from xla_launch.ops.registry import Array, Host, Op, register
+from xla_launch.ops.operands import BOOL, INDEX, Computation, checked_axis, operand_error
+from xla_launch.ops.registry import Array, Host, register
+from xla_launch.ops.terms import Term, where
 
 
-class Reduction(Op):
-    """Reduces over `axes`. The result has the operand's dtype."""
+class Reduction(Computation):
+    """Reduces over `axes`, which the result drops. It has the operand's dtype."""
 
     ufunc: np.ufunc
     element_cost = 0.2
 
     def infer(self, node: Node, *inputs: TensorType) -> TensorType:
         (dtype, shape), axes = inputs[0], node.list_attr("axes", int)
-        return TensorType(dtype, tuple(n for i, n in enumerate(shape) if i not in axes))
+        kept = tuple(n for axis, n in enumerate(shape) if axis not in axes)
+        if len(kept) + len(axes) != len(shape):
+            raise operand_error(node, inputs, f"{axes} are not distinct axes of it")
+        if self.ufunc.identity is None and any(shape[axis] == 0 for axis in axes):
+            raise operand_error(node, inputs, "a reduced axis is empty")
+        return TensorType(dtype, kept)
 
     def run(self, node: Node, host: Host, *inputs: Array) -> Array:
-        return self.ufunc.reduce(inputs[0], node.list_attr("axes", int), inputs[0].dtype)
+        x = inputs[0]
+        return self.ufunc.reduce(x, node.list_attr("axes", int), x.dtype)
 
     def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
-        x, axes = inputs[0], node.list_attr("axes", int)
-        y = getattr(xla.jnp, self.name.lower())(x, axes).astype(x.dtype)
-        if self.name in ("Max", "Min") and x.dtype.kind == "f":
-            y = xla.jnp.where((x != x).any(axes), np.nan, y)
-        return y
+        x, shape = Term(xla, inputs[0]), self.infer(node, TensorType.of(inputs[0])).shape
+        if not x.size:
+            return x.like(self.ufunc.identity or 0).broadcast(shape).array
+        return self.fold(x, node.list_attr("axes", int)).array
+
+    def fold(self, x: Term, axes: tuple[int, ...]) -> Term:
+        raise NotImplementedError
 
 
 @register
@@ -36,66 +52,188 @@ class Sum(Reduction):
     float_events = True
     spreads = (0,)
 
+    def fold(self, x: Term, axes: tuple[int, ...]) -> Term:
+        return folds.total(x, axes)
+
 
 @register
-class Prod(Sum):
+class Prod(Reduction):
     ufunc = np.multiply
+    float_events = True
+    spreads = (0,)
+    element_cost = 1.0
+
+    def fold(self, x: Term, axes: tuple[int, ...]) -> Term:
+        if x.kind not in "fc":
+            return folds.reduce(x, "bitwise_and" if x.kind == "b" else "mul", 1, axes)
+        return folds.over_axes(x, axes, self._in_order)
+
+    def _in_order(self, x: Term) -> Term:
+        """In another order, a partial product could underflow where NumPy's does not."""
+        _, length, inner = x.shape
+        if x.dtype == np.float16 and inner == 1:
+            return self._in_order(x.astype(np.float32)).astype(np.float16)
+        if length < folds.SHORT:
+            return functools.reduce(_multiply, folds.layers(x))
+        return folds.running(x, _multiply).slice(1, length - 1, length)
 
 
 @register
 class Max(Reduction):
     ufunc = np.maximum
+    kinds = "biuf"
+    primitive = "max"
+
+    def fold(self, x: Term, axes: tuple[int, ...]) -> Term:
+        return folds.extreme(x, self.primitive, axes)
 
 
 @register
-class Min(Reduction):
+class Min(Max):
     ufunc = np.minimum
+    primitive = "min"
 
 
 @register
-class All(Reduction):
+class All(Max):
     ufunc = np.logical_and
+    kinds = "b"
+    primitive = "min"
 
 
 @register
-class Any(Reduction):
+class Any(All):
     ufunc = np.logical_or
+    primitive = "max"
 
 
 @register
-class AllFinite(Op):
+class AllFinite(Computation):
+    """A bool scalar: whether no element is NaN or infinite."""
+
+    kinds = "fc"
+
     def infer(self, node: Node, *inputs: TensorType) -> TensorType:
-        return TensorType(np.dtype(bool), ())
+        return TensorType(BOOL, ())
 
     def run(self, node: Node, host: Host, *inputs: Array) -> Array:
         return np.isfinite(inputs[0]).all()
 
     def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
-        return xla.jnp.isfinite(inputs[0]).all()
+        return _all_finite(Term(xla, inputs[0])).array
 
 
 @register
-class FiniteWhere(AllFinite):
-    def run(self, node: Node, host: Host, *inputs: Array) -> Array:
-        return (np.isfinite(inputs[0]) | ~inputs[1]).all()
+class FiniteWhere(Computation):
+    """A bool scalar: whether the first operand is finite wherever the second is true."""
 
-    def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
-        return (xla.jnp.isfinite(inputs[0]) | ~inputs[1]).all()
-
-
-@register
-class ArgMax(Op):
     def infer(self, node: Node, *inputs: TensorType) -> TensorType:
-        shape, axis = inputs[0].shape, node.attr("axis", int)
-        return TensorType(np.dtype(np.int64), shape[:axis] + shape[axis + 1 :])
+        broadcast_shape(node, inputs)
+        return TensorType(BOOL, ())
+
+    def accepts(self, *inputs: TensorType) -> bool:
+        x, mask = inputs
+        return super().accepts(x) and x.dtype.kind in "fc" and mask.dtype == BOOL
 
     def run(self, node: Node, host: Host, *inputs: Array) -> Array:
-        return getattr(np, self.name.lower())(inputs[0], node.attr("axis", int))
+        x, mask = inputs
+        return (np.isfinite(x) | ~mask).all()
 
     def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
-        return getattr(xla.jnp, self.name.lower())(inputs[0], node.attr("axis", int))
+        x, mask = (Term(xla, operand) for operand in inputs)
+        if not mask.shape:
+            return (_all_finite(x) | ~mask).array
+        return _all_finite(where(mask.broadcast(broadcast_shape(node, inputs)), x, 0)).array
+
+
+def _all_finite(x: Term) -> Term:
+    if not x.shape:
+        return x.is_finite()
+    if x.size < folds.SMALL:
+        return folds.reduce(x.is_finite(), "bitwise_and", True, range(len(x.shape)))
+    if x.kind == "c":
+        real, imag = x.parts
+        x = real * 0 + imag * 0
+    if x.dtype == np.float16:
+        x = x.astype(np.float32)
+    # Zero times a number is NaN unless that is finite, and this sum cannot overflow.
+    return folds.weighted_total(x.reshape(1, x.size, 1), 0).reshape().equals(0)
+
+
+@register
+class ArgMax(Computation):
+    """The first position along `axis` of the largest element, or of a NaN."""
+
+    kinds = "biuf"
+    primitive = "max"
+    element_cost = 0.6
+
+    def infer(self, node: Node, *inputs: TensorType) -> TensorType:
+        shape, axis = inputs[0].shape, checked_axis(node, inputs[0])
+        if shape[axis] == 0:
+            raise operand_error(node, inputs, "the axis is empty")
+        return TensorType(INDEX, shape[:axis] + shape[axis + 1 :])
+
+    def run(self, node: Node, host: Host, *inputs: Array) -> Array:
+        x = inputs[0]
+        return (x.argmax if self.primitive == "max" else x.argmin)(node.attr("axis", int))
+
+    def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
+        x, axis = Term(xla, inputs[0]), node.attr("axis", int)
+        best = folds.extreme(x, self.primitive, (axis,))
+        best = best.reshape(*x.shape[:axis], 1, *x.shape[axis + 1 :]).broadcast(x.shape)
+        length = x.shape[axis]
+        dtype = np.int32 if length < 2**31 else np.int64
+        positions = Term(xla, xla.lax.broadcasted_iota(dtype, x.shape, axis))
+        found = where(x.equals(best) | x.is_nan(), positions, length)
+        return folds.extreme(found, "min", (axis,)).astype(INDEX).array
+
+    def slower_compiled(self, node: Node, *inputs: TensorType) -> bool:
+        shape = inputs[0].shape
+        return node.attr("axis", int) == len(shape) - 1 and shape[-1] > 64 and inputs[0].size > 1e5
 
 
 @register
 class ArgMin(ArgMax):
-    pass
+    primitive = "min"
+
+
+def _add(x: Term, y: Term) -> Term:
+    return x | y if x.kind == "b" else x + y
+
+
+def _multiply(x: Term, y: Term) -> Term:
+    if x.kind == "c":
+        return complex_product(x, y)
+    return x & y if x.kind == "b" else x * y
+
+
+@register
+class CumSum(Computation):
+    """The running sum along `axis`, in the operand's dtype and in NumPy's order."""
+
+    ufunc: np.ufunc = np.add
+    combine = staticmethod(_add)
+    float_events = True
+    spreads = (0,)
+    element_cost = 1.0
+
+    def infer(self, node: Node, *inputs: TensorType) -> TensorType:
+        checked_axis(node, inputs[0])
+        return inputs[0]
+
+    def run(self, node: Node, host: Host, *inputs: Array) -> Array:
+        return self.ufunc.accumulate(inputs[0], node.attr("axis", int), inputs[0].dtype)
+
+    def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
+        x, axis = Term(xla, inputs[0]), node.attr("axis", int)
+        if not x.size:
+            return x.array
+        runs = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
+        return folds.running(runs, self.combine).reshape(*x.shape).array
+
+
+@register
+class CumProd(CumSum):
+    ufunc = np.multiply
+    combine = staticmethod(_multiply)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -91,6 +92,21 @@ class Term:
             return self
         axes = tuple(range(len(shape) - len(self.shape), len(shape)))
         return Term(self.xla, self.xla.lax.broadcast_in_dim(self.array, shape, axes))
+
+    def reshape(self, *shape: int) -> Term:
+        if self.shape == shape:
+            return self
+        return Term(self.xla, self.xla.lax.reshape(self.array, shape))
+
+    def transpose(self, *axes: int) -> Term:
+        return Term(self.xla, self.xla.lax.transpose(self.array, axes))
+
+    def slice(self, axis: int, start: int, stop: int) -> Term:
+        return Term(self.xla, self.xla.lax.slice_in_dim(self.array, start, stop, axis=axis))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def bits(self) -> Term:

@@ -1,28 +1,46 @@
-"""Exponentials, logarithms and trigonometry, within a few units in the last place of NumPy's."""
+"""Exponentials and logarithms, within a few units in the last place (ulp) of NumPy's.
+
+An op has a formula where XLA's own version is off by more, or misses a result that is exact.
+"""
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
+from xla_launch.ops.builder import Builder, Tensor
 from xla_launch.ops.elementwise import Elementwise, register_ufunc
+from xla_launch.ops.faults import either, holds, near_overflow
+from xla_launch.ops.powers import hypotenuse
+from xla_launch.ops.terms import Term, make_complex, where
 
 
 class Transcendental(Elementwise):
     kinds = "f"
     float_events = True
-    element_cost = 2.0
+    element_cost = 1.5
 
 
 @register_ufunc
 class Exp(Transcendental):
     host = np.exp
     primitive = "exp"
+    kinds = "fc"
+    element_cost = 0.7
 
+    def complex_formula(self, z: Term) -> Term:
+        real, imag = z.parts
+        length = real.apply("exp")
+        return make_complex(length * imag.apply("cos"), length * imag.apply("sin"))
 
-@register_ufunc
-class Exp2(Transcendental):
-    host = np.exp2
-    primitive = "exp2"
+    def fault(self, g: Builder, result: Tensor, *inputs: Tensor) -> Tensor | None:
+        z = inputs[0]
+        if z.dtype.kind != "c":
+            return None
+        # The length may overflow though neither part does.
+        too_long = holds(g, np.greater, g.op("Real", z), largest_exponent(z.dtype))
+        return either(g, too_long, near_overflow(g, z))
 
 
 @register_ufunc
@@ -32,115 +50,110 @@ class Expm1(Transcendental):
 
 
 @register_ufunc
+class Exp2(Transcendental):
+    host = np.exp2
+
+    def formula(self, x: Term) -> Term:
+        reach = 2 * np.finfo(x.dtype).maxexp - 8
+        x = where(x > reach, reach, where(x < -reach, -reach, x))
+        whole = (x + 0.5).apply("floor")
+        half = (whole * 0.5).apply("floor")
+        fraction = ((x - whole) * math.log(2)).apply("exp")
+        return fraction * _power_of_two(half) * _power_of_two(whole - half)
+
+
+@register_ufunc
 class Log(Transcendental):
     host = np.log
     primitive = "log"
+    kinds = "fc"
     spreads = (0,)
+
+    def complex_formula(self, z: Term) -> Term:
+        real, imag = z.parts
+        length = hypotenuse(real, imag)
+        excess = (real - 1) * (real + 1) + imag * imag
+        near_one = abs(length - 1) < 0.25
+        log_length = where(near_one, log_one_plus(excess) * 0.5, length.apply("log"))
+        return make_complex(log_length, imag.apply("atan2", real))
+
+    def fault(self, g: Builder, result: Tensor, *inputs: Tensor) -> Tensor | None:
+        return near_overflow(g, inputs[0])
 
 
 @register_ufunc
-class Log1P(Transcendental):
+class Log1p(Transcendental):
     host = np.log1p
-    primitive = "log1p"
     spreads = (0,)
 
+    def formula(self, x: Term) -> Term:
+        return log_one_plus(x)
+
 
 @register_ufunc
-class Sin(Transcendental):
-    host = np.sin
-    primitive = "sin"
+class Log2(Transcendental):
+    host = np.log2
     spreads = (0,)
 
+    def formula(self, x: Term) -> Term:
+        exponent, log_rest = _split_log(x)
+        return exponent + log_rest * math.log2(math.e)
+
 
 @register_ufunc
-class Cos(Transcendental):
-    host = np.cos
-    primitive = "cos"
+class Log10(Transcendental):
+    host = np.log10
     spreads = (0,)
+    # The first part of log10(2) is short enough for its product with an exponent to be exact.
+    LOG_TWO = (1233 / 4096, 4.605038981195214e-06)
+
+    def formula(self, x: Term) -> Term:
+        exponent, log_rest = _split_log(x)
+        high, low = self.LOG_TWO
+        return exponent * high + (exponent * low + log_rest * math.log10(math.e))
 
 
 @register_ufunc
-class Tan(Transcendental):
-    host = np.tan
-    primitive = "tan"
-    spreads = (0,)
+class Logaddexp(Transcendental):
+    host = np.logaddexp
+
+    def formula(self, x: Term, y: Term) -> Term:
+        total = where(x > y, x, y) + log_one_plus((-abs(x - y)).apply("exp"))
+        return where(x.equals(y), x + math.log(2), total)
+
+    def fault(self, g: Builder, result: Tensor, *inputs: Tensor) -> Tensor | None:
+        # NumPy warns of a NaN operand, and when the difference overflows.
+        limit = np.finfo(result.dtype).max / 2
+        huge = either(g, *(holds(g, np.greater, x, limit) for x in inputs))
+        return either(g, huge, g.op("Isnan", result))
 
 
-@register_ufunc
-class Sinh(Transcendental):
-    host = np.sinh
-    primitive = "sinh"
-    spreads = (0,)
+def largest_exponent(dtype: np.dtype[np.inexact]) -> int:
+    """The largest whole number whose exponential is finite."""
+    return int(math.log(np.finfo(dtype).max))
 
 
-@register_ufunc
-class Cosh(Transcendental):
-    host = np.cosh
-    primitive = "cosh"
-    spreads = (0,)
+def log_one_plus(x: Term) -> Term:
+    rounded = x + 1
+    # `abs` changes nothing in the domain, and keeps fast numerics from cancelling the ones.
+    lost = x - (abs(rounded) - 1)
+    log = rounded.apply("log")
+    return where(rounded.equals(1), x, where(log.is_finite(), log + lost / rounded, log))
 
 
-@register_ufunc
-class Tanh(Transcendental):
-    host = np.tanh
-    primitive = "tanh"
+def _power_of_two(exponent: Term) -> Term:
+    info = np.finfo(exponent.dtype)
+    biased = exponent.astype(f"i{exponent.dtype.itemsize}") + (info.maxexp - 1)
+    return (biased << info.nmant).view(exponent.dtype)
 
 
-@register_ufunc
-class Arcsin(Transcendental):
-    host = np.arcsin
-    primitive = "asin"
-    spreads = (0,)
-
-
-@register_ufunc
-class Arccos(Transcendental):
-    host = np.arccos
-    primitive = "acos"
-    spreads = (0,)
-
-
-@register_ufunc
-class Arctan(Transcendental):
-    host = np.arctan
-    primitive = "atan"
-
-
-@register_ufunc
-class Arcsinh(Transcendental):
-    host = np.arcsinh
-    primitive = "asinh"
-    spreads = (0,)
-
-
-@register_ufunc
-class Arccosh(Transcendental):
-    host = np.arccosh
-    primitive = "acosh"
-    spreads = (0,)
-
-
-@register_ufunc
-class Arctanh(Transcendental):
-    host = np.arctanh
-    primitive = "atanh"
-    spreads = (0,)
-
-
-@register_ufunc
-class Arctan2(Transcendental):
-    host = np.arctan2
-    primitive = "atan2"
-
-
-@register_ufunc
-class Cbrt(Transcendental):
-    host = np.cbrt
-    primitive = "cbrt"
-    spreads = (0,)
-
-
-@register_ufunc
-class Power(Transcendental):
-    host = np.power
-    primitive = "pow"
+def _split_log(x: Term) -> tuple[Term, Term]:
+    """`n` and `log(x / 2**n)`, for the `n` that brings the quotient closest to one."""
+    info = np.finfo(x.dtype)
+    regular = (x > 0) & (x < np.inf)
+    subnormal = x < info.tiny
+    bits = where(subnormal, x * 2.0**info.nmant, x).bits
+    exponent = (bits - x.like(math.sqrt(0.5)).bits) >> info.nmant
+    rest = (bits - (exponent << info.nmant)).view(x.dtype)
+    whole = exponent.astype(np.int32).astype(x.dtype)
+    return where(subnormal, whole - info.nmant, whole), where(regular, rest, x).apply("log")

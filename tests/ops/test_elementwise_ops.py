@@ -1,0 +1,305 @@
+"""Every elementwise op in the registry, against NumPy's values and NumPy's warnings."""
+
+import itertools
+import warnings
+
+import numpy as np
+import pytest
+
+from xla_launch.graph import GraphError, TensorType
+from xla_launch.ops import OPS
+from xla_launch.ops.elementwise import UFUNC_OPS
+from xla_launch.ops.transcendental import Transcendental
+
+DTYPES = list(map(np.dtype, "?bhilBHILefdFD"))
+# These two pass 4 ulp only within a factor of two of overflow, in float32.
+ULP_BOUNDS = {"Exp": 12, "Expm1": 12}
+
+
+def operands_for(samples, dtypes):
+    """Every combination of edge values, then ordinary ones."""
+    grids = np.meshgrid(*map(samples.edges, dtypes))
+    return [np.concatenate([grid.ravel(), samples.ordinary(grid.dtype, (203,))]) for grid in grids]
+
+
+def has_loop(ufunc, dtypes):
+    try:
+        return ufunc.resolve_dtypes((*dtypes, None))[:-1] == dtypes
+    except TypeError:
+        return False
+
+
+def is_approximate(outcome):
+    dtype = outcome.operands[0].dtype
+    if outcome.op.name == "Sqrt":
+        return dtype.kind == "c"
+    inexact = isinstance(outcome.op, Transcendental) or outcome.op.name in (
+        "Power",
+        "Hypot",
+        "Cbrt",
+    )
+    return inexact and dtype.kind in "fc"
+
+
+def is_subnormal(x):
+    if x.dtype.kind not in "fc" or x.dtype == np.float16:
+        return np.zeros(x.shape, bool)
+    real, imag = ((part != 0) & (abs(part) < np.finfo(x.dtype).tiny) for part in (x.real, x.imag))
+    return real | imag
+
+
+def reported(outcome, operands, result):
+    """Where the fault, or a check of the result, tells that NumPy may have warned."""
+    if not outcome.op.float_events:
+        return outcome.fault
+    if result.dtype.kind == "c":
+        return outcome.fault | ~np.isfinite(result)
+    new_nan = np.isnan(result) & ~np.any([np.isnan(x) for x in operands], axis=0)
+    new_inf = np.isinf(result) & np.all([np.isfinite(x) for x in operands], axis=0)
+    return outcome.fault | new_nan | new_inf
+
+
+def complaint(function, operands):
+    with warnings.catch_warnings(), np.errstate(all="raise", under="ignore"):
+        warnings.simplefilter("error")
+        try:
+            function(*operands)
+        except (FloatingPointError, ValueError, Warning) as error:
+            return error
+
+
+def problems(samples, outcome, function):
+    """Each way in which the op departs from `function`, with the first operands that show it."""
+    operands, got = np.broadcast_arrays(*outcome.operands), outcome.compiled
+
+    def where(mask, problem):
+        if mask.any():
+            examples = [x[mask][:3].tolist() for x in (*operands, got, outcome.host)]
+            yield f"{outcome.label}: {problem} in {mask.sum()} places: {examples}"
+
+    def select(mask):
+        return [
+            x[mask] if own.shape else own for x, own in zip(operands, outcome.operands, strict=True)
+        ]
+
+    sound = ~outcome.fault
+    expected = outcome.host.copy()
+    if sound.any():
+        with np.errstate(all="ignore"):
+            expected[sound] = function(*select(sound))
+    same = samples.identical(got, expected)
+    if is_approximate(outcome):
+        same = samples.ulps(got, expected) <= ULP_BOUNDS.get(outcome.op.name, 8)
+    if outcome.op.name == "Logaddexp":
+        same |= samples.ulps(got + 2, expected + 2) <= 1  # Near zero its two terms cancel.
+    if outcome.op.name in ("Fmax", "Fmin"):
+        same |= got == expected  # NumPy's choice of zero depends on the position in the array.
+    yield from where(sound & ~same & ~is_subnormal(expected), "wrong value")
+    yield from where(~samples.identical(outcome.host, expected), "wrong host value")
+    quiet = ~reported(outcome, operands, got)
+    if quiet.any() and (error := complaint(function, select(quiet))):
+        loud = [complaint(function, select(slice(i, i + 1))) is not None for i in range(got.size)]
+        yield f"{outcome.label}: unreported {error}"
+        yield from where(quiet & loud, "unreported warning")
+    for position in outcome.op.spreads:
+        yield from where(~np.isfinite(operands[position]) & np.isfinite(got), "does not spread")
+
+
+def check(samples, outcomes, function=None):
+    found = [p for x in outcomes for p in problems(samples, x, function or x.op.host)]
+    assert not found, "\n".join(found)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_ufuncs_match_numpy(batch, samples, dtype):
+    operands = {count: operands_for(samples, [dtype] * count) for count in (1, 2)}
+    for ufunc, op in UFUNC_OPS.items():
+        if has_loop(ufunc, (dtype,) * ufunc.nin) and op.accepts(TensorType(dtype, ())):
+            batch.add(op.name, *operands[ufunc.nin])
+    check(samples, batch.run())
+
+
+def test_ops_are_named_after_their_ufuncs():
+    for ufunc, op in UFUNC_OPS.items():
+        assert op.name == "".join(word.capitalize() for word in ufunc.__name__.split("_"))
+
+
+def test_signed_and_unsigned_compare_exactly(batch, samples):
+    signed, unsigned = operands_for(samples, ["l", "L"])
+    for name in ("Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual"):
+        batch.add(name, signed, unsigned)
+        batch.add(name, unsigned, signed)
+    check(samples, batch.run())
+
+
+def test_casts_match_numpy(batch, samples):
+    limits = [
+        s * 2.0**n + d
+        for n in (7, 8, 15, 16, 31, 32, 63, 64)
+        for d in (-1, -0.5, 0)
+        for s in (1, -1)
+    ]
+    # Rounding these through a narrower float first would give another answer.
+    ties = [1 + 2.0**-11 + 2.0**-40, 65519.99999999]
+    for source in DTYPES:
+        (x,) = operands_for(samples, [source])
+        with np.errstate(all="ignore"):
+            extra = np.array([2**60 + 2**36 + 1] if source.kind in "biu" else limits + ties)
+            x = np.concatenate([x, extra.astype(source)])
+        for target in DTYPES:
+            batch.add("Cast", x, dtype=target)
+    for outcome in batch.run():
+        check(samples, [outcome], lambda x, dtype=outcome.type.dtype: x.astype(dtype))
+
+
+def test_choices_and_parts_match_numpy(batch, samples):
+    for dtype in map(np.dtype, "?bLefdD"):
+        mask, x = operands_for(samples, ["?", dtype])
+        batch.add("Where", mask, x, x[::-1].copy())
+        batch.add("Real", x)
+        batch.add("Imag", x)
+        if dtype.kind != "c":
+            batch.add("Clip", *operands_for(samples, [dtype] * 3))
+        if dtype.kind == "f":
+            for bounds in [(0, 1), (-1, -0.0), (2, 1), (np.nan, 1), (0, np.nan)]:
+                batch.add("Clip", x, *(np.array(bound, dtype) for bound in bounds))
+    check(samples, batch.run())
+
+
+def test_complex_keeps_both_parts(batch, samples):
+    for dtype in "fd":
+        batch.add("Complex", *operands_for(samples, [dtype] * 2))
+    for outcome in batch.run():
+        for z in (outcome.compiled, outcome.host):
+            assert samples.identical(np.stack([z.real, z.imag]), np.stack(outcome.operands)).all()
+
+
+def test_constant_and_scalar_operands(batch, samples):
+    floats = [0, 1, 2, 3, 4, 5, -1, -2, -4, 0.5, -0.5, 1.5, -1.5, 0.1]
+    for dtype, values in [("d", floats), ("l", [0, 1, -1, 2, 7, 70])]:
+        (x,) = operands_for(samples, [dtype])
+        for value in values:
+            y = np.array(value, dtype)
+            batch.add("Power", x, y, constants=[1])
+            if value in (0.5, 2, -1, 7):
+                batch.add("Power", x, y)
+                batch.add("Power", y, x, constants=[0])
+                for name in ("FloorDivide", "Remainder", "Maximum"):
+                    batch.add(name, x, y, constants=[1])
+    check(samples, batch.run())
+
+
+def test_constants_rule_faults_out(batch):
+    x = np.arange(5)
+    for name in ("FloorDivide", "Remainder", "Fmod", "Power"):
+        assert not batch.add(name, x, np.array(3), constants=[1]).can_fault
+    assert not batch.add("Power", x * 1.0, np.array(0.5), constants=[1]).can_fault
+    assert not batch.add("Divide", x * 1j, np.array(2j), constants=[1]).can_fault
+    assert not batch.add("Cast", np.array(2.5), constants=[0], dtype=np.dtype(int)).can_fault
+
+
+def test_ordinary_operands_do_not_fault(batch):
+    for dtype, (ufunc, op) in itertools.product(map(np.dtype, "ldD"), UFUNC_OPS.items()):
+        x = np.array([1, 2, 5], dtype)
+        faults = type(op).fault is not OPS["Add"].fault.__func__
+        if faults and has_loop(ufunc, (dtype,) * ufunc.nin) and op.accepts(TensorType.of(x)):
+            batch.add(op.name, *[x] * ufunc.nin)
+    assert [outcome.label for outcome in batch.run() if outcome.fault.any()] == []
+
+
+def test_broadcasting_and_empty_operands(batch, samples):
+    shapes = [((3, 1), (4,)), ((), (2, 2)), ((0, 3), (1, 3)), ((), ()), ((1,), ())]
+    for (left, right), name in itertools.product(shapes, ("Subtract", "FloorDivide", "Hypot")):
+        batch.add(name, samples.ordinary("d", left), samples.ordinary("d", right))
+    for outcome in batch.run():
+        np.testing.assert_array_max_ulp(outcome.compiled, outcome.op.host(*outcome.operands))
+
+
+@pytest.mark.parametrize("dtype", "efdFD")
+def test_a_chain_of_ops_rounds_after_each(batch, samples, dtype):
+    x, y, z = (samples.ordinary(dtype, (301,)) for _ in range(3))
+    g, (a, b, c), third = batch.g, map(batch.feed, (x, y, z)), np.array(3, dtype)
+    narrow = np.dtype("F" if dtype.isupper() else "e")
+    chains = [
+        (g.op("Add", g.op("Multiply", a, b), c), x * y + z),
+        (g.op("Subtract", c, g.op("Square", a)), z - np.square(x)),
+        (g.op("Add", g.op("Multiply", b, b), c), y * y + z),
+        (g.op("Divide", g.op("Divide", a, b), g.const(third)), x / y / third),
+        (g.op("Add", g.op("Add", a, g.const(third)), g.const(third)), x + third + third),
+        (g.op("Multiply", g.const(third + z[0]), b), np.array(third + z[0]) * y),
+        (
+            g.op("Cast", g.op("Cast", a, dtype=narrow), dtype=x.dtype),
+            x.astype(narrow).astype(dtype),
+        ),
+    ]
+    for got, (_, expected) in zip(batch.compile([t for t, _ in chains]), chains, strict=True):
+        assert samples.identical(got, expected).all()
+
+
+def test_complex_scalars_round_as_the_operators_do(batch, samples):
+    for _ in range(12):
+        x, y = samples.ordinary("D", ()), samples.ordinary("D", ())
+        batch.add("Multiply", x, y)
+        batch.add("Absolute", x)
+    outcomes = batch.run()
+    for product, length in zip(outcomes[::2], outcomes[1::2], strict=True):
+        x, y = map(complex, product.operands)
+        assert product.compiled == product.host == x * y
+        assert samples.ulps(length.compiled, np.array(abs(x))) <= 1
+
+
+@pytest.mark.parametrize("exact", [True, False], ids=["exact", "fast"])
+@pytest.mark.parametrize("dtype", "fd")
+def test_transcendentals_are_accurate_over_their_range(batch, samples, dtype, exact):
+    rng, count, info = samples.rng, 3000, np.finfo(dtype)
+    reach = float(np.log(info.max))
+    sizes = [
+        np.exp(rng.uniform(-reach / 2, reach, count)),
+        1 + rng.choice([-1, 1], count) * np.exp(rng.uniform(-36, 0, count)),
+        rng.uniform(0, 4, count),
+        rng.uniform(0, reach * 1.5, count),
+        # Each neighbour of the operands at which exp, cosh and exp2 overflow.
+        *(
+            t + np.arange(-9, 9) * np.spacing(info.dtype.type(t))
+            for t in (reach, reach + np.log(2), info.maxexp)
+        ),
+    ]
+    x = np.concatenate([*sizes, *(-size for size in sizes)]).astype(dtype)
+    for ufunc, op in UFUNC_OPS.items():
+        if isinstance(op, Transcendental) and ufunc.nin == 1:
+            batch.add(op.name, x)
+    check(samples, batch.run(exact))
+
+
+@pytest.mark.parametrize("dtype", "fd")
+def test_whole_results_are_exact(batch, dtype):
+    twos, tens = np.arange(-120, 121).astype(dtype), np.arange(-30, 31).astype(dtype)
+    powers_of_ten = np.array([float(f"1e{int(n)}") for n in tens], dtype)
+    cases = [
+        (batch.add("Exp2", twos), np.exp2(twos)),
+        (batch.add("Log2", np.exp2(twos)), twos),
+        (batch.add("Log10", powers_of_ten), tens),
+        (batch.add("Power", np.array(2, dtype), twos), np.exp2(twos)),
+        (batch.add("Power", np.full(11, 10, dtype), tens[30:41]), powers_of_ten[30:41]),
+        (batch.add("Hypot", *np.array([[3, 5, 20], [4, 12, 21]], dtype)), [5, 13, 29]),
+    ]
+    batch.run()
+    for outcome, expected in cases:
+        np.testing.assert_array_equal(outcome.compiled, expected, outcome.label)
+
+
+@pytest.mark.parametrize(
+    ("operands", "cause"),
+    [
+        ((np.zeros(2), np.zeros(3)), "do not broadcast"),
+        ((np.zeros(2), np.zeros(2, int)), "no kernel for these dtypes"),
+    ],
+)
+def test_bad_operands_name_the_node(batch, operands, cause):
+    with pytest.raises(GraphError, match=f"node 'Add_.*{cause}"):
+        batch.add("Add", *operands)
+
+
+@pytest.mark.parametrize("dtype", [np.longdouble, "m8[s]", ">f8", object])
+def test_foreign_dtypes_are_not_accepted(dtype):
+    assert not OPS["Add"].accepts(*[TensorType(np.dtype(dtype), ())] * 2)

@@ -1,0 +1,88 @@
+"""MatMul and Einsum against NumPy."""
+
+import numpy as np
+import pytest
+
+from xla_launch.graph import GraphError
+
+SHAPES = [
+    ((3,), (3,)),
+    ((700,), (700,)),
+    ((2, 3), (3,)),
+    ((40,), (40, 30)),
+    ((12, 1), (1, 9)),
+    ((20, 30), (30, 10)),
+    ((5, 1, 2, 2), (4, 2, 3)),
+    ((3, 9, 10), (3, 10, 11)),
+    ((30,), (2, 30, 20)),
+    ((2, 0), (0, 3)),
+    ((0, 2), (2, 3)),
+]
+EQUATIONS = [
+    "ii->",
+    "iij->ji",
+    "ij->ji",
+    "i,j->ij",
+    "ij,ij->i",
+    "ijk,jl->li",
+    ",i->",
+    "ij,jk,kl,l->i",
+]
+
+
+def check(outcome, expected):
+    np.testing.assert_array_equal(outcome.host, expected, strict=True)
+    tolerance = float(np.finfo(expected.dtype).eps) if expected.dtype.kind in "fc" else 0
+    scale = 16 * tolerance * float(abs(expected).max(initial=1))
+    np.testing.assert_allclose(outcome.compiled, expected, 0, scale, err_msg=outcome.label)
+
+
+def test_matmul_shapes(batch, samples):
+    for shapes in SHAPES:
+        batch.add("MatMul", *(samples.ordinary("d", shape) for shape in shapes))
+    for outcome in batch.run():
+        check(outcome, np.matmul(*outcome.operands))
+
+
+def test_matmul_dtypes(batch, samples):
+    for dtype in samples.dtypes:
+        for n in (3, 12):
+            batch.add("MatMul", samples.ordinary(dtype, (n, n)), samples.ordinary(dtype, (n, n)))
+    huge = samples.rng.integers(-(2**62), 2**62, (12, 12))
+    wrapped = batch.add("MatMul", huge, huge)
+    for outcome in batch.run():
+        check(outcome, np.matmul(*outcome.operands))
+    assert np.array_equal(wrapped.compiled, huge @ huge)
+
+
+def test_matmul_spreads_infinity_through_zeros(batch):
+    for n, rest in [(3, ()), (40, ()), (40, (40,))]:
+        matrix, other = np.zeros((n, n)), np.zeros((n, *rest))
+        batch.add("MatMul", np.where(np.eye(n), np.inf, 0), other)
+        batch.add("MatMul", matrix, other + np.inf)
+    for outcome in batch.run():
+        assert np.isnan(outcome.compiled).all() and np.isnan(outcome.host).all()
+
+
+@pytest.mark.parametrize("dtype", "ld")
+def test_einsum(batch, samples, dtype):
+    lengths = dict(i=9, j=10, k=11, l=12)
+    for equation in EQUATIONS:
+        shapes = [tuple(map(lengths.get, labels)) for labels in equation.split("->")[0].split(",")]
+        batch.add("Einsum", *(samples.ordinary(dtype, s) for s in shapes), equation=equation)
+    broadcast = samples.ordinary(dtype, (4, 1)), samples.ordinary(dtype, (5, 3))
+    batch.add("Einsum", *broadcast, equation="ij,jk->ik")
+    for outcome in batch.run():
+        check(outcome, np.einsum(outcome.attrs["equation"], *outcome.operands))
+
+
+@pytest.mark.parametrize("shapes", [((2, 1), (3, 2)), ((), (2,)), ((2, 3, 3), (4, 3, 3))])
+def test_mismatched_shapes_name_the_node(batch, shapes):
+    with pytest.raises(GraphError, match=r"node 'MatMul_.*do not match"):
+        batch.add("MatMul", *map(np.zeros, shapes))
+
+
+@pytest.mark.parametrize("equation", ["ij", "i->i", "ij->k", "ij->ii", "...i->i"])
+def test_bad_equations_name_the_node(batch, equation):
+    with pytest.raises(GraphError, match=r"node 'Einsum_.*does not fit"):
+        batch.add("Einsum", np.zeros((2, 2)), equation=equation)

@@ -1,0 +1,163 @@
+"""How reductions are lowered.
+
+On CPU, XLA hands a large float reduction to a library. JAX 0.10 cannot call that from a loop
+compiled as one kernel, and its maximum drops NaN. So no float reduction here is a large `reduce`.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from xla_launch.ops.registry import Array
+from xla_launch.ops.terms import Term, make_complex, where
+
+# NumPy adds fewer terms than this from left to right.
+SHORT = 8
+# Along an axis that is not the last it always does; up to this length, so do we.
+SHORT_LEADING = 16
+# A reduction of fewer elements gains more from fusing with its operand than from vector code.
+SMALL = 256
+# The longest run that one product with a vector adds up, which bounds the rounding error.
+BLOCK = 256
+
+Combine = Callable[[Term, Term], Term]
+
+
+def reduce(x: Term, primitive: str, identity: Any, axes: Sequence[int]) -> Term:
+    lax = x.xla.lax
+    return Term(x.xla, lax.reduce(x.array, x.like(identity).array, getattr(lax, primitive), axes))
+
+
+def over_axes(x: Term, axes: Sequence[int], fold: Callable[[Term], Term]) -> Term:
+    """Apply `fold`, which drops the middle one of three axes, to each run of adjacent `axes`."""
+    stop = len(x.shape)
+    while stop > 0:
+        start = stop
+        while start - 1 in axes:
+            start -= 1
+        if start < stop:
+            before, run, after = x.shape[:start], x.shape[start:stop], x.shape[stop:]
+            x = fold(x.reshape(*map(math.prod, (before, run, after)))).reshape(*before, *after)
+        stop = start - 1
+    return x
+
+
+def layers(x: Term) -> list[Term]:
+    return [x.slice(1, i, i + 1) for i in range(x.shape[1])]
+
+
+def total(x: Term, axes: Sequence[int]) -> Term:
+    if x.kind == "b":
+        return reduce(x, "bitwise_or", False, axes)
+    if x.kind in "iu" or not x.size:
+        return reduce(x, "add", 0, axes)
+    return over_axes(x, axes, _float_total) + 0  # A sum is never negative zero.
+
+
+def _float_total(x: Term) -> Term:
+    _, length, inner = x.shape
+    if x.dtype == np.float16 and (inner == 1 or length > SHORT_LEADING):
+        return _float_total(x.astype(np.float32)).astype(np.float16)
+    if length < SHORT or (inner > 1 and length <= SHORT_LEADING):
+        terms = layers(x)
+        if x.kind == "c" and inner == 1 and length >= 4:
+            terms[:4] = [(terms[0] + terms[1]) + (terms[2] + terms[3])]  # NumPy counts the parts.
+        return functools.reduce(operator.add, terms)
+    if x.kind == "c":
+        return make_complex(*map(_float_total, x.parts))
+    return weighted_total(x, 1)
+
+
+def weighted_total(x: Term, weight: float) -> Term:
+    """The sum of `x * weight` over the middle axis, as a tree of matrix-vector products."""
+    outer, length, inner = x.shape
+    if x.size < SMALL or x.xla.platform != "cpu":
+        return reduce(x if weight == 1 else x * weight, "add", 0, (1,)).reshape(outer, 1, inner)
+    if outer > 1 and inner > 1:
+        columns = x.transpose(1, 0, 2).reshape(1, length, outer * inner)
+        return weighted_total(columns, weight).reshape(outer, 1, inner)
+    block = length if length <= BLOCK and x.size > length else _block_length(length)
+    count, rest = divmod(length, block)
+    blocks = x.slice(1, 0, length - rest) if rest else x
+    weights = Term(x.xla, np.full(block, weight, x.dtype))
+    if inner == 1:
+        sums = blocks.reshape(outer * count, block).apply("dot", weights)
+    else:
+        sums = weights.apply("dot", blocks.reshape(block, count * inner))
+    sums = sums.reshape(outer, count, inner)
+    if count > 1:
+        sums = weighted_total(sums, 1)
+    return sums + weighted_total(x.slice(1, length - rest, length), weight) if rest else sums
+
+
+def _block_length(length: int) -> int:
+    """A divisor if there is a good one, since a remainder costs a copy of the operand."""
+    longest = min(BLOCK, length // 8)
+    return next((n for n in range(longest, longest // 8, -1) if length % n == 0), longest)
+
+
+def extreme(x: Term, primitive: str, axes: Sequence[int]) -> Term:
+    """The `max` or `min`, which is NaN if any element is."""
+    return over_axes(x, axes, lambda run: _extreme(run, primitive))
+
+
+def _extreme(x: Term, primitive: str) -> Term:
+    def pick(a: Term, b: Term) -> Term:
+        return a.apply(primitive, b)
+
+    _, length, inner = x.shape
+    if length < SHORT:
+        return functools.reduce(pick, layers(x))
+    if x.size >= SMALL and x.xla.platform == "cpu" and (inner > 1 or length >= SHORT * SHORT):
+        # Elementwise code is vectorised. Slices may overlap, as a repeat changes nothing.
+        width = -(-length // SHORT)
+        starts = [min(i * width, length - width) for i in range(SHORT)]
+        folded = functools.reduce(pick, [x.slice(1, i, i + width) for i in starts])
+        return _extreme(folded.apply("optimization_barrier"), primitive)
+    if x.kind == "b":
+        return reduce(x, primitive, primitive == "min", (1,))
+    keys = _ordered(x.bits) if x.kind == "f" else x
+    limits = np.iinfo(keys.dtype)
+    first, last = (limits.min, limits.max) if primitive == "max" else (limits.max, limits.min)
+    if x.kind != "f":
+        return reduce(x, primitive, first, (1,))
+    return _ordered(reduce(where(x.is_nan(), last, keys), primitive, first, (1,))).view(x.dtype)
+
+
+def _ordered(bits: Term) -> Term:
+    """Maps a float's bits to an integer of the same order, and back."""
+    return where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+
+
+def running(x: Term, combine: Combine) -> Term:
+    """Every partial result of combining the middle axis strictly from left to right."""
+    xla, (outer, length, inner) = x.xla, x.shape
+    if length < SHORT:
+        partial = layers(x)
+        for i in range(1, length):
+            partial[i] = combine(partial[i - 1], partial[i])
+        return Term(xla, xla.lax.concatenate([term.array for term in partial], 1))
+    from jax.experimental.xla_metadata import set_xla_metadata
+
+    def loop(one: Array | None, rows: Array) -> Array:
+        inside = replace(xla, one=one)
+
+        def step(carry: tuple[Array, Array], row: Array) -> tuple[tuple[Array, Array], Array]:
+            started, so_far, term = (Term(inside, array) for array in (*carry, row))
+            result = where(started, combine(so_far, term), term).array
+            return (np.True_, result), result
+
+        return xla.lax.scan(step, (np.False_, xla.lax.full(rows.shape[1:], 0, x.dtype)), rows)[1]
+
+    as_one_kernel: Callable[..., Array] = set_xla_metadata
+    rows = xla.jax.jit(loop)(xla.one, x.transpose(1, 0, 2).array)
+    if xla.platform == "cpu":
+        rows = as_one_kernel(rows, xla_cpu_small_call="true", inlineable="false")
+    return Term(xla, rows).transpose(1, 0, 2)
