@@ -1,0 +1,1 @@
+"""The executor, `XlaLaunch`, the compiler, its caches and the devices."""

@@ -1,0 +1,150 @@
+"""The process's background threads, and how they stay out of the way of exit and fork."""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import os
+import sys
+import threading
+import time
+from _queue import SimpleQueue
+from collections.abc import Callable
+from typing import Protocol
+
+from xla_launch.runtime import quiet
+
+# A daemon thread's launch gets this long to end. The interpreter aborts if it ends under one.
+_LAUNCH_GRACE_SECONDS = 5.0
+
+
+class Cancelled(RuntimeError):
+    """Nothing is wrong with the work, but this process may no longer do it."""
+
+
+class Job(Protocol):
+    def cancel(self, reason: str) -> None: ...
+
+
+class Lane:
+    """A queue with one thread, which `threading` does not know of."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        # Held for the length of each step, so that whoever takes it finds the thread at rest.
+        self.busy = threading.RLock()
+        self._steps: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.thread: int | None = None
+
+    def start(self) -> None:
+        if self.thread is None:
+            self.thread = _thread.start_new_thread(self._serve, ())
+
+    def put(self, step: Callable[[], None]) -> None:
+        self._steps.put(step)
+
+    def _serve(self) -> None:
+        while True:
+            step = self._steps.get()
+            with self.busy:
+                try:
+                    step()
+                finally:
+                    del step  # This may destroy an executable, which must not race with exit.
+                    _forget_this_thread()
+
+
+def _forget_this_thread() -> None:
+    """Logging asks for the current thread, which adds it to `threading.enumerate()` for good."""
+    vars(threading)["_active"].pop(threading.get_ident(), None)
+
+
+class Background:
+    """Lowering holds the GIL and compiling does not, so each has its own lane.
+
+    A caller that waits for its lowering is then never held up by an earlier compilation.
+    """
+
+    def __init__(self) -> None:
+        self.lowering, self.compiling = Lane(), Lane()
+        # Guards the runtime's tables. There is one, so that a forked child can renew it.
+        self.lock = threading.RLock()
+        # Why nothing more may be compiled, or None.
+        self.stopped: str | None = None
+        # This process was forked from one that had started JAX, whose threads it lacks.
+        self.forked = False
+        self.jobs: set[Job] = set()
+        # The threads that are in the middle of a launch.
+        self.launching: list[None] = []
+        self._hooked = False
+        atexit.register(self._exit)
+        os.register_at_fork(after_in_child=self._after_fork_in_child)
+
+    def admit(self, job: Job) -> None:
+        """Get the lanes running for `job`, or cancel it. Call with `lock` held."""
+        if self.stopped is None and not self._hooked:
+            try:
+                self._start()
+            except RuntimeError as error:  # The interpreter is shutting down, or out of threads.
+                self.stopped = str(error)
+        if self.stopped is None:
+            self.jobs.add(job)
+        else:
+            job.cancel(self.stopped)
+
+    def join(self) -> None:
+        """Wait for the steps that are running."""
+        with self.lowering.busy, self.compiling.busy:
+            pass
+
+    def exit_before_jax(self) -> None:
+        """Exit handlers run newest first, and JAX's takes the backend from under a compilation."""
+        atexit.register(self._exit)
+
+    def _start(self) -> None:
+        # JAX needs these, and each takes a lock before a fork. Hooks run newest first, so ours
+        # waits for the lanes while those locks are still free.
+        import concurrent.futures.thread  # noqa: F401
+        import logging  # noqa: F401
+
+        self.lowering.start()
+        self.compiling.start()
+        os.register_at_fork(before=self._before_fork, after_in_parent=self._after_fork_in_parent)
+        self._hooked = True
+
+    def _stop(self, reason: str) -> None:
+        with self.lock:
+            self.stopped = self.stopped or reason
+            for job in list(self.jobs):
+                job.cancel(reason)
+
+    def _exit(self) -> None:
+        self._stop("the process is exiting")
+        self.join()
+        deadline = time.monotonic() + _LAUNCH_GRACE_SECONDS
+        while self.launching and time.monotonic() < deadline:
+            time.sleep(0.001)
+
+    def _before_fork(self) -> None:
+        """A child would inherit the locks of a half-done import or compilation, held for ever."""
+        self.lowering.busy.acquire()
+        self.compiling.busy.acquire()
+        quiet.hide_python_fork_warning()
+
+    def _after_fork_in_parent(self) -> None:
+        self.compiling.busy.release()
+        self.lowering.busy.release()
+
+    def _after_fork_in_child(self) -> None:
+        self.lock = threading.RLock()
+        if self.lowering.thread is not None or "jax" in sys.modules:
+            self.forked = True
+            self.launching.clear()
+            self.lowering.reset()
+            self.compiling.reset()
+            self._stop("XLA's threads do not survive a fork")
+
+
+BACKGROUND = Background()

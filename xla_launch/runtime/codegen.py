@@ -1,0 +1,119 @@
+"""From a cluster and its argument types to an executable, through `jax.jit`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from xla_launch.graph import Function, Shape, TensorType, canonicalize
+from xla_launch.ops.evaluation import infer_results
+from xla_launch.ops.lowering import Lowering
+from xla_launch.ops.registry import Array, lookup
+from xla_launch.runtime.devices import Device
+from xla_launch.runtime.executable import Executable, Packing
+from xla_launch.runtime.typed_nodes import Types, typed_nodes
+from xla_launch.runtime.variants import Variant
+
+
+class CompileError(RuntimeError):
+    """A cluster cannot be compiled for these argument types."""
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """Everything that an executable is made from."""
+
+    function: Function
+    types: Types
+    # A full device name, or None for the best one present.
+    device: str | None
+    exact: bool
+    variant: Variant
+
+    @cached_property
+    def key(self) -> str:
+        """Constants are part of the function, and so of its name."""
+        return canonicalize(
+            f"f_{self.function.fingerprint}",
+            {
+                "dtypes": tuple(t.dtype for t in self.types),
+                "shapes": tuple(Shape(t.shape) for t in self.types),
+                "device": self.device or "default",
+                "numerics": "exact" if self.exact else "fast",
+                "threads": self.variant.threads,
+                "whole_loops": self.variant.whole_loops,
+            },
+        )
+
+
+class Lowered:
+    """Making one holds the GIL, and `compile` releases it. Both need `our_settings`."""
+
+    def __init__(self, jax: Any, source: Source, device: Device) -> None:
+        self._jax, self._source, self._device = jax, source, device
+        _check_accepted(source)
+        self._result_types = infer_results(source.function, source.types)
+        one = [TensorType(np.dtype(np.float64), ())] if source.exact else []
+        self._inputs, self._outputs = Packing([*source.types, *one]), Packing(self._result_types)
+
+        # JAX's caches hold this weakly, so they keep nothing once the executable is made.
+        def cluster(*buffers: Array) -> list[Array]:
+            return self._trace(self._inputs.unpack(buffers))
+
+        specs = [jax.ShapeDtypeStruct(t.shape, t.dtype) for t in self._inputs.types]
+        with jax.default_device(device.handle):
+            self._lowered = jax.jit(cluster).lower(*specs)
+
+    def compile(self) -> Executable:
+        jax, source = self._jax, self._source
+        options = _compiler_options(source, self._device.platform, jax.__version_info__)
+        compiled = self._lowered.compile(options)
+        return Executable(jax, compiled, self._inputs, self._outputs, source.exact)
+
+    def _trace(self, arguments: list[Array]) -> list[Array]:
+        jax, source, platform = self._jax, self._source, self._device.platform
+        one = arguments.pop() if source.exact else None
+        whole_loops = source.variant.whole_loops and platform == "cpu"
+        results = Lowering(jax, platform, one, whole_loops).call(source.function, arguments)
+        for output, result, wanted in zip(
+            source.function.results, results, self._result_types, strict=True
+        ):
+            if TensorType.of(result) != wanted:
+                raise CompileError(f"{output} lowers to {TensorType.of(result)}, not {wanted}")
+        return self._outputs.pack(results, jax.numpy.array)
+
+
+def _check_accepted(source: Source) -> None:
+    for node, inputs in typed_nodes(source.function, source.types):
+        if not lookup(node).accepts(*inputs):
+            raise CompileError(
+                f"node {node.name!r} ({node.op}) would not give NumPy's answer "
+                f"for ({', '.join(map(str, inputs))})"
+            )
+
+
+def _compiler_options(
+    source: Source, platform: str, jax_version: tuple[int, ...]
+) -> dict[str, str | bool | int]:
+    options: dict[str, str | bool | int] = {}
+    disabled_passes = []
+    if source.exact:
+        disabled_passes.append("algsimp")  # It reassociates, and divides by multiplying.
+        options["xla_allow_excess_precision"] = False
+        options["xla_cpu_enable_fast_math"] = False
+        options["xla_cpu_enable_fast_min_max"] = False
+        options["xla_gpu_enable_fast_min_max"] = False
+    if platform == "cpu":
+        # Without this, a loop that stores one element may copy the whole array each iteration.
+        options["xla_cpu_copy_insertion_use_region_analysis"] = True
+        options["xla_cpu_prefer_vector_width"] = 512
+        if jax_version < (0, 11):  # Later versions lack the older emitters, which compile faster.
+            options["xla_cpu_use_fusion_emitters"] = False
+        if not source.variant.threads:
+            disabled_passes.append("cpu-parallel-task-assigner")
+    if disabled_passes:
+        options["xla_disable_hlo_passes"] = ",".join(disabled_passes)
+    return options

@@ -1,0 +1,176 @@
+"""Getting executables: from memory, from disk, or by compiling in the background."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from xla_launch.metrics.events import ClusterRecord
+from xla_launch.runtime.background import BACKGROUND, Cancelled
+from xla_launch.runtime.codegen import Lowered, Source
+from xla_launch.runtime.devices import Device, resolve_device
+from xla_launch.runtime.executable import Executable
+from xla_launch.runtime.executable_store import ExecutableStore
+from xla_launch.runtime.quiet import no_warnings_on_this_thread
+from xla_launch.runtime.startup import JAX, our_settings
+
+if TYPE_CHECKING:
+    from xla_launch.metrics.recorder import Recorder
+    from xla_launch.settings import Settings
+
+
+class Compilation:
+    """One executable in the making or in the memory cache, shared by all who ask for its key."""
+
+    def __init__(self, source: Source, record: ClusterRecord) -> None:
+        self.source = source
+        # The only lasting reference, so that eviction frees it whoever holds the compilation.
+        self.executable: Executable | None = None
+        self.error: Exception | None = None
+        self.device = ""
+        # Spent on lowering and compiling, or on loading. Starting JAX is not counted.
+        self.seconds = 0.0
+        self.size_bytes = 0
+        self.last_used = time.monotonic()
+        self.lowered, self.done = threading.Event(), threading.Event()
+        # Those who wait, first of all the one that the compilation is charged to.
+        self.records = [record]
+
+    @property
+    def evicted(self) -> bool:
+        return self.done.is_set() and self.executable is None and self.error is None
+
+    def cancel(self, reason: str) -> None:
+        self.finish(None, Cancelled(reason))
+
+    def finish(self, executable: Executable | None, error: Exception | None) -> None:
+        with BACKGROUND.lock:
+            if not self.done.is_set():
+                self.executable, self.error = executable, error
+                BACKGROUND.jobs.discard(self)
+                self.lowered.set()
+                self.done.set()
+
+
+class Compiler:
+    """The memory cache keeps the most recently used compilations, failed ones included."""
+
+    def __init__(self, settings: Settings, recorder: Recorder) -> None:
+        self.capacity = settings.memory_cache_entries
+        self._recorder = recorder
+        self._store = ExecutableStore(settings, recorder)
+        self._pending: dict[str, Compilation] = {}
+        self._cached: dict[str, Compilation] = {}
+        self._closed = False
+
+    @property
+    def backlogged(self) -> bool:
+        """Whether more is being compiled than the cache could keep."""
+        return len(self._pending) >= self.capacity
+
+    def request(self, source: Source, record: ClusterRecord) -> Compilation:
+        """Returns at once. `record` gets its device, and is reported, when there is code to run."""
+        key = source.key
+        with BACKGROUND.lock:
+            compilation = self._cached.get(key) or self._pending.get(key)
+            self._recorder.cache_request("memory", compilation is not None)
+            if compilation is None:
+                return self._begin(Compilation(source, record))
+            compilation.last_used = time.monotonic()
+            if compilation.executable is not None:
+                self._report(record, compilation)
+            elif not compilation.done.is_set():
+                compilation.records.append(record)
+            return compilation
+
+    def clear(self) -> None:
+        with BACKGROUND.lock:
+            while self._cached:
+                self._cached.popitem()[1].executable = None
+            self._recorder.cache_size("memory", 0)
+
+    def close(self) -> None:
+        """Drop what is queued and wait for what is running."""
+        with BACKGROUND.lock:
+            self._closed = True
+            running = bool(self._pending)
+            while self._pending:
+                self._pending.popitem()[1].cancel("the context is closed")
+        if running:
+            BACKGROUND.join()
+
+    def _begin(self, compilation: Compilation) -> Compilation:
+        if self._closed:
+            compilation.cancel("the context is closed")
+        else:
+            BACKGROUND.admit(compilation)
+        if not compilation.done.is_set():
+            self._pending[compilation.source.key] = compilation
+            BACKGROUND.lowering.put(partial(self._attempt, compilation, self._load_or_lower))
+        return compilation
+
+    def _attempt(self, compilation: Compilation, step: Callable[[Compilation, Any], None]) -> None:
+        if compilation.done.is_set():
+            return
+        try:
+            with no_warnings_on_this_thread():
+                jax = JAX.start()
+                if not compilation.done.is_set():
+                    with our_settings(jax):
+                        step(compilation, jax)
+        except Exception as error:
+            self._finish(compilation, None, error)
+        except BaseException as error:  # Such as `SystemExit` from a module that JAX imported.
+            self._finish(compilation, None, RuntimeError(f"compiling raised {error!r}"))
+
+    def _load_or_lower(self, compilation: Compilation, jax: Any) -> None:
+        source = compilation.source
+        device = resolve_device(source.device)
+        compilation.device = device.name
+        start = time.perf_counter()
+        if stored := self._store.load(jax, source, device):
+            executable, compilation.size_bytes = stored
+            compilation.seconds = time.perf_counter() - start
+            self._finish(compilation, executable, None)
+            return
+        step = partial(self._compile, Lowered(jax, source, device), device)
+        compilation.seconds = time.perf_counter() - start
+        BACKGROUND.compiling.put(partial(self._attempt, compilation, step))
+        compilation.lowered.set()
+
+    def _compile(
+        self, lowered: Lowered, device: Device, compilation: Compilation, jax: Any
+    ) -> None:
+        start = time.perf_counter()
+        executable = lowered.compile()
+        compilation.seconds += time.perf_counter() - start
+        compilation.size_bytes = self._store.save(jax, compilation.source, device, executable)
+        compilation.records[0].device = device.name
+        self._recorder.compilation(compilation.records[0], compilation.seconds)
+        self._finish(compilation, executable, None)
+
+    def _finish(
+        self, compilation: Compilation, executable: Executable | None, error: Exception | None
+    ) -> None:
+        with BACKGROUND.lock:
+            if compilation.done.is_set():
+                return
+            key = compilation.source.key
+            self._cached[key] = self._pending.pop(key)
+            compilation.last_used = time.monotonic()
+            while len(self._cached) > self.capacity:
+                oldest = min(self._cached.values(), key=lambda cached: cached.last_used)
+                self._cached.pop(oldest.source.key).executable = None
+                self._recorder.cache_eviction("memory")
+            self._recorder.cache_size("memory", sum(c.size_bytes for c in self._cached.values()))
+            for record in compilation.records if executable else ():
+                self._report(record, compilation)
+            compilation.records.clear()
+            compilation.finish(executable, error)
+
+    def _report(self, record: ClusterRecord, compilation: Compilation) -> None:
+        record.device = compilation.device
+        self._recorder.cluster(record)

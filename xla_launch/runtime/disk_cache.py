@@ -1,0 +1,229 @@
+"""A bounded directory of checksummed entries, which any number of processes may share.
+
+There are no locks. An entry appears by one rename, and a reader that finds anything but a whole,
+current entry for its own key has a miss.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import stat
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from xla_launch.metrics.recorder import RECORDER, Recorder
+
+if TYPE_CHECKING:
+    from xla_launch.settings import Settings
+
+Kind = Literal["executable", "verdict"]
+
+# An entry is this line, the SHA-256 of its name and contents, and the contents.
+_FORMAT = b"xla-launch cache 1\n"
+_HEADER_BYTES = len(_FORMAT) + hashlib.sha256().digest_size
+# Nothing else in the directory is ever counted or deleted.
+_OUR_NAMES = re.compile(r"[0-9a-f]{64}\.(executable|verdict|partial)")
+# A partial file of this age was left by a process that died.
+_ABANDONED_SECONDS = 600
+# Eviction frees this much more than it must, so that most writes need no listing.
+_SLACK = 0.1
+
+_warned_directories: set[Path] = set()
+
+
+class CacheInfo(NamedTuple):
+    directory: Path
+    executables: int
+    verdicts: int
+    size_bytes: int
+    limit_bytes: int
+
+
+class _File(NamedTuple):
+    used: float
+    size: int
+    name: str
+
+
+class DiskCache:
+    """`get` and `put` never raise: a directory that cannot be used is one warning."""
+
+    def __init__(self, settings: Settings, recorder: Recorder = RECORDER) -> None:
+        self.enabled = settings.disk_cache
+        self.directory = _directory(settings)
+        self._limit, self._recorder = settings.disk_cache_bytes, recorder
+        # As of the last listing, plus our own writes since, which `_unlisted` counts.
+        self._size: int | None = None
+        self._unlisted = 0
+
+    def get(self, key: str, kind: Kind = "executable") -> bytes | None:
+        if not self.enabled:
+            return None
+        name = _name(key, kind)
+        try:
+            with self._opened() as directory:
+                contents = _read(directory, name, self._limit)
+                if contents is not None:
+                    with suppress(OSError):
+                        os.utime(name, dir_fd=directory)
+                    if self._size is None and kind == "executable":
+                        self._list(directory)
+                return contents
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            self._warn(error)
+            return None
+
+    def put(self, key: str, contents: bytes, kind: Kind = "executable") -> None:
+        size = _HEADER_BYTES + len(contents)
+        if not self.enabled or size > self._limit:
+            return
+        try:
+            self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with self._opened() as directory:
+                _write(directory, _name(key, kind), contents)
+                self._account(directory, size)
+        except FileNotFoundError:
+            pass  # The directory was deleted or cleared under us. The next write makes it again.
+        except OSError as error:
+            self._warn(error)
+
+    def info(self) -> CacheInfo:
+        """Raises `OSError` if the directory exists and cannot be used."""
+        files: list[_File] = []
+        with suppress(FileNotFoundError), self._opened() as directory:
+            files = self._list(directory)
+        kinds = [file.name.partition(".")[2] for file in files]
+        size = sum(file.size for file in files)
+        return CacheInfo(
+            self.directory, kinds.count("executable"), kinds.count("verdict"), size, self._limit
+        )
+
+    def clear(self) -> None:
+        """Delete every entry. Raises `OSError` if the directory exists and cannot be used."""
+        with suppress(FileNotFoundError), self._opened() as directory:
+            for file in self._list(directory):
+                _delete(directory, file.name)
+        self._set_size(0)
+
+    @contextmanager
+    def _opened(self) -> Iterator[int]:
+        """All access goes through the descriptor that was checked, so no swap can come between."""
+        directory = os.open(self.directory, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            if not _is_private(os.fstat(directory)):
+                raise PermissionError("other users can write to it, and loading an entry runs code")
+            yield directory
+        finally:
+            os.close(directory)
+
+    def _account(self, directory: int, written: int) -> None:
+        self._unlisted += written
+        if self._size is not None:
+            self._set_size(self._size + written)
+            if self._size <= self._limit and self._unlisted < self._limit * _SLACK:
+                return
+        files = self._list(directory)
+        size = sum(file.size for file in files)
+        target = self._limit * (1 - _SLACK) if size > self._limit else size
+        for file in sorted(files)[:-1]:
+            if file.name.endswith(".partial"):
+                if file.used < time.time() - _ABANDONED_SECONDS or size > target:
+                    _delete(directory, file.name)
+                    size -= file.size
+            elif size > target:
+                _delete(directory, file.name)
+                size -= file.size
+                self._recorder.cache_eviction("disk")
+        self._set_size(size)
+
+    def _list(self, directory: int) -> list[_File]:
+        files = []
+        for name in filter(_OUR_NAMES.fullmatch, os.listdir(directory)):
+            with suppress(FileNotFoundError):
+                status = os.stat(name, dir_fd=directory, follow_symlinks=False)
+                if not stat.S_ISDIR(status.st_mode):
+                    files.append(_File(status.st_mtime, status.st_size, name))
+        self._unlisted = 0
+        self._set_size(sum(file.size for file in files))
+        return files
+
+    def _set_size(self, size: int) -> None:
+        self._size = size
+        self._recorder.cache_size("disk", size)
+
+    def _warn(self, error: OSError) -> None:
+        if self.directory not in _warned_directories and sys.__stderr__ is not None:
+            _warned_directories.add(self.directory)
+            # Not `sys.stderr`, which the program may be capturing.
+            with suppress(OSError, ValueError):
+                print(
+                    f"xla-launch: warning: cannot use the cache directory {self.directory}: "
+                    f"{error.strerror or error}",
+                    file=sys.__stderr__,
+                )
+
+
+def _directory(settings: Settings) -> Path:
+    if settings.cache_dir is not None:
+        return Path(settings.cache_dir).expanduser().absolute()
+    import platformdirs
+
+    return Path(platformdirs.user_cache_dir("xla-launch"))
+
+
+def _name(key: str, kind: str) -> str:
+    return f"{hashlib.sha256(key.encode(errors='surrogatepass')).hexdigest()}.{kind}"
+
+
+def _header(name: str, contents: bytes) -> bytes:
+    checksum = hashlib.sha256(name.encode())
+    checksum.update(contents)
+    return _FORMAT + checksum.digest()
+
+
+def _is_private(status: os.stat_result) -> bool:
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _read(directory: int, name: str, limit: int) -> bytes | None:
+    def opener(path: str, flags: int) -> int:
+        return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory)
+
+    with suppress(OSError), open(name, "rb", opener=opener) as file:
+        status = os.fstat(file.fileno())
+        if stat.S_ISREG(status.st_mode) and _is_private(status) and status.st_size <= limit:
+            header, contents = file.read(_HEADER_BYTES), file.read()
+            if header == _header(name, contents):
+                return contents
+    return None
+
+
+def _write(directory: int, name: str, contents: bytes) -> None:
+    """No `fsync`: what a power cut tears fails its checksum."""
+
+    def opener(path: str, flags: int) -> int:
+        return os.open(path, flags, 0o600, dir_fd=directory)
+
+    partial = f"{os.urandom(32).hex()}.partial"
+    try:
+        with open(partial, "xb", opener=opener) as file:
+            file.write(_header(name, contents))
+            file.write(contents)
+        os.replace(partial, name, src_dir_fd=directory, dst_dir_fd=directory)
+    except BaseException:
+        with suppress(OSError):
+            _delete(directory, partial)
+        raise
+
+
+def _delete(directory: int, name: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(name, dir_fd=directory)

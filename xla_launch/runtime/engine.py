@@ -1,0 +1,83 @@
+"""What the front ends share. It loads before the script, so it imports neither NumPy nor JAX."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from typing import TYPE_CHECKING
+
+from xla_launch.metrics.recorder import RECORDER, Recorder
+from xla_launch.runtime.background import BACKGROUND
+from xla_launch.runtime.startup import JAX, program_has_imported_jax
+
+if TYPE_CHECKING:
+    from xla_launch.runtime.context import Context
+    from xla_launch.runtime.verdicts import Verdicts
+    from xla_launch.settings import Settings
+
+
+class Engine:
+    def __init__(self, settings: Settings, recorder: Recorder = RECORDER) -> None:
+        self.settings, self.recorder = settings, recorder
+        self.enabled = not BACKGROUND.forked
+        # Set by a front end. Such a program gets to import JAX, and so to configure it, first.
+        self.user_imports_jax = False
+        self._context: Context | None = None
+        self._verdicts: Verdicts | None = None
+        _ENGINES.add(self)
+
+    @property
+    def context(self) -> Context:
+        if self._context is None:
+            from xla_launch.runtime.context import Context
+
+            with BACKGROUND.lock:
+                self._context = self._context or Context(self.settings, self.recorder)
+        return self._context
+
+    @property
+    def verdicts(self) -> Verdicts:
+        if self._verdicts is None:
+            from xla_launch.runtime.verdicts import Verdicts
+
+            self._verdicts = Verdicts(self.settings, self.recorder)
+        return self._verdicts
+
+    @property
+    def can_compile(self) -> bool:
+        return (
+            self.enabled
+            and BACKGROUND.stopped is None
+            and JAX.error is None
+            and (not self.user_imports_jax or program_has_imported_jax())
+        )
+
+    @property
+    def jax_started(self) -> bool:
+        return JAX.started
+
+    def clear_caches(self) -> None:
+        """Forget the plans and executables in memory. The disk cache stays."""
+        if self._context is not None:
+            self._context.clear_caches()
+
+    def disable(self) -> None:
+        self.enabled = False
+
+    def close(self) -> None:
+        """Drop the queued compilations and wait for the running one. Exit does the same."""
+        self.disable()
+        if self._context is not None:
+            self._context.close()
+
+
+_ENGINES: weakref.WeakSet[Engine] = weakref.WeakSet()
+
+
+def _disable_in_child() -> None:
+    if BACKGROUND.forked:
+        for engine in _ENGINES:
+            engine.disable()
+
+
+os.register_at_fork(after_in_child=_disable_in_child)

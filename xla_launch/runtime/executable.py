@@ -1,0 +1,96 @@
+"""A compiled cluster, and the way that arrays get into and out of it."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xla_launch.graph import TensorType
+from xla_launch.ops.registry import Array
+from xla_launch.runtime.background import BACKGROUND, Cancelled
+from xla_launch.runtime.devices import Device
+from xla_launch.runtime.startup import our_settings
+
+
+class Packing:
+    """Scalars of one dtype travel as one vector: each buffer costs a launch about 6 µs."""
+
+    def __init__(self, types: Sequence[TensorType]) -> None:
+        scalars: dict[np.dtype[Any], list[int]] = {}
+        for position, type_ in enumerate(types):
+            if type_.shape == ():
+                scalars.setdefault(type_.dtype, []).append(position)
+        self._groups = [(dtype, group) for dtype, group in scalars.items() if len(group) > 1]
+        grouped = {position for _, group in self._groups for position in group}
+        self._loose = [position for position in range(len(types)) if position not in grouped]
+        self.types = [types[position] for position in self._loose]
+        self.types += [TensorType(dtype, (len(group),)) for dtype, group in self._groups]
+        # For each value, its buffer and its index there. `...` keeps a NumPy scalar an array.
+        places: dict[int, tuple[int, Any]] = {p: (i, None) for i, p in enumerate(self._loose)}
+        for buffer, (_, group) in enumerate(self._groups, len(self._loose)):
+            places.update((p, (buffer, (index, ...))) for index, p in enumerate(group))
+        self._places = [places[position] for position in range(len(types))]
+
+    def pack(self, values: Sequence[Array], array: Any = np.array) -> list[Array]:
+        buffers = [values[position] for position in self._loose]
+        for dtype, group in self._groups:
+            buffers.append(array([values[position] for position in group], dtype))
+        return buffers
+
+    def unpack(self, buffers: Sequence[Array]) -> list[Array]:
+        return [buffers[b] if index is None else buffers[b][index] for b, index in self._places]
+
+
+class Executable:
+    """Its last argument, which callers do not pass, is the opaque 1.0 of exact numerics."""
+
+    def __init__(
+        self, jax: Any, compiled: Any, inputs: Packing, outputs: Packing, exact: bool
+    ) -> None:
+        self._jax, self._compiled, self._inputs, self._outputs = jax, compiled, inputs, outputs
+        self._hidden = (np.float64(1.0),) if exact else ()
+        self._needs_our_settings = False
+
+    def __call__(self, arguments: tuple[Array, ...]) -> list[np.ndarray]:
+        buffers = self._inputs.pack(arguments + self._hidden)
+        BACKGROUND.launching.append(None)
+        try:
+            if BACKGROUND.stopped is not None:
+                raise Cancelled(BACKGROUND.stopped)
+            if not self._needs_our_settings:
+                try:
+                    with self._jax.enable_x64(True):
+                        return self._launch(buffers)
+                except Exception:
+                    # The program's `debug_nans` or transfer guard may be the cause. Overriding
+                    # them all costs as much as a launch, so it waits until one gets in the way.
+                    self._needs_our_settings = True
+            with our_settings(self._jax):
+                return self._launch(buffers)
+        finally:
+            BACKGROUND.launching.pop()
+
+    def _launch(self, buffers: list[Array]) -> list[np.ndarray]:
+        return self._outputs.unpack([*map(np.asarray, self._compiled(*buffers))])
+
+    def serialize(self) -> bytes:
+        from jax.experimental.serialize_executable import serialize
+
+        return pickle.dumps(
+            (serialize(self._compiled), self._inputs, self._outputs, bool(self._hidden))
+        )
+
+    @classmethod
+    def load(cls, jax: Any, data: bytes, device: Device) -> Executable:
+        from jax.experimental.serialize_executable import deserialize_and_load
+
+        if b"lapack_" in data:
+            # JAX binds LAPACK when it first lowers a call to it. An unbound call crashes.
+            jax.jit(jax.lax.linalg.cholesky).lower(jax.ShapeDtypeStruct((1, 1), np.float32))
+        (code, in_tree, out_tree), inputs, outputs, exact = pickle.loads(data)
+        handle = device.handle
+        compiled = deserialize_and_load(code, in_tree, out_tree, handle.client, [handle])
+        return cls(jax, compiled, inputs, outputs, exact)

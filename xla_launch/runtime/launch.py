@@ -1,0 +1,72 @@
+"""`XlaLaunch`: one cluster, for one set of argument types, and its executable."""
+
+from __future__ import annotations
+
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from xla_launch.graph import Function, Node
+from xla_launch.graph.function import called_functions
+from xla_launch.metrics.events import ClusterRecord, RegionRecord
+from xla_launch.ops.registry import Array, lookup
+from xla_launch.runtime.codegen import Source
+from xla_launch.runtime.devices import full_name
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from xla_launch.runtime.context import Services
+    from xla_launch.runtime.typed_nodes import Types
+    from xla_launch.runtime.variants import Variant
+
+
+class Launch:
+    """Making one requests the executable."""
+
+    def __init__(
+        self,
+        services: Services,
+        node: Node,
+        types: Types,
+        variant: Variant,
+        region: RegionRecord | None,
+    ) -> None:
+        settings, self._recorder, self._compiler = services
+        function, device = node.attr("function", Function), node.device or settings.device
+        exact = settings.numerics == "exact"
+        self._source = Source(function, types, device and full_name(device), exact, variant)
+        self.record = ClusterRecord(f"f_{function.fingerprint}", "", _count_ops(function), region)
+        self.compilation = self._compiler.request(self._source, self.record)
+        self._request_counted = True
+
+    def request(self) -> None:
+        """Ask again for an executable that has left the memory cache."""
+        if self.compilation.evicted:
+            self.compilation = self._compiler.request(self._source, self.record)
+            self._request_counted = True
+
+    def wait(self) -> None:
+        self.request()
+        self.compilation.done.wait()
+
+    def __call__(self, *arguments: Array) -> list[np.ndarray]:
+        """Waits for the executable if need be, and raises the error if there is none."""
+        while (executable := self.compilation.executable) is None:
+            if self.compilation.error is not None:
+                raise self.compilation.error.with_traceback(None)
+            self.wait()
+        self.compilation.last_used = monotonic()
+        results = executable(arguments)
+        if self._request_counted:
+            self._request_counted = False
+        else:
+            self._recorder.cache_request("memory", True)
+        self._recorder.launch(self.record)
+        return results
+
+
+def _count_ops(function: Function) -> int:
+    return sum(
+        (not lookup(node).free) + sum(map(_count_ops, called_functions(node)))
+        for node in function.body.nodes
+    )

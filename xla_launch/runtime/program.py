@@ -1,0 +1,123 @@
+"""A plan made ready for one set of argument types."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from xla_launch.graph import Function, GraphError, Node, TensorType
+from xla_launch.ops.registry import Array
+from xla_launch.runtime.background import BACKGROUND, Cancelled
+from xla_launch.runtime.codegen import CompileError
+from xla_launch.runtime.executor import LAUNCH, Executor, Kernel, detach
+from xla_launch.runtime.launch import Launch
+from xla_launch.runtime.typed_nodes import Types, typed_nodes
+
+if TYPE_CHECKING:
+    from xla_launch.metrics.events import ClusterRecord, RegionRecord
+    from xla_launch.runtime.context import Services
+    from xla_launch.runtime.variants import Variant
+
+
+class Program:
+    """Errors are left for the caller to record: it knows which source line they belong to."""
+
+    def __init__(
+        self,
+        services: Services,
+        function: Function,
+        types: Types,
+        variant: Variant,
+        region: RegionRecord | None,
+    ) -> None:
+        self._function, self._types = function, list(types)
+        nodes = typed_nodes(function, types, enter=lambda node: node.op != LAUNCH)
+        sites = list(dict.fromkeys(site for site in nodes if site[0].op == LAUNCH))
+        self._refusal: Exception | None = None
+        distinct = {(n.attr("function", Function).fingerprint, n.device, t) for n, t in sites}
+        if len(distinct) > services.compiler.capacity:
+            self._refusal = CompileError(
+                f"the code needs {len(distinct)} executables at once, "
+                f"and memory_cache_entries is {services.compiler.capacity}"
+            )
+            sites = []
+        launches: dict[Node, dict[Types, Launch]] = {}
+        for node, inputs in sites:
+            launches.setdefault(node, {})[inputs] = Launch(services, node, inputs, variant, region)
+        self._launches = [launch for by_types in launches.values() for launch in by_types.values()]
+        self._executor = Executor(lambda node: _kernel(launches[node]))
+        body = function.body
+        self._has_host_ops = any(n.op not in (LAUNCH, "Placeholder", "Const") for n in body.nodes)
+        self._host_results = [
+            position
+            for position, (name, _) in enumerate(function.results)
+            if body[name].op != LAUNCH
+        ]
+
+    @property
+    def ready(self) -> bool:
+        for launch in self._launches:
+            if launch.compilation.executable is None:
+                return False
+        return self._refusal is None and BACKGROUND.stopped is None
+
+    @property
+    def error(self) -> Exception | None:
+        """Why the program will never be ready. `Cancelled` is no fault of the program's."""
+        if BACKGROUND.stopped is not None:
+            return Cancelled(BACKGROUND.stopped)
+        errors = (launch.compilation.error for launch in self._launches)
+        return next((error for error in errors if error is not None), self._refusal)
+
+    @property
+    def compile_seconds(self) -> float:
+        """What its executables took to compile or to load, without the start of JAX."""
+        return sum(c.seconds for c in {launch.compilation for launch in self._launches})
+
+    @property
+    def records(self) -> list[ClusterRecord]:
+        return [launch.record for launch in self._launches]
+
+    def request(self) -> None:
+        """Ask again for the executables that have been evicted. Cheap if there are none."""
+        for launch in self._launches:
+            launch.request()
+
+    def wait_for_lowering(self) -> None:
+        """Wait until all that is left to do releases the GIL."""
+        self.request()
+        for launch in self._launches:
+            launch.compilation.lowered.wait()
+
+    def wait(self) -> None:
+        """Wait until the program is ready or has an error."""
+        while not self.ready and self.error is None:
+            self.request()
+            for launch in self._launches:
+                launch.wait()
+
+    def __call__(self, *arguments: Array) -> list[np.ndarray]:
+        """The finished results, which share no memory with the arguments and may be read-only."""
+        if self._refusal is not None:
+            raise self._refusal.with_traceback(None)
+        if [(argument.dtype, argument.shape) for argument in arguments] != self._types:
+            found = ", ".join(str(TensorType.of(argument)) for argument in arguments)
+            raise GraphError(
+                f"the program takes ({', '.join(map(str, self._types))}), not ({found})"
+            )
+        if self._has_host_ops:
+            with np.errstate(all="ignore"):
+                results = self._executor.call(self._function, arguments)
+        else:
+            results = self._executor.call(self._function, arguments)
+        for position in self._host_results:
+            results[position] = detach(results[position], arguments)
+        return results
+
+
+def _kernel(launches: dict[Types, Launch]) -> Kernel:
+    """A node has several launches if its function is called with different types."""
+    if len(launches) == 1:
+        return next(iter(launches.values()))
+    return lambda *arguments: launches[tuple(map(TensorType.of, arguments))](*arguments)

@@ -1,0 +1,45 @@
+"""What an entry on disk depends on besides its own key: our source code, and the machine."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import sys
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+import xla_launch
+
+
+def digest_files(paths: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(paths):
+        digest.update(hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()
+
+
+@cache
+def our_build() -> str:
+    """The version alone would miss an edit to a lowering in a checkout."""
+    package = Path(xla_launch.__file__).parent
+    sources = (
+        path for part in ("graph", "ops", "runtime") for path in package.glob(f"{part}/*.py")
+    )
+    return f"{xla_launch.__version__} {digest_files(sources)} {sys.implementation.cache_tag}"
+
+
+@cache
+def machine() -> str:
+    """XLA emits code for this very processor, and splits kernels by the number of cores."""
+    system = os.uname()
+    if sys.platform != "linux":  # No list of features to read, so entries stay with this host.
+        return f"{system.machine} {system.nodename} {system.version} {os.cpu_count()}"
+    lines = []
+    with open("/proc/cpuinfo") as cpuinfo:
+        for line in cpuinfo:
+            if not line.strip():
+                break
+            if line.lower().startswith(("model", "cpu part", "flags", "features", "isa")):
+                lines.append(line)
+    return f"{system.machine} {len(os.sched_getaffinity(0))} {lines}"

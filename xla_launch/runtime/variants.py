@@ -1,0 +1,17 @@
+"""The ways of compiling one plan that are worth racing against each other."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Variant:
+    """No choice here changes what is computed. Devices other than the CPU ignore all of them."""
+
+    # Each outermost loop becomes one kernel, in place of one kernel for each op.
+    whole_loops: bool = False
+    # XLA may split a kernel between threads.
+    threads: bool = True
+    # Ops that NumPy runs faster stay on their host kernels, with clusters around them.
+    slow_ops_on_host: bool = False

@@ -1,0 +1,40 @@
+"""What the policy decided in earlier runs. Reading it needs neither NumPy nor JAX."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from xla_launch.runtime.disk_cache import DiskCache
+from xla_launch.runtime.provenance import machine, our_build
+
+if TYPE_CHECKING:
+    from xla_launch.metrics.recorder import Recorder
+    from xla_launch.settings import Settings
+
+
+class Verdicts:
+    """A verdict holds only for the build, the machine and the settings that it was reached with."""
+
+    def __init__(self, settings: Settings, recorder: Recorder) -> None:
+        self._disk = DiskCache(settings, recorder)
+        self._settings = settings
+
+    def get(self, key: str) -> dict[str, Any] | None:
+        with suppress(OSError, ValueError):
+            if self._disk.enabled and (data := self._disk.get(self._scoped(key), "verdict")):
+                verdict = json.loads(data)
+                return verdict if isinstance(verdict, dict) else None
+        return None
+
+    def put(self, key: str, verdict: Mapping[str, Any]) -> None:
+        if self._disk.enabled:
+            with suppress(OSError):
+                self._disk.put(self._scoped(key), json.dumps(dict(verdict)).encode(), "verdict")
+
+    def _scoped(self, key: str) -> str:
+        s = self._settings
+        choices = (s.numerics, s.device, s.min_cluster_size, sorted(s.exclude_ops))
+        return repr((key, choices, our_build(), machine()))
