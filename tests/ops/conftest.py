@@ -12,8 +12,8 @@ from xla_launch.ops import lookup
 from xla_launch.ops.builder import Builder, build_function
 from xla_launch.ops.evaluation import evaluate
 from xla_launch.ops.lowering import Lowering
-
-EXACT_OPTIONS = {"xla_disable_hlo_passes": "algsimp", "xla_allow_excess_precision": False}
+from xla_launch.runtime.codegen import Source, _compiler_options
+from xla_launch.runtime.variants import Variant
 
 
 @dataclass
@@ -63,8 +63,10 @@ class Batch:
             return Lowering(jax, "cpu", one if exact else None, whole_loops).call(function, arrays)
 
         arguments = [np.float64(1), *(array for _, array in self.fed.values())]
+        source = Source(function, (), "cpu:0", exact, Variant(whole_loops=whole_loops))
+        options = _compiler_options(source, "cpu", jax.__version_info__)
         with jax.enable_x64():
-            executable = jax.jit(traced).lower(*arguments).compile(EXACT_OPTIONS if exact else {})
+            executable = jax.jit(traced).lower(*arguments).compile(options)
             return [np.asarray(result) for result in executable(*arguments)]
 
     def run(self, exact=True):

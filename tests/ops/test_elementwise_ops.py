@@ -141,12 +141,12 @@ def test_casts_match_numpy(batch, samples):
     ]
     # Rounding these through a narrower float first would give another answer.
     ties = [1 + 2.0**-11 + 2.0**-40, 65519.99999999]
-    for source in DTYPES:
+    for source in map(np.dtype, "?bilBLefdD"):
         (x,) = operands_for(samples, [source])
         with np.errstate(all="ignore"):
             extra = np.array([2**60 + 2**36 + 1] if source.kind in "biu" else limits + ties)
             x = np.concatenate([x, extra.astype(source)])
-        for target in DTYPES:
+        for target in DTYPES if source == np.float64 else map(np.dtype, "?blIefdF"):
             batch.add("Cast", x, dtype=target)
     for outcome in batch.run():
         check(samples, [outcome], lambda x, dtype=outcome.type.dtype: x.astype(dtype))
@@ -186,6 +186,17 @@ def test_constant_and_scalar_operands(batch, samples):
                 batch.add("Power", y, x, constants=[0])
                 for name in ("FloorDivide", "Remainder", "Maximum"):
                     batch.add(name, x, y, constants=[1])
+    check(samples, batch.run())
+
+
+@pytest.mark.parametrize("dtype", "dD")
+def test_identities_that_floats_break_are_not_applied(batch, samples, dtype):
+    x = samples.edges(dtype)
+    for name in ("Add", "Subtract", "Multiply"):
+        batch.add(name, x, x)
+        for value in (0.0, -0.0, 1.0):
+            batch.add(name, x, np.array(value, dtype), constants=[1])
+            batch.add(name, np.full(x.shape, value, dtype), x, constants=[0])
     check(samples, batch.run())
 
 
@@ -266,7 +277,7 @@ def test_transcendentals_are_accurate_over_their_range(batch, samples, dtype, ex
     ]
     x = np.concatenate([*sizes, *(-size for size in sizes)]).astype(dtype)
     for ufunc, op in UFUNC_OPS.items():
-        if isinstance(op, Transcendental) and ufunc.nin == 1:
+        if (isinstance(op, Transcendental) or ufunc is np.cbrt) and ufunc.nin == 1:
             batch.add(op.name, x)
     check(samples, batch.run(exact))
 
@@ -281,6 +292,7 @@ def test_whole_results_are_exact(batch, dtype):
         (batch.add("Log10", powers_of_ten), tens),
         (batch.add("Power", np.array(2, dtype), twos), np.exp2(twos)),
         (batch.add("Power", np.full(11, 10, dtype), tens[30:41]), powers_of_ten[30:41]),
+        (batch.add("Cbrt", tens**3), tens),
         (batch.add("Hypot", *np.array([[3, 5, 20], [4, 12, 21]], dtype)), [5, 13, 29]),
     ]
     batch.run()

@@ -149,9 +149,13 @@ def test_finiteness(batch, dtype, size, exact):
 @pytest.mark.parametrize("exact", [True, False], ids=["exact", "fast"])
 def test_reductions_and_small_products_compile_in_a_whole_loop(batch, samples, exact):
     g, matrix = batch.g, 1 + samples.ordinary("d", (80, 90)) / 64
-    x, start = batch.feed(matrix), batch.feed(np.array(0))
-    flat, row, thin = (batch.feed(a.copy()) for a in (matrix.ravel(), matrix[0], matrix[:3, :3]))
-    counts = batch.feed(matrix.round().astype(np.int32))
+    start = batch.feed(np.array(0))
+    arrays = [matrix, matrix.ravel(), matrix[0], matrix[:3, :3].copy(), matrix.round().astype("i")]
+    fixed = [batch.feed(array) for array in arrays]
+    # The last trip multiplies by one. Without this, XLA would move everything out of the loop.
+    x, flat, row, thin, counts = (
+        g.op("Multiply", t, g.op("Cast", start, dtype=t.dtype)) for t in fixed
+    )
     cases = [
         (g.op("Sum", x, axes=(0, 1)), matrix.sum()),
         (g.op("Sum", x, axes=(0,)), matrix.sum(0)),
@@ -165,7 +169,7 @@ def test_reductions_and_small_products_compile_in_a_whole_loop(batch, samples, e
         (g.op("MatMul", x, row), matrix @ matrix[0]),
         (g.op("MatMul", thin, thin), matrix[:3, :3] @ matrix[:3, :3]),
     ]
-    results, fixed = [tensor for tensor, _ in cases], [x, flat, row, thin, counts]
+    results = [tensor for tensor, _ in cases]
     parameters = [start, *(g.placeholder(t.type) for t in results), *fixed]
     loop = g.outputs(
         "While",
@@ -185,3 +189,19 @@ def test_reductions_and_small_products_compile_in_a_whole_loop(batch, samples, e
 def test_bad_axes_name_the_node(batch, axes):
     with pytest.raises(GraphError, match=r"node 'Sum_.*not distinct axes"):
         batch.add("Sum", np.zeros((2, 2)), axes=axes)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_random_layouts(batch, seed):
+    rng = np.random.default_rng(seed)
+    for _ in range(8):
+        shape = rng.choice([1, 2, 7, 8, 17, 65, 257, 1031], rng.integers(1, 5))
+        while shape.prod() > 100_000:
+            shape = shape[1:]
+        axes = tuple(np.flatnonzero(rng.random(len(shape)) < 0.6).tolist())
+        # Whole numbers, so that every order of summation gives the same answer.
+        x = rng.integers(-1000, 1000, shape).astype(rng.choice(["f8", "f4", "i4"]))
+        batch.add("Sum", x, axes=axes)
+        batch.add("Max", x, axes=axes)
+    for outcome in batch.run():
+        np.testing.assert_array_equal(outcome.compiled, expected(outcome), outcome.label)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from xla_launch.graph import Node
@@ -25,9 +27,11 @@ class Add(Elementwise):
 @register_ufunc
 class Subtract(Elementwise):
     host = np.subtract
-    primitive = "sub"
     float_events = True
     spreads = (0, 1)
+
+    def formula(self, x: Term, y: Term) -> Term:
+        return x - y
 
 
 @register_ufunc
@@ -136,7 +140,7 @@ class Negative(Elementwise):
 
 @register_ufunc
 class Positive(Elementwise):
-    host = np.positive
+    host: Any = np.positive
     spreads = (0,)
 
     def formula(self, x: Term) -> Term:
@@ -233,7 +237,7 @@ class AngleConversion(Elementwise):
     spreads = (0,)
 
     def formula(self, x: Term) -> Term:
-        return x * self.host(x.dtype.type(1))
+        return x * float(self.host(x.dtype.type(1)))
 
 
 @register_ufunc
@@ -248,7 +252,7 @@ class Radians(AngleConversion):
 
 @register_ufunc
 class Rad2deg(AngleConversion):
-    host = np.rad2deg
+    host: Any = np.rad2deg
     float_events = True
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from xla_launch.ops.elementwise import Elementwise, register_ufunc
@@ -48,7 +50,7 @@ class GreaterEqual(Comparison):
 
 @register_ufunc
 class Equal(Comparison):
-    host = np.equal
+    host: Any = np.equal
     primitive = "eq"
     kinds = "biufc"
 
@@ -115,13 +117,13 @@ class Extremum(Elementwise):
 
 @register_ufunc
 class Maximum(Extremum):
-    host = np.maximum
+    host: Any = np.maximum
     primitive, wins = "max", "gt"
 
 
 @register_ufunc
 class Minimum(Extremum):
-    host = np.minimum
+    host: Any = np.minimum
     primitive, wins = "min", "lt"
 
 

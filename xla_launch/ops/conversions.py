@@ -105,7 +105,7 @@ class Clip(Elementwise):
 
 @register
 class Real(Elementwise):
-    host = staticmethod(np.real)
+    host: Any = staticmethod(np.real)
 
     def result_dtype(self, node: Node, *dtypes: DType) -> DType | None:
         return np.finfo(dtypes[0]).dtype if dtypes[0].kind == "c" else dtypes[0]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from xla_launch.ops.builder import Builder, Tensor
@@ -12,7 +14,7 @@ from xla_launch.ops.terms import Term, where
 
 @register_ufunc
 class Fmod(Elementwise):
-    host = np.fmod
+    host: Any = np.fmod
     float_events = True
     spreads = (0,)
     element_cost = 1.0

@@ -49,12 +49,18 @@ class Fft(Computation):
         swapped = list(range(len(x.shape)))
         swapped[axis], swapped[-1] = swapped[-1], axis
         x = x.transpose(*swapped)
-        missing = (n // 2 + 1 if kind == "irfft" else n) - x.shape[-1]
-        padding = [(0, 0, 0)] * (len(swapped) - 1) + [(0, missing, 0)]
-        fitted = xla.lax.pad(x.array, x.like(0).array, padding) if missing else x.array
+        fitted = _with_length(x, n // 2 + 1 if kind == "irfft" else n)
         return xla.lax.transpose(xla.lax.fft(fitted, xla.lax.FftType[kind.upper()], (n,)), swapped)
 
     def cost(
         self, node: Node, inputs: Sequence[TensorType], outputs: Sequence[TensorType]
     ) -> float:
         return (1000 + 0.4 * outputs[0].size * math.log2(node.attr("n", int) + 1)) * NANOSECOND
+
+
+def _with_length(x: Term, length: int) -> Array:
+    """Crop the last axis, or pad it with zeros."""
+    last, missing = len(x.shape) - 1, length - x.shape[-1]
+    if missing <= 0:
+        return x.slice(last, 0, length).array
+    return x.xla.lax.pad(x.array, x.like(0).array, [(0, 0, 0)] * last + [(0, missing, 0)])

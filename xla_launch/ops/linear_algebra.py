@@ -1,7 +1,6 @@
 """Factorisations of square matrices, or of stacks of them.
 
-Where `np.linalg` raises an error, the host kernel returns NaN. It never warns of a float event,
-except in `det`.
+Where `np.linalg` raises an error, the host kernel returns NaN and the fault is true.
 """
 
 from __future__ import annotations
@@ -82,7 +81,7 @@ class Solve(Factorisation):
         raise operand_error(node, inputs, "the right-hand side does not fit the matrix")
 
     def compute(self, xla: Lowering, matrix: Array, right: Array) -> Array:
-        return _solve(xla, matrix, right)
+        return xla.jnp.linalg.solve(matrix, right)
 
 
 @register
@@ -90,11 +89,7 @@ class Inv(Factorisation):
     host = staticmethod(np.linalg.inv)
 
     def compute(self, xla: Lowering, matrix: Array) -> Array:
-        return _solve(xla, matrix, xla.jnp.eye(matrix.shape[-1], dtype=matrix.dtype))
-
-
-def _solve(xla: Lowering, matrix: Array, right: Array) -> Array:
-    return xla.jnp.linalg.solve(matrix, right)
+        return xla.jnp.linalg.inv(matrix)
 
 
 @register

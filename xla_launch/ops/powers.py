@@ -111,9 +111,14 @@ class Sqrt(Elementwise):
 @register_ufunc
 class Cbrt(Elementwise):
     host = np.cbrt
-    primitive = "cbrt"
     spreads = (0,)
     element_cost = 8.0
+
+    def formula(self, x: Term) -> Term:
+        # XLA may raise to a rounded third. One step of Newton's method mends that.
+        root = x.apply("cbrt")
+        step = (root - x / (root * root)) / 3
+        return where(step.is_finite(), root - step, root)
 
 
 @register_ufunc
@@ -162,3 +167,7 @@ class Absolute(Elementwise):
         ratio = where(larger.equals(0), smaller, smaller / larger)
         length = multiply_add(ratio, ratio, 1).apply("sqrt") * larger
         return where(a.is_inf() | b.is_inf(), np.inf, length)
+
+    def fault(self, g: Builder, result: Tensor, *inputs: Tensor) -> Tensor | None:
+        # Only the operator on a scalar warns of overflow.
+        return g.op("Isinf", result) if inputs[0].dtype.kind == "c" and not result.shape else None

@@ -80,7 +80,7 @@ class Prod(Reduction):
 
 @register
 class Max(Reduction):
-    ufunc = np.maximum
+    ufunc: np.ufunc = np.maximum
     kinds = "biuf"
     primitive = "max"
 
@@ -96,7 +96,7 @@ class Min(Max):
 
 @register
 class All(Max):
-    ufunc = np.logical_and
+    ufunc: np.ufunc = np.logical_and
     kinds = "b"
     primitive = "min"
 

@@ -28,7 +28,8 @@ class Term:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.array.dtype)
+        dtype: np.dtype[Any] = self.array.dtype
+        return dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -39,10 +40,13 @@ class Term:
         return self.dtype.kind
 
     @property
+    def is_known(self) -> bool:
+        return isinstance(self.array, np.ndarray | np.generic)
+
+    @property
     def constant(self) -> Any:
         """The value, if this is a scalar known while tracing."""
-        known = isinstance(self.array, np.ndarray | np.generic) and not self.shape
-        return self.array.item() if known else None
+        return self.array.item() if self.is_known and not self.shape else None
 
     def like(self, value: Operand) -> Term:
         return value if isinstance(value, Term) else Term(self.xla, np.array(value, self.dtype))
@@ -51,11 +55,17 @@ class Term:
         operands = [self.like(other).array for other in others]
         return Term(self.xla, getattr(self.xla.lax, primitive)(self.array, *operands))
 
-    __add__, __sub__, __truediv__ = _operator("add"), _operator("sub"), _operator("div")
+    __truediv__ = _operator("div")
     __lt__, __le__, __gt__, __ge__ = map(_operator, ("lt", "le", "gt", "ge"))
     __and__, __or__ = _operator("bitwise_and"), _operator("bitwise_or")
     __xor__, __lshift__ = _operator("bitwise_xor"), _operator("shift_left")
     equals, differs = _operator("eq"), _operator("ne")
+
+    def __add__(self, other: Operand) -> Term:
+        return self.hiding_zero().apply("add", self.like(other).hiding_zero())
+
+    def __sub__(self, other: Operand) -> Term:
+        return self.apply("sub", self.like(other).hiding_zero())
 
     def __mul__(self, other: Operand) -> Term:
         product = self.apply("mul", other)
@@ -76,10 +86,18 @@ class Term:
     def rounded(self) -> Term:
         return Term(self.xla, self.xla.rounded(self.array))
 
+    def hiding_zero(self) -> Term:
+        """JAX drops the addition of a constant zero, although it turns -0.0 into 0.0."""
+        if not self.is_known or self.kind not in "fc" or self.array.any():
+            return self
+        if self.kind == "c":
+            return make_complex(*(part.rounded() for part in self.parts))
+        return self.rounded()
+
     def astype(self, dtype: Any) -> Term:
         if self.dtype == dtype:
             return self
-        if isinstance(self.array, np.ndarray | np.generic):
+        if self.is_known:
             with np.errstate(all="ignore"):
                 return Term(self.xla, self.array.astype(dtype))
         return Term(self.xla, self.xla.lax.convert_element_type(self.array, dtype))

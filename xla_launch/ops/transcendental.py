@@ -6,6 +6,7 @@ An op has a formula where XLA's own version is off by more, or misses a result t
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -65,16 +66,21 @@ class Exp2(Transcendental):
 @register_ufunc
 class Log(Transcendental):
     host = np.log
-    primitive = "log"
     kinds = "fc"
     spreads = (0,)
+
+    def formula(self, x: Term) -> Term:
+        # Where subnormals are not flushed, XLA's logarithm misreads them.
+        subnormal = x < np.finfo(x.dtype).tiny
+        log = where(subnormal, x * 2.0**64, x).apply("log")
+        return where(subnormal, log - 64 * math.log(2), log)
 
     def complex_formula(self, z: Term) -> Term:
         real, imag = z.parts
         length = hypotenuse(real, imag)
         excess = (real - 1) * (real + 1) + imag * imag
         near_one = abs(length - 1) < 0.25
-        log_length = where(near_one, log_one_plus(excess) * 0.5, length.apply("log"))
+        log_length = where(near_one, log_one_plus(excess) * 0.5, self.formula(length))
         return make_complex(log_length, imag.apply("atan2", real))
 
     def fault(self, g: Builder, result: Tensor, *inputs: Tensor) -> Tensor | None:
@@ -128,7 +134,7 @@ class Logaddexp(Transcendental):
         return either(g, huge, g.op("Isnan", result))
 
 
-def largest_exponent(dtype: np.dtype[np.inexact]) -> int:
+def largest_exponent(dtype: np.dtype[Any]) -> int:
     """The largest whole number whose exponential is finite."""
     return int(math.log(np.finfo(dtype).max))
 
