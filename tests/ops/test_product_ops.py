@@ -66,7 +66,7 @@ def test_matmul_spreads_infinity_through_zeros(batch):
 
 @pytest.mark.parametrize("dtype", "ld")
 def test_einsum(batch, samples, dtype):
-    lengths = dict(i=9, j=10, k=11, l=12)
+    lengths = {"i": 9, "j": 10, "k": 11, "l": 12}
     for equation in EQUATIONS:
         shapes = [tuple(map(lengths.get, labels)) for labels in equation.split("->")[0].split(",")]
         batch.add("Einsum", *(samples.ordinary(dtype, s) for s in shapes), equation=equation)

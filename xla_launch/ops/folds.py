@@ -138,7 +138,7 @@ def _ordered(bits: Term) -> Term:
 
 def running(x: Term, combine: Combine) -> Term:
     """Every partial result of combining the middle axis strictly from left to right."""
-    xla, (outer, length, inner) = x.xla, x.shape
+    xla, length = x.xla, x.shape[1]
     if length < SHORT:
         partial = layers(x)
         for i in range(1, length):
