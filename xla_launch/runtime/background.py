@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import _thread
 import atexit
+import importlib
 import os
 import sys
 import threading
 import time
 from _queue import SimpleQueue
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Protocol
 
 from xla_launch.runtime import quiet
@@ -87,7 +89,7 @@ class Background:
         if self.stopped is None and not self._hooked:
             try:
                 self._start()
-            except RuntimeError as error:  # The interpreter is shutting down, or out of threads.
+            except Exception as error:  # The interpreter is shutting down, or out of threads.
                 self.stopped = str(error)
         if self.stopped is None:
             self.jobs.add(job)
@@ -104,10 +106,14 @@ class Background:
         atexit.register(self._exit)
 
     def _start(self) -> None:
-        # JAX needs these, and each takes a lock before a fork. Hooks run newest first, so ours
-        # waits for the lanes while those locks are still free.
+        # JAX imports these, and each takes a lock before a fork and frees it after. Hooks run newest
+        # first, so ours waits for the lanes while those locks are free. Imported during that wait,
+        # a module would free a lock that it never took.
         import concurrent.futures.thread  # noqa: F401
         import logging  # noqa: F401
+
+        with suppress(ImportError):
+            importlib.import_module("filelock")
 
         self.lowering.start()
         self.compiling.start()

@@ -36,14 +36,15 @@ class Executor:
             )
         values = [*arguments, *initial]
         read = values.__getitem__
-        for kernel, takes_host, inputs, outputs, dead in steps:
+        for name, kernel, takes_host, inputs, outputs, dead in steps:
             found = kernel(self, *map(read, inputs)) if takes_host else kernel(*map(read, inputs))
-            if type(found) is list:
+            if type(found) is not list:
+                found = (found,)
+            try:
                 for position, slot in outputs:
                     values[slot] = found[position]
-            else:
-                for position, slot in outputs:
-                    values[slot] = [found][position] if position else found
+            except IndexError:
+                raise GraphError(f"node {name!r} has no result {position}") from None
             del found
             for slot in dead:
                 values[slot] = None
@@ -51,6 +52,7 @@ class Executor:
 
 
 class _Step(NamedTuple):
+    name: str
     kernel: Kernel
     # The executor is passed and not bound, since a cycle would keep executables until the next
     # garbage collection.
@@ -97,9 +99,13 @@ def _schedule(function: Function, launcher: Callable[[Node], Kernel] | None) -> 
         inputs = tuple(map(claim, node.inputs))
         dead = tuple(range(first_new, len(slots)))
         if launcher is not None and node.op == LAUNCH:
-            steps.append(_Step(launcher(node), False, inputs, outputs, dead))
+            kernel, takes_host = launcher(node), False
         else:
-            steps.append(_Step(partial(lookup(node).run, node), True, inputs, outputs, dead))
+            kernel, takes_host = partial(lookup(node).run, node), True
+        steps.append(_Step(node.name, kernel, takes_host, inputs, outputs, dead))
+    for name, index in slots:
+        if index and (name in parameters or function.body[name].op == "Const"):
+            raise GraphError(f"node {name!r} has no result {index}")
     initial = [constants.get(slot) for slot in range(len(parameters), len(slots))]
     return _Schedule(steps[::-1], initial, results)
 

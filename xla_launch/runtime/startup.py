@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from xla_launch.runtime import quiet
@@ -77,11 +78,21 @@ def _start_jax() -> Any:
         import jax
 
         BACKGROUND.exit_before_jax()
-        jax.devices()
+        clients = {jax.devices()[0].client}
+        with suppress(RuntimeError):  # `JAX_PLATFORMS` may leave the CPU out.
+            clients.add(jax.devices("cpu")[0].client)
+    os.register_at_fork(after_in_child=partial(_never_destroy, clients))
     if threads_are_ours:
         # Again at each fork, ahead of JAX's hook: the program may have changed its filters.
         os.register_at_fork(before=quiet.hide_jax_fork_warning)
     return jax
+
+
+def _never_destroy(clients: set[Any]) -> None:
+    """A client's destructor joins its threads. In a forked child, that hangs or crashes at exit."""
+    import ctypes
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(clients))
 
 
 @contextmanager

@@ -1,0 +1,186 @@
+"""Start-up, exit and fork, each in a process of its own."""
+
+import pytest
+
+# Sets `busy` as the background thread enters a stage, and holds the stage up for a moment.
+STAGES = {
+    "import": """
+        busy = threading.Event()
+        class Watcher:
+            def find_spec(self, name, path, target=None):
+                if name == "jax._src.core":
+                    busy.set()
+        sys.meta_path.insert(0, Watcher())
+        """,
+    "compile": """
+        from xla_launch.runtime.codegen import Lowered
+        busy, compile_ = threading.Event(), Lowered.compile
+        Lowered.compile = lambda self: busy.set() or compile_(self)
+        """,
+}
+START = """
+        engine = make_engine()
+        programs = [make_program(engine, *["Sqrt", "Square"] * n) for n in (40, 1, 2, 3)]
+        busy.wait()
+        """
+
+
+def test_the_engine_and_its_verdicts_load_nothing_heavy(sandbox):
+    source = """if True:
+        import sys
+        from xla_launch.runtime import devices, disk_cache, variants
+        from xla_launch.runtime.engine import Engine
+        from xla_launch.settings import Settings
+        for name in (None, "cpu", "CPU:0"):
+            devices.check_device(name)
+        engine = Engine(Settings())
+        engine.verdicts.put("key", {"kept": True})
+        print(engine.can_compile, engine.jax_started, engine.verdicts.get("key"))
+        engine.clear_caches()
+        engine.close()
+        print({"numpy", "jax", "logging"} & set(sys.modules))
+        """
+    result = sandbox.python("-c", source)
+    assert (result.stdout, result.stderr) == ("True False {'kept': True}\nset()\n", "")
+
+
+def test_compiling_leaves_no_trace_in_the_process(script):
+    source = """
+        import logging
+        logging.basicConfig(level=logging.INFO)
+        filters = list(warnings.filters)
+        engine = make_engine()
+        print(make_plan(engine).run(x)[0], engine.jax_started, RECORDER.stats().launches)
+        engine.close()
+        import jax
+        print(threading.active_count(), jax.numpy.ones(1).dtype, os.getenv("TF_CPP_MIN_LOG_LEVEL"))
+        """
+    assert script(source, before="import os\nos.environ.pop('TF_CPP_MIN_LOG_LEVEL', 0)\n") == [
+        "[1. 4. 9.] True 1",
+        "1 float32 None",
+    ]
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_exit_in_mid_stage_keeps_the_status_and_drops_the_queue(script, stage):
+    before = """
+        import atexit
+        atexit.register(lambda: print(RECORDER.stats().compilations <= 1))
+        """
+    assert script(STAGES[stage] + START + "sys.exit(7)", 7, before.rstrip(" ")) == ["True"]
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_child_forked_in_mid_stage_runs_uncompiled(script, stage):
+    source = """
+        warnings.simplefilter("always")
+        if (child := os.fork()) == 0:
+            import jax
+            programs[3].wait()
+            print(engine.enabled, engine.can_compile, programs[3].ready, make_plan(engine).run(x)[0])
+            print(RECORDER.stats().launches)
+            sys.exit(5)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        print(engine.can_compile, programs[1](x)[0].round(), RECORDER.stats().launches)
+        """
+    expected = ["False False False [1. 4. 9.]", "0", "5", "True [1. 2. 3.] 1"]
+    assert script(STAGES[stage] + START + source) == expected
+
+
+def test_a_child_compiles_only_if_forked_before_jax_started(script):
+    source = """
+        engine = make_engine()
+        for _ in range(2):
+            if (child := os.fork()) == 0:
+                print(make_plan(engine).run(x)[0], engine.enabled, RECORDER.stats().launches)
+                engine.clear_caches()
+                sys.exit(0)
+            assert os.waitpid(child, 0)[1] == 0
+            make_program(engine).wait()
+        """
+    assert script(source) == ["[1. 4. 9.] True 1", "[1. 4. 9.] False 0"]
+
+
+def test_exit_handlers_may_launch_and_compile(script):
+    source = """
+        engine = make_engine()
+        def handler(op):
+            make_program(engine, op, op).wait()
+            print(make_plan(engine).run(x)[0], make_plan(engine, op).run(x)[0])
+        atexit.register(handler, "Negative")
+        make_plan(engine).run(x)
+        atexit.register(handler, "Fabs")
+        """
+    assert script(source) == ["[1. 4. 9.] [1. 2. 3.]", "[1. 4. 9.] [-1. -2. -3.]"]
+
+
+def test_an_exit_handler_may_be_the_first_to_compile(script):
+    source = """
+        engine = make_engine(compile="auto")
+        atexit.register(lambda: print(make_plan(engine).run(x)[0]))
+        """
+    assert script(source) == ["[1. 4. 9.]"]
+
+
+def test_exit_under_a_daemon_thread_that_is_launching(script):
+    source = """
+        big = np.ones(200_000)
+        plan = make_plan(make_engine(), "Sqrt", "Square", like=big)
+        def spin():
+            while True:
+                plan.run(big)
+        threading.Thread(target=spin, daemon=True).start()
+        while RECORDER.stats().launches < 20:
+            time.sleep(0.01)
+        print("done")
+        sys.exit(3)
+        """
+    assert script(source, 3) == ["done"]
+
+
+def test_a_thread_that_outlives_the_main_one_gets_its_results(script):
+    source = """
+        engine = make_engine()
+        def late():
+            threading.main_thread().join()
+            print(make_plan(engine).run(x)[0])
+        threading.Thread(target=late).start()
+        """
+    assert script(source) == ["[1. 4. 9.]"]
+
+
+def test_a_jax_that_cannot_start_stops_compilation(script):
+    source = """
+        engine = make_engine(compile="auto")
+        program = make_program(engine)
+        program.wait()
+        print("nonesuch" in str(program.error), engine.can_compile, make_plan(engine).run(x)[0])
+        """
+    assert script(source, JAX_PLATFORMS="nonesuch") == ["True False [1. 4. 9.]"]
+
+
+def test_the_programs_own_jax_settings_change_nothing(script):
+    source = """
+        engine = make_engine()
+        engine.user_imports_jax = True
+        print(engine.can_compile)
+        import jax
+        print(engine.can_compile)
+        jax.devices()
+        theirs = dict(debug_nans=True, disable_jit=True, log_compiles=True, transfer_guard="disallow")
+        theirs |= dict(numpy_rank_promotion="raise", numpy_dtype_promotion="strict")
+        for name, value in theirs.items():
+            jax.config.update(f"jax_{name}", value)
+        values = dict(jax.config.values)
+        plan = make_plan(engine, "Sqrt", "Square")
+        print([plan.run(-x)[0].tolist() for _ in range(2)], values == jax.config.values)
+        with jax.disable_jit(False), jax.log_compiles(False):
+            jax.make_jaxpr(lambda: print(repr(make_plan(engine).run(x)[0])))()
+        print(RECORDER.stats().launches)
+        with warnings.catch_warnings(record=True) as caught:
+            if os.fork() == 0:
+                os._exit(0)
+        print(any("JAX is multithreaded" in str(warning.message) for warning in caught))
+        """
+    nans = "[[nan, nan, nan], [nan, nan, nan]] True"
+    assert script(source) == ["False", "True", nans, "array([1., 4., 9.])", "3", "True"]

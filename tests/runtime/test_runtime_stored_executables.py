@@ -1,0 +1,77 @@
+"""Executables that outlive their process."""
+
+import numpy as np
+import pytest
+
+from xla_launch.runtime import executable_store
+from xla_launch.runtime.executable import Executable
+
+
+def square(g, x):
+    return [g.op("Square", x)]
+
+
+def compilations(make_rig, x, **settings):
+    rig = make_rig(disk_cache=True, **settings)
+    np.testing.assert_array_equal(rig.run(square, x)[0], x * x)
+    assert rig.stats.launches == 1
+    return rig.stats.compilations
+
+
+def test_a_second_process_compiles_nothing(script):
+    source = """
+        engine, matrix = make_engine(), np.diag([2.0, 4.0])
+        print(make_plan(engine, "Inv", like=matrix).run(matrix)[0].tolist(), make_plan(engine).run(x))
+        print(RECORDER.stats().compilations, RECORDER.snapshot().cache_requests.get(("disk", True)))
+        """
+    results = "[[0.5, 0.0], [0.0, 0.25]] [array([1., 4., 9.])]"
+    assert script(source) == [results, "2 None"]
+    assert script(source) == [results, "0 2"]
+
+
+def test_an_edited_lowering_never_gets_the_old_executable(script, sandbox):
+    op = """
+        from xla_launch.ops.registry import register
+        from xla_launch.ops.sources import Identity
+
+        @register
+        class Scale(Identity):
+            free = False
+            def lower(self, node, xla, x):
+                return x * {}
+        """
+    source = """
+        import scale
+        print(make_plan(make_engine(), "Scale").run(x)[0], RECORDER.stats().compilations)
+        """
+    sandbox.write("scale.py", op.format(2))
+    assert script(source) == ["[2. 4. 6.] 1"]
+    sandbox.write("scale.py", op.format("3.0"))
+    assert script(source) == ["[3. 6. 9.] 1"]
+
+
+@pytest.mark.parametrize("change", ["our_build", "machine", "jaxlib", "flags", "numerics"])
+def test_a_change_of_surroundings_is_a_miss(make_rig, x, monkeypatch, change):
+    assert [compilations(make_rig, x) for _ in range(2)] == [1, 0]
+    if change == "jaxlib":
+        monkeypatch.setattr("jaxlib.version.__version__", "0.0.0")
+    elif change == "flags":
+        monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_enable_fast_math=false")
+    elif change != "numerics":
+        monkeypatch.setattr(executable_store, change, lambda: "another")
+    assert compilations(make_rig, x, numerics="fast" if change == "numerics" else "exact") == 1
+
+
+def test_an_entry_that_does_not_load_is_compiled_and_replaced(make_rig, x, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Executable, "serialize", lambda self: b"checksummed, but no executable")
+        compilations(make_rig, x)
+    assert [compilations(make_rig, x) for _ in range(2)] == [1, 0]
+
+
+def test_an_evicted_executable_comes_back_from_disk(make_rig, x):
+    rig = make_rig(disk_cache=True, memory_cache_entries=1)
+    first, _ = rig.program(square, x), rig.program(square, x[:1])
+    assert not first.ready
+    np.testing.assert_array_equal(first(x)[0], x * x)
+    assert (rig.stats.compilations, rig.stats.launches) == (2, 1)
