@@ -149,7 +149,8 @@ from xla_launch.runtime.disk_cache import DiskCache
 from xla_launch.settings import Settings
 
 seed = int(sys.argv[2])
-cache, rng = DiskCache(Settings(cache_dir=sys.argv[1], disk_cache_bytes=400_000)), random.Random(seed)
+cache = DiskCache(Settings(cache_dir=sys.argv[1], disk_cache_bytes=400_000))
+rng = random.Random(seed)
 hits = 0
 for step in range(150):
     if seed % 2 and step == 10 * seed:

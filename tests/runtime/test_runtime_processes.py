@@ -77,7 +77,8 @@ def test_a_child_forked_in_mid_stage_runs_uncompiled(script, stage):
         if (child := os.fork()) == 0:
             import jax
             programs[3].wait()
-            print(engine.enabled, engine.can_compile, programs[3].ready, make_plan(engine).run(x)[0])
+            [result] = make_plan(engine).run(x)
+            print(engine.enabled, engine.can_compile, programs[3].ready, result)
             print(RECORDER.stats().launches)
             sys.exit(5)
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
@@ -167,7 +168,8 @@ def test_the_programs_own_jax_settings_change_nothing(script):
         import jax
         print(engine.can_compile)
         jax.devices()
-        theirs = dict(debug_nans=True, disable_jit=True, log_compiles=True, transfer_guard="disallow")
+        theirs = dict(debug_nans=True, disable_jit=True, log_compiles=True)
+        theirs |= dict(transfer_guard="disallow", default_matmul_precision="bfloat16")
         theirs |= dict(numpy_rank_promotion="raise", numpy_dtype_promotion="strict")
         for name, value in theirs.items():
             jax.config.update(f"jax_{name}", value)

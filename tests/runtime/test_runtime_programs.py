@@ -40,6 +40,16 @@ def test_a_program_launches_and_counts(rig, x):
     assert (rig.stats.launches, rig.stats.compilations, rig.stats.cache_hits) == (3, 1, 2)
 
 
+def test_arguments_and_results_may_be_unused_repeated_or_reordered(rig, x):
+    def build(g, unused, a, b):
+        difference = g.op("Subtract", b, a)
+        return [g.op("Square", difference), difference, difference]
+
+    results = rig.program(build, x, x, x)(-x, x, 3 * x)
+    np.testing.assert_array_equal(results, [4 * x * x, 2 * x, 2 * x])
+    assert rig.stats.launches == 1
+
+
 def test_any_memory_layout_is_read_correctly(rig):
     base = np.arange(72.0).reshape(6, 12)
     frozen = base[:3, :4].copy()

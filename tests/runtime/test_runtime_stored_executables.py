@@ -21,7 +21,8 @@ def compilations(make_rig, x, **settings):
 def test_a_second_process_compiles_nothing(script):
     source = """
         engine, matrix = make_engine(), np.diag([2.0, 4.0])
-        print(make_plan(engine, "Inv", like=matrix).run(matrix)[0].tolist(), make_plan(engine).run(x))
+        [inverse] = make_plan(engine, "Inv", like=matrix).run(matrix)
+        print(inverse.tolist(), make_plan(engine).run(x))
         print(RECORDER.stats().compilations, RECORDER.snapshot().cache_requests.get(("disk", True)))
         """
     results = "[[0.5, 0.0], [0.0, 0.25]] [array([1., 4., 9.])]"
@@ -58,7 +59,7 @@ def test_a_change_of_surroundings_is_a_miss(make_rig, x, monkeypatch, change):
     elif change == "flags":
         monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_enable_fast_math=false")
     elif change != "numerics":
-        monkeypatch.setattr(executable_store, change, lambda: "another")
+        monkeypatch.setattr(executable_store, change, lambda *folders: "another")
     assert compilations(make_rig, x, numerics="fast" if change == "numerics" else "exact") == 1
 
 

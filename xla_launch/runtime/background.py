@@ -106,9 +106,9 @@ class Background:
         atexit.register(self._exit)
 
     def _start(self) -> None:
-        # JAX imports these, and each takes a lock before a fork and frees it after. Hooks run newest
-        # first, so ours waits for the lanes while those locks are free. Imported during that wait,
-        # a module would free a lock that it never took.
+        # JAX imports these, and each takes a lock before a fork and frees it after. Hooks run
+        # newest first, so ours waits for the lanes while those locks are free. Imported during that
+        # wait, a module would free a lock that it never took.
         import concurrent.futures.thread  # noqa: F401
         import logging  # noqa: F401
 

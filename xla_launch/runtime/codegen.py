@@ -61,7 +61,7 @@ class Lowered:
 
         # JAX's caches hold this weakly, so they keep nothing once the executable is made.
         def cluster(*buffers: Array) -> list[Array]:
-            return self._trace(self._inputs.unpack(buffers))
+            return self._trace(self._inputs.unpack(list(buffers)))
 
         specs = [jax.ShapeDtypeStruct(t.shape, t.dtype) for t in self._inputs.types]
         with jax.default_device(device.handle):
@@ -83,7 +83,7 @@ class Lowered:
         ):
             if TensorType.of(result) != wanted:
                 raise CompileError(f"{output} lowers to {TensorType.of(result)}, not {wanted}")
-        return self._outputs.pack(results, jax.numpy.array)
+        return list(self._outputs.pack(results, jax.numpy.array))
 
 
 def _check_accepted(source: Source) -> None:

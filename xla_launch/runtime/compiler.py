@@ -60,6 +60,8 @@ class Compiler:
 
     def __init__(self, settings: Settings, recorder: Recorder) -> None:
         self.capacity = settings.memory_cache_entries
+        if self.capacity < 1:
+            raise ValueError(f"memory_cache_entries must be at least 1, not {self.capacity}")
         self._recorder = recorder
         self._store = ExecutableStore(settings, recorder)
         self._pending: dict[str, Compilation] = {}

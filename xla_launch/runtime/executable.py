@@ -28,19 +28,23 @@ class Packing:
         self._loose = [position for position in range(len(types)) if position not in grouped]
         self.types = [types[position] for position in self._loose]
         self.types += [TensorType(dtype, (len(group),)) for dtype, group in self._groups]
-        # For each value, its buffer and its index there. `...` keeps a NumPy scalar an array.
+        # For each value, its buffer and its index there. With `...`, indexing gives an array.
         places: dict[int, tuple[int, Any]] = {p: (i, None) for i, p in enumerate(self._loose)}
         for buffer, (_, group) in enumerate(self._groups, len(self._loose)):
             places.update((p, (buffer, (index, ...))) for index, p in enumerate(group))
         self._places = [places[position] for position in range(len(types))]
 
-    def pack(self, values: Sequence[Array], array: Any = np.array) -> list[Array]:
+    def pack(self, values: Sequence[Array], array: Any = np.array) -> Sequence[Array]:
+        if not self._groups:
+            return values
         buffers = [values[position] for position in self._loose]
         for dtype, group in self._groups:
             buffers.append(array([values[position] for position in group], dtype))
         return buffers
 
-    def unpack(self, buffers: Sequence[Array]) -> list[Array]:
+    def unpack(self, buffers: list[Array]) -> list[Array]:
+        if not self._groups:
+            return buffers
         return [buffers[b] if index is None else buffers[b][index] for b, index in self._places]
 
 
@@ -73,7 +77,7 @@ class Executable:
         finally:
             BACKGROUND.launching.pop()
 
-    def _launch(self, buffers: list[Array]) -> list[np.ndarray]:
+    def _launch(self, buffers: Sequence[Array]) -> list[np.ndarray]:
         return self._outputs.unpack([*map(np.asarray, self._compiled(*buffers))])
 
     def serialize(self) -> bytes:

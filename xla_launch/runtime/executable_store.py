@@ -57,7 +57,7 @@ def _key(jax: Any, source: Source, device: Device) -> str:
 
     versions = (jax.__version__, jaxlib_version, device.handle.client.platform_version)
     flags = [os.environ.get(name) for name in ("XLA_FLAGS", "LIBTPU_INIT_ARGS")]
-    ours = (our_build(), np.__version__, _ops_source(source.function))
+    ours = (our_build("graph", "ops", "runtime"), np.__version__, _ops_source(source.function))
     return repr((source.key, device, machine(), versions, flags, ours))
 
 

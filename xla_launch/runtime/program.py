@@ -54,6 +54,16 @@ class Program:
             for position, (name, _) in enumerate(function.results)
             if body[name].op != LAUNCH
         ]
+        # The usual program is one launch, and needs no executor.
+        self._shortcut: tuple[Launch, list[int], list[int]] | None = None
+        if len(sites) == 1 and not self._has_host_ops and not self._host_results:
+            positions = {name: position for position, name in enumerate(function.parameters)}
+            if all(name in positions for name, _ in sites[0][0].inputs):
+                self._shortcut = (
+                    self._launches[0],
+                    [positions[name] for name, _ in sites[0][0].inputs],
+                    [position for _, position in function.results],
+                )
 
     @property
     def ready(self) -> bool:
@@ -106,6 +116,10 @@ class Program:
             raise GraphError(
                 f"the program takes ({', '.join(map(str, self._types))}), not ({found})"
             )
+        if self._shortcut is not None:
+            launch, inputs, outputs = self._shortcut
+            found = launch(*[arguments[position] for position in inputs])
+            return [found[position] for position in outputs]
         if self._has_host_ops:
             with np.errstate(all="ignore"):
                 results = self._executor.call(self._function, arguments)

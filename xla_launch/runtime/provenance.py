@@ -20,12 +20,10 @@ def digest_files(paths: Iterable[Path]) -> str:
 
 
 @cache
-def our_build() -> str:
-    """The version alone would miss an edit to a lowering in a checkout."""
+def our_build(*folders: str) -> str:
+    """Our version and the source in these folders. A checkout changes without a new version."""
     package = Path(xla_launch.__file__).parent
-    sources = (
-        path for part in ("graph", "ops", "runtime") for path in package.glob(f"{part}/*.py")
-    )
+    sources = (path for folder in folders for path in (package / folder).rglob("*.py"))
     return f"{xla_launch.__version__} {digest_files(sources)} {sys.implementation.cache_tag}"
 
 

@@ -37,4 +37,5 @@ class Verdicts:
     def _scoped(self, key: str) -> str:
         s = self._settings
         choices = (s.numerics, s.device, s.min_cluster_size, sorted(s.exclude_ops))
-        return repr((key, choices, our_build(), machine()))
+        build = our_build("ops", "encapsulate", "runtime", "frontends")
+        return repr((key, choices, build, machine()))
