@@ -8,7 +8,7 @@ from __future__ import annotations
 import ast
 from types import CodeType, FunctionType
 
-from xla_launch.activation.ownership import DEPENDENCIES, is_library_file, is_within
+from xla_launch.ownership import DEPENDENCIES, is_library_file, is_within
 from xla_launch.metrics.events import Reason, Refusal
 from xla_launch.metrics.recorder import RECORDER
 from xla_launch.runtime.background import BACKGROUND

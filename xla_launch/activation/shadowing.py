@@ -9,7 +9,7 @@ import builtins
 import os
 import sys
 
-from xla_launch.activation.ownership import DEPENDENCIES, is_library_file
+from xla_launch.ownership import DEPENDENCIES, is_library_file
 from xla_launch.activation.tracebacks import hide_frame
 
 TYPE_CHECKING = False

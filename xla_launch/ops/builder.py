@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,7 +61,6 @@ class Builder:
     def __init__(self) -> None:
         self.location: Location | None = None
         self.steps_built = 0
-        self._serials = itertools.count()
         self._bodies: list[dict[object, Step]] = [{}]
 
     @property
@@ -74,6 +72,14 @@ class Builder:
 
     def leave_body(self) -> None:
         self._bodies.pop()
+
+    def at_top(self, build: Callable[[], Tensor]) -> Tensor:
+        """Build outside all the bodies that are open."""
+        bodies, self._bodies = self._bodies, self._bodies[:1]
+        try:
+            return build()
+        finally:
+            self._bodies = bodies
 
     def placeholder(self, type_: TensorType, depth: int | None = None) -> Tensor:
         step = self._step(PLACEHOLDER, (), {}, [type_], self.depth if depth is None else depth)
@@ -108,8 +114,7 @@ class Builder:
         types: list[TensorType] | None,
         depth: int,
     ) -> Step:
-        self.steps_built += 1
-        serial = next(self._serials)
+        serial, self.steps_built = self.steps_built, self.steps_built + 1
         outputs = tuple([t.output for t in inputs])
         node = Node(f"{op}_{serial}", op, outputs, attrs, location=self.location)
         if types is None:
