@@ -1,0 +1,140 @@
+"""What statements bind, read and call, found without running them."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+FunctionNode = ast.FunctionDef | ast.Lambda
+LoopNode = ast.For | ast.While
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.AugAssign, ast.Call)
+_FRAME_READERS = frozenset({"locals", "vars", "dir", "eval", "exec", "breakpoint"})
+
+
+@dataclass
+class Summary:
+    """Facts about a statement or expression. Nested definitions count only for their names."""
+
+    bound: set[str] = field(default_factory=set)
+    read: set[str] = field(default_factory=set)
+    declared: set[str] = field(default_factory=set)
+    strings: list[str] = field(default_factory=list)
+    callees: list[ast.expr] = field(default_factory=list)
+    kinds: set[type] = field(default_factory=set)
+    operations: int = 0
+
+    def absorb(self, other: Summary) -> None:
+        self.bound |= other.bound
+        self.read |= other.read
+        self.declared |= other.declared
+        self.strings += other.strings
+        self.callees += other.callees
+        self.kinds |= other.kinds
+        self.operations += other.operations
+
+    def has(self, *kinds: type) -> bool:
+        return not self.kinds.isdisjoint(kinds)
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether the code suspends, looks at its own frame, or has names that Python mangles."""
+        return (
+            self.has(ast.Yield, ast.YieldFrom, ast.Await)
+            or not self.read.isdisjoint(_FRAME_READERS)
+            or any(map(is_private, self.bound | self.read))
+        )
+
+
+def is_private(name: str) -> bool:
+    return name.startswith("__") and not name.endswith("__")
+
+
+def summarize(nodes: Iterable[ast.AST]) -> Summary:
+    total = Summary()
+    for node in nodes:
+        total.absorb(summary_of(node))
+    return total
+
+
+def summary_of(root: ast.AST) -> Summary:
+    summary: Summary | None = root.__dict__.get("summary")
+    if summary is not None:
+        return summary
+    summary = root.__dict__["summary"] = Summary()
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        if node is not root and isinstance(node, ast.stmt):
+            summary.absorb(summary_of(node))
+        else:
+            summary.kinds.add(type(node))
+            pending.extend(_note(node, summary))
+    return summary
+
+
+def _note(node: ast.AST, summary: Summary) -> Iterable[ast.AST]:
+    """Add one node to the summary, and give the children that run in the same scope."""
+    if isinstance(node, ast.Name):
+        if not isinstance(node.ctx, ast.Load):
+            summary.bound.add(node.id)
+        if not isinstance(node.ctx, ast.Store):
+            summary.read.add(node.id)
+        return ()
+    if isinstance(node, ast.Constant):
+        if isinstance(node.value, str):
+            summary.strings.append(node.value)
+        return ()
+    if isinstance(node, _OPERATIONS):
+        summary.operations += 1
+        if isinstance(node, ast.Call):
+            summary.callees.append(node.func)
+        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            summary.read.add(node.target.id)
+    elif isinstance(node, _DEFINITIONS):
+        summary.bound.add(node.name)
+        own = set(map(id, node.body))
+        if isinstance(node, ast.ClassDef):
+            summary.read |= summarize(node.body).read
+        return [child for child in ast.iter_child_nodes(node) if id(child) not in own]
+    elif isinstance(node, ast.Lambda):
+        return [node.args]
+    elif isinstance(node, ast.comprehension):
+        return [node.iter, *node.ifs]
+    elif isinstance(node, ast.Global | ast.Nonlocal):
+        summary.declared.update(node.names)
+    elif isinstance(node, ast.alias):
+        summary.bound.add(node.asname or node.name.partition(".")[0])
+    elif isinstance(node, ast.ExceptHandler | ast.MatchAs | ast.MatchStar) and node.name:
+        summary.bound.add(node.name)
+    elif isinstance(node, ast.MatchMapping) and node.rest:
+        summary.bound.add(node.rest)
+    return ast.iter_child_nodes(node)
+
+
+def statement_lists(statement: ast.AST) -> Iterator[tuple[ast.AST, str]]:
+    """Where a compound statement keeps its statements, as (owner, field name)."""
+    for owner in (statement, *getattr(statement, "handlers", ()), *getattr(statement, "cases", ())):
+        for name in ("body", "orelse", "finalbody"):
+            if getattr(owner, name, None):
+                yield owner, name
+
+
+def parameter_names(function: FunctionNode) -> list[str]:
+    a = function.args
+    return [p.arg for p in (*a.posonlyargs, *a.args, a.vararg, *a.kwonlyargs, a.kwarg) if p]
+
+
+def target_names(target: ast.expr) -> set[str]:
+    """The names that an assignment to `target` is sure to bind."""
+    if isinstance(target, ast.Tuple | ast.List):
+        return {name for item in target.elts for name in target_names(item)}
+    return {target.id} if isinstance(target, ast.Name) else set()
+
+
+def excerpt(node: ast.AST) -> str:
+    """A short quotation for a message."""
+    text = ast.unparse(node).partition("\n")[0]
+    return f"`{text}`" if len(text) <= 60 else f"`{text[:57]}...`"

@@ -1,0 +1,1 @@
+"""The tracer's picture of the running program: values, memory, guards and checks."""

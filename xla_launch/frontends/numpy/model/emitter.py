@@ -1,0 +1,169 @@
+"""A graph builder that folds what is already decided, so that less reaches the compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from xla_launch.graph import Shape, TensorType
+from xla_launch.ops.builder import Builder, Tensor
+
+# A bool tensor, or a truth that is settled at trace time.
+Condition: TypeAlias = Tensor | bool
+
+BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
+
+
+def made_by(tensor: Tensor, op: str) -> bool:
+    return tensor.step.node.op == op
+
+
+class Emitter(Builder):
+    def tensor(self, value: Tensor | bool | int) -> Tensor:
+        if isinstance(value, Tensor):
+            return value
+        return self.const(value, BOOL if isinstance(value, bool) else INT)
+
+    def zeros(self, type_: TensorType) -> Tensor:
+        return self.broadcast(self.const(0, type_.dtype), type_.shape)
+
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        if made_by(x, "Reshape"):
+            x = x.step.inputs[0]
+        if x.shape == tuple(shape):
+            return x
+        return self.op("Reshape", x, shape=Shape(shape))
+
+    def broadcast(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        if x.shape == tuple(shape):
+            return x
+        if x.type.size == 1 == np.prod(shape):
+            return self.reshape(x, shape)
+        return self.op("Broadcast", x, shape=Shape(shape))
+
+    def transpose(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+        moved = [axis for axis in axes if x.shape[axis] != 1]
+        if moved == sorted(moved):
+            return self.reshape(x, [x.shape[axis] for axis in axes])
+        return self.op("Transpose", x, axes=tuple(axes))
+
+    def reverse(self, x: Tensor, axes: Iterable[int]) -> Tensor:
+        axes = tuple(axis for axis in axes if x.shape[axis] > 1)
+        return self.op("Reverse", x, axes=axes) if axes else x
+
+    def slice(
+        self,
+        x: Tensor,
+        starts: Sequence[Tensor | int],
+        sizes: Sequence[int],
+        steps: Sequence[int] | None = None,
+    ) -> Tensor:
+        if tuple(sizes) == x.shape:
+            return x
+        if 0 in sizes:
+            return self.zeros(TensorType(x.dtype, tuple(sizes)))
+        steps = tuple(steps or [1] * len(sizes))
+        return self.op("Slice", x, *map(self.tensor, starts), sizes=Shape(sizes), steps=steps)
+
+    def slice_axis(self, x: Tensor, axis: int, start: Tensor | int, size: int) -> Tensor:
+        starts = [start if a == axis else 0 for a in range(len(x.shape))]
+        return self.slice(x, starts, [size if a == axis else n for a, n in enumerate(x.shape)])
+
+    def update_slice(
+        self,
+        x: Tensor,
+        update: Tensor,
+        starts: Sequence[Tensor | int],
+        steps: Sequence[int] | None = None,
+    ) -> Tensor:
+        if update.shape == x.shape:
+            return update
+        if 0 in update.shape:
+            return x
+        steps = tuple(steps or [1] * len(starts))
+        return self.op("UpdateSlice", x, update, *map(self.tensor, starts), steps=steps)
+
+    def concatenate(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        parts = [part for part in parts if part.shape[axis]] or parts[:1]
+        return parts[0] if len(parts) == 1 else self.op("Concatenate", *parts, axis=axis)
+
+    def positions(self, size: int, axis: int = 0, rank: int = 1) -> Tensor:
+        """0, 1, ... along one axis, ready to broadcast."""
+        return self.reshape(self.op("Iota", size=size), [size if a == axis else 1 for a in range(rank)])
+
+    def cast(self, x: Tensor, dtype: np.dtype[Any]) -> Tensor:
+        """A conversion that cannot warn, or whose caller checks that it does not."""
+        if x.dtype == dtype:
+            return x
+        if x.constant is not None and np.can_cast(x.dtype, dtype):
+            return self.const(x.constant, dtype)
+        return self.op("Cast", x, dtype=dtype)
+
+    def select(self, condition: Condition, then: Tensor, otherwise: Tensor) -> Tensor:
+        if isinstance(condition, bool):
+            return then if condition else otherwise
+        if then is otherwise:
+            return then
+        if then.dtype == BOOL and not then.shape:
+            truths = self.condition(then), self.condition(otherwise)
+            if any(isinstance(truth, bool) for truth in truths):
+                return self.tensor(
+                    self.either(self.both(condition, truths[0]), self.both(self.negate(condition), truths[1]))
+                )
+        return self.op("Select", condition, then, otherwise)
+
+    def condition(self, x: Tensor) -> Condition:
+        return bool(x.constant) if x.constant is not None and not x.shape else x
+
+    def negate(self, a: Condition) -> Condition:
+        if isinstance(a, bool):
+            return not a
+        return a.step.inputs[0] if made_by(a, "LogicalNot") and a.step.inputs[0].dtype == BOOL else self.op("LogicalNot", a)
+
+    def both(self, a: Condition, b: Condition) -> Condition:
+        if isinstance(a, bool):
+            return a and b
+        if isinstance(b, bool):
+            return b and a
+        if a is b or _is_conjunct(b, a):
+            return a
+        if _is_conjunct(a, b):
+            return b
+        return not _opposite(a, b) and self.op("LogicalAnd", a, b)
+
+    def either(self, a: Condition, b: Condition) -> Condition:
+        if isinstance(a, bool):
+            return a or b
+        if isinstance(b, bool):
+            return b or a
+        if a is b:
+            return a
+        if made_by(a, "LogicalAnd") and made_by(b, "LogicalAnd"):
+            (shared, x), (other, y) = a.step.inputs, b.step.inputs
+            if shared is other and shared.dtype == BOOL and _opposite(x, y):
+                return shared
+        return _opposite(a, b) or self.op("LogicalOr", a, b)
+
+    def any_of(self, conditions: Iterable[Condition]) -> Condition:
+        total: Condition = False
+        for condition in dict.fromkeys(conditions):
+            total = self.either(total, condition)
+        return total
+
+    def anywhere(self, mask: Condition) -> Condition:
+        if isinstance(mask, bool):
+            return mask
+        if mask.type.size <= 1:
+            return mask.type.size == 1 and self.condition(self.reshape(mask, ()))
+        return self.op("Any", mask, axes=tuple(range(len(mask.shape))))
+
+
+def _opposite(a: Tensor, b: Tensor) -> bool:
+    pairs = (a, b), (b, a)
+    return not a.shape and any(made_by(x, "LogicalNot") and x.step.inputs[0] is y for x, y in pairs)
+
+
+def _is_conjunct(part: Tensor, whole: Tensor) -> bool:
+    return made_by(whole, "LogicalAnd") and part in whole.step.inputs

@@ -1,0 +1,149 @@
+"""The program that reads a region's inputs before each launch, and checks what the trace assumed.
+
+It also does the arithmetic that depends on the inputs alone, with Python's own operators.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xla_launch.frontends.numpy.model.values import Known
+
+# The variables that the site passes in.
+LOCALS, GLOBALS, CELLS, LOOP = range(4)
+
+# It returns the variables asked for, or else the number of the step that failed.
+GuardFunction = Callable[[Any, Any, Any, Any], tuple[Any, ...] | int]
+
+
+class _Step(NamedTuple):
+    function: Callable[..., Any]
+    operands: tuple[Known, ...]
+    # Where the result goes. A step without one is a check.
+    variable: int | None
+
+
+class Guards:
+    def __init__(self, inputs: Sequence[Any], unstable: frozenset[object]) -> None:
+        self.inputs = [Known(sample, variable) for variable, sample in enumerate(inputs)]
+        self._unstable = unstable
+        self._steps: list[_Step] = []
+        self._done: dict[object, Known] = {}
+        # How each variable is reached, in a form that is the same in every trace of a region.
+        self._paths: list[object] = list(range(len(inputs)))
+        self._origins: dict[int, tuple[Known, ...]] = {}
+        self._pinned: set[int] = set()
+        self._may_warn = False
+        # The path of the int that each optional check holds constant, by step number.
+        self.preferences: dict[int, object] = {}
+
+    def read(self, function: Callable[..., Any], *operands: Known) -> Known:
+        """`function(*operands)`, which must run none of the user's code."""
+        path = (function, *map(self._path, operands))
+        if path not in self._done:
+            result = Known(function(*(x.sample for x in operands)), len(self._paths))
+            self._paths.append(path)
+            self._steps.append(_Step(function, operands, result.variable))
+            self._done[path] = result
+        return self._done[path]
+
+    def compute(self, function: Callable[..., Any], *operands: Known) -> Known:
+        """A pure function of numbers. It raises wherever the program would warn or raise."""
+        operands = tuple(map(self._folded, operands))
+        with _strict():
+            if all(x.variable is None for x in operands):
+                return Known(function(*(x.sample for x in operands)))
+            result = self.read(function, *operands)
+        self._may_warn |= any(isinstance(x.sample, np.generic) for x in (result, *operands))
+        origins = {origin: None for x in operands for origin in self._origins_of(x)}
+        self._origins[result.variable or 0] = tuple(origins)
+        if function in (pow, operator.pow, min, max, round):
+            self.keep_type(result)
+        return result
+
+    def require(self, test: Callable[..., Any], *operands: Known) -> None:
+        path = ("check", test, *map(self._path, operands))
+        if path not in self._done and any(x.variable is not None for x in operands):
+            self._done[path] = operands[0]
+            self._steps.append(_Step(test, operands, None))
+
+    def keep_type(self, value: Known) -> None:
+        self.require(_has_type, value, Known(type(value.sample)))
+
+    def keep_identity(self, value: Known) -> Known:
+        self.require(operator.is_, value, Known(value.sample))
+        return Known(value.sample)
+
+    def keep_value(self, value: Known) -> Any:
+        """The sample, which every later launch must equal."""
+        if value.variable is not None and value.variable not in self._pinned:
+            self._pinned.add(value.variable)
+            exact = isinstance(value.sample, float | complex | np.inexact)
+            self.require(_same_float if exact else operator.eq, value, Known(value.sample))
+        return value.sample
+
+    def is_constant(self, value: Known) -> bool:
+        origins = self._origins_of(self._folded(value))
+        return all(origin.variable in self._pinned for origin in origins)
+
+    def prefer_constant(self, value: Known) -> bool:
+        """Hold an int constant, unless it was seen to change. Constants compile to better code."""
+        origins = self._origins_of(self._folded(value))
+        if not all(isinstance(origin.sample, int | np.integer) for origin in origins):
+            origins = (value,)
+        origins = tuple(origin for origin in origins if origin.variable not in self._pinned)
+        if any(self._path(origin) in self._unstable for origin in origins):
+            return False
+        for origin in origins:
+            self.preferences[len(self._steps)] = self._path(origin)
+            self.keep_value(origin)
+        return True
+
+    def build(self, wanted: Sequence[Known]) -> GuardFunction:
+        namespace: dict[str, Any] = {"strict": _strict}
+
+        def name(operand: Known) -> str:
+            if operand.variable is not None:
+                return f"v{operand.variable}"
+            namespace[constant := f"c{len(namespace)}"] = operand.sample
+            return constant
+
+        lines = []
+        for number, (function, operands, variable) in enumerate(self._steps):
+            call = f"{name(Known(function))}({', '.join(map(name, operands))})"
+            lines.append(f"if not {call}: return {number}" if variable is None else f"v{variable} = {call}")
+        lines.append(f"return ({''.join(name(x) + ', ' for x in wanted)})")
+        text = "\n   ".join(["  with strict():" if self._may_warn else "  if True:", *lines])
+        exec(f"def guard(v0, v1, v2, v3):\n try:\n{text}\n except FAILURES:\n  return -1", namespace)
+        namespace["FAILURES"] = (ArithmeticError, ValueError, LookupError, TypeError, AttributeError)
+        return namespace["guard"]  # type: ignore[no-any-return]
+
+    def _folded(self, value: Known) -> Known:
+        return Known(value.sample) if value.variable in self._pinned else value
+
+    def _origins_of(self, value: Known) -> tuple[Known, ...]:
+        return () if value.variable is None else self._origins.get(value.variable, (value,))
+
+    def _path(self, value: Known) -> object:
+        if value.variable is not None:
+            return self._paths[value.variable]
+        sample = value.sample
+        if type(sample) in (bool, int, float, complex, str) or isinstance(sample, np.number):
+            return type(sample), sample if type(sample) is int else repr(sample)
+        return "object", id(sample)
+
+
+def _strict() -> np.errstate:
+    return np.errstate(over="raise", divide="raise", invalid="raise", under="ignore")
+
+
+def _has_type(value: object, kind: type) -> bool:
+    return type(value) is kind
+
+
+def _same_float(a: Any, b: Any) -> bool:
+    return bool(a == b and (a != 0 or repr(a) == repr(b)))

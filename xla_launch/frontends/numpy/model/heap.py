@@ -1,0 +1,176 @@
+"""The one door to the script's objects. Everything read through it leaves a guard."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from types import BuiltinFunctionType, ModuleType
+from typing import Any, Literal
+
+import numpy as np
+
+from xla_launch.frontends.numpy.model.frames import Slot
+from xla_launch.frontends.numpy.model.guards import LOCALS, Guards
+from xla_launch.frontends.numpy.model.refusal import aliasing, unsupported_type, would_raise
+from xla_launch.frontends.numpy.model.values import (
+    UNBOUND,
+    Array,
+    Buffer,
+    Items,
+    Known,
+    Value,
+    is_supported,
+    owner_of,
+)
+from xla_launch.frontends.numpy.model.views import View, memory_order
+from xla_launch.graph import TensorType
+
+MISSING = object()
+MAX_TUPLE_ITEMS = 64
+_CLASHING_USES = {
+    *(frozenset(("append", use)) for use in ("item", "store", "whole")),
+    frozenset(("store", "whole")),
+}
+_SINGLETONS = (type(None), type(...), type, ModuleType, np.ufunc, BuiltinFunctionType, type(np.sum))
+
+
+class Heap:
+    def __init__(self, guards: Guards) -> None:
+        self.guards = guards
+        self._values: dict[int, Value] = {}
+        self._arrays: dict[int, Array] = {}
+        self.holders: dict[int, Known] = {}
+        self.changed_holders: set[int] = set()
+        # The ways in which each list is used, some of which exclude each other.
+        self._list_uses: dict[int, set[str]] = {}
+
+    def slot(self, kind: Any, holder: Known, key: object) -> Slot:
+        return Slot(kind, self.hold(holder), key)
+
+    def hold(self, holder: Known) -> int:
+        """An identity for the object, which is guarded to be the same by each way of reaching it."""
+        first = self.holders.setdefault(id(holder.sample), holder)
+        if first.variable != holder.variable:
+            self.guards.require(operator.is_, holder, first)
+        return id(holder.sample)
+
+    def use_list(self, holder: Known, use: Literal["append", "item", "store", "whole"]) -> None:
+        uses = self._list_uses.setdefault(self.hold(holder), set())
+        if any(frozenset((use, other)) in _CLASHING_USES for other in uses):
+            raise unsupported_type("the list is changed here, and is also read in another way")
+        uses.add(use)
+
+    def read(self, slot: Slot) -> Value:
+        if slot.kind == "local":
+            return self.load(dict.get, self.guards.inputs[LOCALS], Known(slot.key), Known(MISSING))
+        holder, key = self.holders[slot.holder], Known(slot.key)
+        if slot.kind == "member":
+            return self.load(_member, holder, key)
+        if slot.kind == "last":
+            return self.load(_list_item, holder, Known(-1))
+        if type(holder.sample) is dict:
+            return self.load(dict.get, holder, key, Known(MISSING))
+        return self.load(_list_item, holder, key)
+
+    def load(self, function: Any, *operands: Known) -> Value:
+        known = self.guards.read(function, *operands)
+        assert known.variable is not None
+        if known.variable not in self._values:
+            self._values[known.variable] = self._admit(known)
+        return self._values[known.variable]
+
+    def _admit(self, known: Known) -> Value:
+        sample, guards = known.sample, self.guards
+        if sample is MISSING or type(sample) in _SINGLETONS:
+            constant = guards.keep_identity(known)
+            return UNBOUND if sample is MISSING else constant
+        if type(sample) is np.ndarray:
+            return self._admit_array(known)
+        guards.keep_type(known)
+        if type(sample) is tuple and len(sample) <= MAX_TUPLE_ITEMS:
+            count = guards.keep_value(guards.read(len, known))
+            items = (self.load(operator.getitem, known, Known(i)) for i in range(count))
+            return Items(tuple(items), tuple, known)
+        return known
+
+    def _admit_array(self, known: Known) -> Value:
+        array = known.sample
+        if id(array) in self._arrays:
+            first = self._arrays[id(array)]
+            assert first.buffer.source
+            self.guards.require(operator.is_, known, first.buffer.source)
+            return first
+        if not is_supported(array.dtype):
+            self.guards.require(_has_dtype, known, Known(array.dtype))
+            return known
+        self.guards.require(_has_layout, known, Known((array.dtype, array.dtype.num, array.shape, array.strides)))
+        view = View.whole(array.shape, array.strides)
+        value = self._arrays[id(array)] = owner_of(Buffer(TensorType.of(array), view, 0, True, known))
+        return value
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [array.buffer for array in self._arrays.values()]
+
+    def allow_writes(self, source: Known) -> None:
+        flags = self.guards.read(getattr, source, Known("flags"))
+        if not self.guards.keep_value(self.guards.read(getattr, flags, Known("writeable"))):
+            raise would_raise("the array is read-only")
+        if _overlaps_itself(source.sample):
+            raise unsupported_type("the elements of the array overlap in memory")
+
+    def keep_changes_apart(self) -> None:
+        """Guard that nothing the region changes is also reached in a way that the trace missed."""
+        for a, b in itertools.combinations(self.holders, 2):
+            first, second = self.holders[a], self.holders[b]
+            if self.changed_holders & {a, b} and type(first.sample) is type(second.sample):
+                self.guards.require(operator.is_not, first, second)
+        written = [b.source for b in self.buffers if b.source and b.dirty is not None]
+        others = [b.source for b in self.buffers if b.source and b.dirty is None]
+        if written and len(written) + len(others) > 1:
+            apart = self.guards.read(_apart, Known(len(written)), *written, *others)
+            if not self.guards.keep_value(apart):
+                raise aliasing("an array that is changed overlaps another one in memory")
+
+
+def _member(holder: object, name: str) -> object:
+    try:
+        return getattr(holder, name)
+    except (AttributeError, ValueError):  # An empty slot, or an empty cell.
+        return MISSING
+
+
+def _list_item(items: list[Any], index: int) -> object:
+    return items[index] if -len(items) <= index < len(items) else MISSING
+
+
+def _has_dtype(array: Any, dtype: np.dtype[Any]) -> bool:
+    return type(array) is np.ndarray and array.dtype == dtype
+
+
+def _has_layout(array: Any, layout: tuple[Any, ...]) -> bool:
+    return type(array) is np.ndarray and (array.dtype, array.dtype.num, array.shape, array.strides) == layout
+
+
+def _overlaps_itself(array: np.ndarray) -> bool:
+    extent = array.itemsize
+    for axis in reversed(memory_order(array.strides)):
+        if array.shape[axis] > 1:
+            if abs(array.strides[axis]) < extent:
+                return array.size > 0
+            extent += (array.shape[axis] - 1) * abs(array.strides[axis])
+    return False
+
+
+def _apart(written: int, *arrays: np.ndarray) -> bool:
+    """Whether each of the first arrays shares no memory with any other."""
+    if all(array.base is None for array in arrays):
+        return len(set(map(id, arrays))) == len(arrays)
+    try:
+        return not any(
+            np.shares_memory(arrays[i], other, max_work=1000)  # type: ignore[arg-type]
+            for i in range(written)
+            for other in arrays[i + 1 :]
+        )
+    except np.exceptions.TooHardError:
+        return False

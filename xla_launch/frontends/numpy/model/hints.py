@@ -1,0 +1,26 @@
+"""What one attempt at a trace teaches the next, which starts again from the beginning."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+# How a variable changes from one iteration to the next: not at all, between numbers of these
+# types, between arrays of one type, or item by item.
+Pattern: TypeAlias = None | frozenset[type] | Literal["array"] | tuple["Pattern", ...]
+
+
+class Restart(Exception):
+    """The hints have changed."""
+
+
+@dataclass
+class Hints:
+    """A loop's key is its call path and its syntax node."""
+
+    patterns: dict[object, dict[object, Pattern]] = field(default_factory=dict)
+    # The iterations that are traced one by one, ahead of the loop.
+    peeled: dict[object, int] = field(default_factory=dict)
+    unrolled: set[object] = field(default_factory=set)
+    # How many numbers to draw ahead from each generator.
+    draws: dict[object, int] = field(default_factory=dict)

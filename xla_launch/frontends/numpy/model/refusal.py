@@ -1,0 +1,62 @@
+"""Giving up on code, in the user's terms."""
+
+from __future__ import annotations
+
+from xla_launch.graph import Location
+from xla_launch.metrics.events import Reason, Refusal
+
+_ADVICE = {
+    Reason.UNSUPPORTED_CALL: "move the call out of the loop, or under a condition that is rarely true",
+    Reason.UNSUPPORTED_SYNTAX: "move the array work into a function of its own",
+    Reason.UNSUPPORTED_TYPE: "keep the data in plain numeric arrays and numbers",
+    Reason.DATA_DEPENDENT_SHAPE: "keep the shape fixed, for example with np.where(mask, x, 0)",
+    Reason.UNSTABLE_TYPE: "give the variable its final type and shape before the loop",
+    Reason.ALIASING: "work on a copy, or update one array in place",
+    Reason.ERROR_STATE: 'leave np.seterr(under=...) at its default, "ignore"',
+    Reason.TOO_LARGE: "split the code into smaller functions",
+}
+
+
+class Refused(Exception):
+    """Raised where the cause is found, and caught at the branch or region around it."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(detail)
+        self.reason, self.detail = reason, detail
+        self.location: Location | None = None
+
+    def record(self, default: Location) -> Refusal:
+        file, line = self.location or default
+        return Refusal(self.reason, file, line, self.detail, _ADVICE.get(self.reason, ""))
+
+
+def unsupported_type(detail: str) -> Refused:
+    return Refused(Reason.UNSUPPORTED_TYPE, detail)
+
+
+def unsupported_call(detail: str) -> Refused:
+    return Refused(Reason.UNSUPPORTED_CALL, detail)
+
+
+def unsupported_syntax(detail: str) -> Refused:
+    return Refused(Reason.UNSUPPORTED_SYNTAX, detail)
+
+
+def varying_shape(detail: str) -> Refused:
+    return Refused(Reason.DATA_DEPENDENT_SHAPE, detail)
+
+
+def unstable_type(detail: str) -> Refused:
+    return Refused(Reason.UNSTABLE_TYPE, detail)
+
+
+def too_large(detail: str) -> Refused:
+    return Refused(Reason.TOO_LARGE, detail)
+
+
+def aliasing(detail: str) -> Refused:
+    return Refused(Reason.ALIASING, detail)
+
+
+def would_raise(cause: object) -> Refused:
+    return Refused(Reason.WOULD_RAISE, f"Python would raise or warn here: {cause}")

@@ -1,0 +1,195 @@
+"""The state of one attempt to turn a region into a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from xla_launch.frontends.numpy.model.coverage import Coverage
+from xla_launch.frontends.numpy.model.emitter import INT, Condition, Emitter
+from xla_launch.frontends.numpy.model.frames import Path, Slot
+from xla_launch.frontends.numpy.model.guards import Guards
+from xla_launch.frontends.numpy.model.heap import Heap
+from xla_launch.frontends.numpy.model.hints import Hints
+from xla_launch.frontends.numpy.model.integers import INT_MAX, INT_MIN, Integers
+from xla_launch.frontends.numpy.model.refusal import (
+    Refused,
+    aliasing,
+    unsupported_type,
+    would_raise,
+)
+from xla_launch.frontends.numpy.model.scope import Scope
+from xla_launch.frontends.numpy.model.values import (
+    STORAGE,
+    UNBOUND,
+    Array,
+    Buffer,
+    Known,
+    Scalar,
+    Value,
+    owner_of,
+)
+from xla_launch.frontends.numpy.model.views import Lengths, Strides, View
+from xla_launch.graph import TensorType
+from xla_launch.ops.builder import Tensor
+
+if TYPE_CHECKING:
+    from xla_launch.frontends.numpy.library.random import Stream
+    from xla_launch.frontends.numpy.semantics.appends import Log
+    from xla_launch.settings import Settings
+
+
+class Trace:
+    def __init__(self, guards: Guards, hints: Hints, settings: Settings, precise: bool) -> None:
+        self.g = Emitter()
+        self.ints, self.coverage = Integers(self.g), Coverage(self.g)
+        self.guards, self.heap, self.hints, self.settings = guards, Heap(guards), hints, settings
+        self.scope, self.path = Scope(), Path(True, {})
+        # The graph's inputs that the guards supply.
+        self.feeds: dict[Tensor, Known] = {}
+        self._fed: dict[int, Tensor] = {}
+        # The floating-point events that NumPy would report, and how exactly to look for them.
+        self.watched = frozenset({"divide", "over", "invalid"})
+        self.precise = precise
+        self.arrays_made = 0
+        self.suspects: set[Tensor] = set()
+        self.side_exits: list[Refused] = []
+        self.streams: dict[int, Stream] = {}
+        self.logs: dict[int, Log] = {}
+        # One launch of the region's own loop must run at least, and at most, this many iterations.
+        self.least_trips, self.most_trips = 1, INT_MAX
+
+    def stop_if(self, condition: Condition, cause: str = "a value is out of range") -> None:
+        """Leave to Python any iteration that gets here with the condition true anywhere."""
+        condition = self.g.anywhere(condition)
+        if condition is True:
+            raise would_raise(cause)
+        self.scope.stops.append(self.g.both(self.path.condition, condition))
+
+    def feed(self, known: Known, type_: TensorType) -> Tensor:
+        if known.variable in self._fed:
+            return self._fed[known.variable]
+        tensor = self.g.placeholder(type_, 0)
+        self.feeds[tensor] = known
+        if known.variable is not None:
+            self._fed[known.variable] = tensor
+        return tensor
+
+    def number(self, value: Value, *, varying: bool = False) -> Tensor:
+        """The tensor of a number. An int from outside is a constant, unless it is `varying`."""
+        if isinstance(value, Scalar):
+            return value.tensor
+        assert isinstance(value, Known)
+        sample, dtype = value.sample, STORAGE[type(value.sample)]
+        if type(sample) is int and not _fits_int64(sample):
+            raise unsupported_type("an int needs more than 64 bits")
+        if value.variable is None or (not varying and self._is_constant(value)):
+            return self.g.const(sample, dtype)
+        if type(sample) is int:
+            self.guards.require(_fits_int64, value)
+        return self.feed(value, TensorType(dtype, ()))
+
+    def _is_constant(self, value: Known) -> bool:
+        if STORAGE[type(value.sample)].kind in "biu":
+            return self.guards.prefer_constant(value)
+        return self.guards.is_constant(value)
+
+    def scalar(self, tensor: Tensor | bool | int, kind: type) -> Value:
+        if not isinstance(tensor, Tensor):
+            return Known(kind(tensor))
+        if tensor.constant is not None:
+            return Known(kind(tensor.constant[()]))
+        return Scalar(tensor, kind)
+
+    def new_array(self, contents: Tensor, strides: Strides, lengths: Lengths = ()) -> Array:
+        view = View.whole(contents.shape, strides, lengths)
+        buffer = Buffer(contents.type, view, self.scope.depth, self.path.condition)
+        self.arrays_made += 1
+        buffer.initial, buffer.serial = contents, self.arrays_made
+        return owner_of(buffer)
+
+    def hidden_buffer(self, type_: TensorType) -> Buffer:
+        """Zeros that last for the whole region, and that no variable refers to."""
+        initial = self.g.at_top(lambda: self.g.zeros(type_))
+        return Buffer(type_, View.whole(type_.shape, None), 0, True, initial=initial)
+
+    def contents(self, buffer: Buffer, scope: Scope | None = None) -> Tensor:
+        scope = scope or self.scope
+        if buffer.retired:
+            raise aliasing("an array that a loop replaces and changes is also used elsewhere")
+        if buffer in scope.written:
+            return scope.written[buffer]
+        if buffer.depth < scope.depth:
+            if buffer not in scope.heads:
+                scope.heads[buffer] = self.g.placeholder(buffer.type, scope.depth)
+            return scope.heads[buffer]
+        if buffer.initial is None:
+            assert buffer.source
+            buffer.initial = self.feed(buffer.source, buffer.type)
+        return buffer.initial
+
+    def write_condition(self, buffer: Buffer) -> Condition:
+        unseen_elsewhere = (
+            buffer.depth == self.scope.depth and buffer.born_under is self.path.condition
+        )
+        return unseen_elsewhere or self.path.condition
+
+    def write(
+        self, buffer: Buffer, contents: Tensor, reach: Sequence[tuple[int, int]] | None = None
+    ) -> None:
+        if buffer.frozen:
+            raise aliasing(buffer.frozen)
+        if buffer.source:
+            self.heap.allow_writes(buffer.source)
+            reach = [(0, size) for size in buffer.type.shape] if reach is None else reach
+            buffer.dirty = [
+                (min(a[0], b[0]), max(a[1], b[1]))
+                for a, b in zip(reach, buffer.dirty or reach, strict=True)
+            ]
+        self.scope.written[buffer] = contents
+
+    def advance(self, counter: Buffer, amount: int) -> Tensor:
+        """Add to a hidden counter on this path, and give its value before that."""
+        before = self.contents(counter)
+        step = self.ints.select(self.path.condition, amount, 0)
+        self.write(counter, self.g.op("Add", before, self.g.tensor(step)))
+        return before
+
+    def new_counter(self) -> Buffer:
+        return self.hidden_buffer(TensorType(INT, ()))
+
+    def store(self, slot: Slot, value: Value) -> None:
+        if slot.kind != "local":
+            self.heap.changed_holders.add(slot.holder)
+        self.path.slots[slot] = value
+
+    def before_region(self, slot: Slot) -> Value:
+        if slot.kind == "local" and (not slot.holder.is_root or slot.key.startswith(".")):
+            return UNBOUND
+        return self.heap.read(slot)
+
+    def repetitions(self) -> int | None:
+        """How often the code being traced can run in one call, or in one launched iteration."""
+        count, scope = 1, self.scope
+        while scope.parent and not scope.is_launched_loop:
+            if scope.most_trips is None:
+                return None
+            count, scope = count * scope.most_trips, scope.parent
+        return count
+
+    def scopes(self) -> list[Scope]:
+        """From the innermost to the region's."""
+        scopes = [self.scope]
+        while scopes[-1].parent:
+            scopes.append(scopes[-1].parent)
+        return scopes
+
+
+def _fits_int64(value: Any) -> bool:
+    return bool(INT_MIN <= value <= INT_MAX)
+
+
+def type_of(dtype: Any, shape: Sequence[int] = ()) -> TensorType:
+    return TensorType(np.dtype(dtype), tuple(shape))

@@ -1,0 +1,10 @@
+"""The per-thread switch behind `outside_compilation()`."""
+
+import threading
+
+
+class Pause(threading.local):
+    depth = 0
+
+
+PAUSE = Pause()

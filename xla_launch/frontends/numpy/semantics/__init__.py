@@ -1,0 +1,1 @@
+"""What Python's operators and NumPy's indexing do, as graph ops."""

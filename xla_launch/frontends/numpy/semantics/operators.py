@@ -1,0 +1,174 @@
+"""Python's operators, on whatever the tracer's values are."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from functools import partial
+from types import NoneType
+
+import numpy as np
+
+from xla_launch.frontends.numpy.model import paths
+from xla_launch.frontends.numpy.model.emitter import Condition
+from xla_launch.frontends.numpy.model.refusal import unsupported_type, varying_shape
+from xla_launch.frontends.numpy.model.trace import Trace
+from xla_launch.frontends.numpy.model.values import (
+    Array,
+    Items,
+    Known,
+    Selection,
+    Value,
+    describe,
+    number_kind,
+    same,
+)
+from xla_launch.frontends.numpy.semantics import products, scalars, ufuncs
+from xla_launch.frontends.numpy.semantics.operands import (
+    data_of,
+    is_sequence,
+    items_of,
+    static,
+    static_int,
+    truth,
+)
+
+OPERATORS: dict[type, tuple[scalars.Operator, np.ufunc]] = {
+    ast.Add: (operator.add, np.add),
+    ast.Sub: (operator.sub, np.subtract),
+    ast.Mult: (operator.mul, np.multiply),
+    ast.MatMult: (operator.matmul, np.matmul),
+    ast.Div: (operator.truediv, np.divide),
+    ast.FloorDiv: (operator.floordiv, np.floor_divide),
+    ast.Mod: (operator.mod, np.remainder),
+    ast.Pow: (operator.pow, np.power),
+    ast.LShift: (operator.lshift, np.left_shift),
+    ast.RShift: (operator.rshift, np.right_shift),
+    ast.BitAnd: (operator.and_, np.bitwise_and),
+    ast.BitOr: (operator.or_, np.bitwise_or),
+    ast.BitXor: (operator.xor, np.bitwise_xor),
+    ast.USub: (operator.neg, np.negative),
+    ast.UAdd: (operator.pos, np.positive),
+    ast.Invert: (operator.invert, np.invert),
+    ast.Lt: (operator.lt, np.less),
+    ast.LtE: (operator.le, np.less_equal),
+    ast.Gt: (operator.gt, np.greater),
+    ast.GtE: (operator.ge, np.greater_equal),
+    ast.Eq: (operator.eq, np.equal),
+    ast.NotEq: (operator.ne, np.not_equal),
+    # Not syntax, but it works in the same way.
+    abs: (abs, np.absolute),  # type: ignore[dict-item]
+}
+MAX_REPEATED_ITEMS = 256
+
+
+def apply(t: Trace, symbol: object, *operands: Value) -> Value:
+    return paths.distribute(t, partial(_apply, t, symbol), *operands)
+
+
+def apply_in_place(t: Trace, symbol: type, target: Value, operand: Value) -> Value:
+    def update(target: Value, operand: Value) -> Value:
+        if isinstance(target, Selection):
+            raise varying_shape("a masked selection is changed in place")
+        if isinstance(target, Array) and symbol is not ast.MatMult:
+            return _on_arrays(t, symbol, (target, operand), target)
+        if number_kind(target) or (isinstance(target, Items) and target.kind is tuple):
+            return _apply(t, symbol, target, operand)
+        raise unsupported_type(f"{describe(target)} is changed in place")
+
+    return paths.distribute(t, update, target, operand)
+
+
+def _apply(t: Trace, symbol: object, *operands: Value) -> Value:
+    if symbol in (ast.Is, ast.IsNot):
+        return Known(_identical(t, *operands) == (symbol is ast.Is))
+    if symbol in (ast.In, ast.NotIn):
+        found = _contains(t, operands[1], operands[0])
+        return t.scalar(found if symbol is ast.In else t.g.negate(found), bool)
+    if all(map(number_kind, operands)) and symbol is not ast.MatMult:
+        return scalars.apply(t, *OPERATORS[symbol], *operands)  # type: ignore[index]
+    if any(isinstance(x, Array | Selection) for x in operands):
+        return _on_arrays(t, symbol, operands, None)
+    return _on_objects(t, symbol, operands)
+
+
+def _on_arrays(t: Trace, symbol: object, operands: tuple[Value, ...], out: Array | None) -> Value:
+    if symbol is ast.MatMult:
+        return products.matmul(t, *operands)
+    if symbol is ast.Mult and any(map(is_sequence, operands)) and not _has_axes(operands):
+        raise unsupported_type("a sequence is multiplied by an array with no axes")
+    ufunc = OPERATORS[symbol][1]  # type: ignore[index]
+    if symbol is ast.Pow and isinstance(operands[0], Array | Selection):
+        exponent = operands[1]
+        if isinstance(exponent, Known) and type(exponent.sample) in (int, float):
+            shortcut = _power_shortcut(t, operands[0], exponent)
+            if shortcut:
+                return ufuncs.call(t, shortcut, operands[:1], out)
+    return ufuncs.call(t, ufunc, operands, out)
+
+
+def _has_axes(operands: tuple[Value, ...]) -> bool:
+    return all(x.shape for x in operands if isinstance(x, Array))
+
+
+def _power_shortcut(t: Trace, base: Value, exponent: Known) -> np.ufunc | None:
+    """The ufunc that `**` calls in place of `np.power`."""
+    kind = data_of(t, base).dtype.kind
+    if kind == "b":
+        raise unsupported_type("a bool array is raised to a power")
+    if exponent.variable is not None and (2 * exponent.sample) % 1 == 0:
+        t.guards.prefer_constant(exponent)
+    if not t.guards.is_constant(exponent):
+        return None
+    if type(exponent.sample) is int and exponent.sample == 2:
+        return np.square
+    shortcuts = {(int, -1): np.reciprocal, (float, 0.5): np.sqrt}
+    return shortcuts.get((type(exponent.sample), exponent.sample)) if kind in "fc" else None
+
+
+def _on_objects(t: Trace, symbol: object, operands: tuple[Value, ...]) -> Value:
+    if len(operands) == 2:
+        a, b = operands
+        if symbol in (ast.Eq, ast.NotEq) and (equal := _equal(t, a, b)) is not None:
+            return Known(equal == (symbol is ast.Eq))
+        if symbol is ast.Add and isinstance(a, Items) and isinstance(b, Items):
+            if a.kind is b.kind and a.kind in (tuple, list):
+                return Items(a.items + b.items, a.kind)
+        elif symbol is ast.Mult:
+            a, b = (a, b) if isinstance(a, Items) else (b, a)
+            if isinstance(a, Items) and a.kind in (tuple, list) and number_kind(b) is int:
+                count = static_int(t, b)
+                if count * len(a.items) <= MAX_REPEATED_ITEMS:
+                    return Items(a.items * count, a.kind)
+    raise unsupported_type(f"an operator is applied to {' and '.join(map(describe, operands))}")
+
+
+def _equal(t: Trace, a: Value, b: Value) -> bool | None:
+    """For strings, dtypes, None and shapes."""
+    for x in (a, b):
+        if not isinstance(x, Items | Known) or isinstance(getattr(x, "sample", 0), np.generic):
+            return None
+    result = static(t, a) == static(t, b)
+    return result if type(result) is bool else None
+
+
+def _identical(t: Trace, a: Value, b: Value) -> bool:
+    singletons = (NoneType, type(...), type)
+    if any(isinstance(x, Known) and type(x.sample) in singletons for x in (a, b)):
+        return isinstance(a, Known) and isinstance(b, Known) and a.sample is b.sample
+    if all(isinstance(x, Known) and type(x.sample) is bool for x in (a, b)):
+        return static(t, a) is static(t, b)
+    if isinstance(a, Array) and same(a, b):
+        return True
+    raise unsupported_type(f"`is` is applied to {describe(a)}")
+
+
+def _contains(t: Trace, container: Value, item: Value) -> Condition:
+    if isinstance(container, Known) and type(container.sample) is range:
+        raise unsupported_type("`in` is applied to a range")
+    options = items_of(t, container)
+    if any(isinstance(x, Array) for x in (item, *options)):
+        raise unsupported_type("`in` is applied to an array")
+    if number_kind(item) and data_of(t, item).dtype.kind in "fc":
+        t.stop_if(t.g.op("Isnan", t.number(item)))  # `in` finds a NaN by its identity.
+    return t.g.any_of(truth(t, apply(t, ast.Eq, item, option)) for option in options)

@@ -1,0 +1,111 @@
+"""Applying a ufunc with NumPy's rules for types, shapes and `out=`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xla_launch.frontends.numpy.model import events
+from xla_launch.frontends.numpy.model.refusal import (
+    unsupported_call,
+    unsupported_type,
+    would_raise,
+)
+from xla_launch.frontends.numpy.model.trace import Trace
+from xla_launch.frontends.numpy.model.values import Array, Known, Value, is_supported, number_kind
+from xla_launch.frontends.numpy.semantics import stores
+from xla_launch.frontends.numpy.semantics.broadcasting import align, result_strides
+from xla_launch.frontends.numpy.semantics.operands import Data, DType, convert, data_of, value_of
+from xla_launch.ops.elementwise import UFUNC_OPS
+
+# NumPy multiplies out complex powers below 100. Longer chains than this are left to it.
+MAX_COMPLEX_EXPONENT = 16
+
+
+def call(t: Trace, ufunc: np.ufunc, operands: Sequence[Value], out: Array | None = None) -> Value:
+    if out is None and all(isinstance(x, Known) and number_kind(x) for x in operands):
+        return known_result(t, ufunc, *operands)
+    result = apply(t, ufunc, *(data_of(t, x) for x in operands))
+    return value_of(t, result) if out is None else deliver(t, result, out)
+
+
+def known_result(t: Trace, function: Any, *operands: Any) -> Known:
+    """Leave a function of the region's inputs to the guards, which use the real thing."""
+    try:
+        result = t.guards.compute(function, *operands)
+    except (ArithmeticError, ValueError, TypeError) as error:
+        raise would_raise(error) from None
+    if not number_kind(result):
+        raise unsupported_type(f"the result is of type {type(result.sample).__name__}")
+    return result
+
+
+def deliver(t: Trace, result: Data, out: Array) -> Array:
+    if not np.can_cast(result.dtype, out.dtype, "same_kind") or len(result.shape) > len(out.shape):
+        raise would_raise("the result does not fit the output array")
+    stores.store(t, out, result._replace(tensor=convert(t, result, out.dtype)))
+    return out
+
+
+def apply(t: Trace, ufunc: np.ufunc, *operands: Data) -> Data:
+    if ufunc not in UFUNC_OPS:
+        raise unsupported_call(f"np.{ufunc.__name__} is not compiled")
+    *dtypes, dtype = loop_dtypes(ufunc, operands)
+    if ufunc is np.power and dtype.kind == "c":
+        return _complex_power(t, operands[0], operands[1], dtype)
+    return elementwise(t, UFUNC_OPS[ufunc].name, operands, dtypes)
+
+
+def elementwise(t: Trace, op: str, operands: Sequence[Data], dtypes: Sequence[DType]) -> Data:
+    """Convert the operands, broadcast them, and apply the op."""
+    operands, shape, lengths = align(t, operands)
+    tensors = [convert(t, data, dtype) for data, dtype in zip(operands, dtypes, strict=True)]
+    mask = next((data.mask for data in operands if data.mask), None)
+    outline = Data(t.g.broadcast(t.g.const(False), shape), None, lengths, mask)
+    result = events.compute(t, op, *tensors, lanes=outline.lanes(t))
+    return Data(result, result_strides(operands, shape, result.dtype.itemsize), lengths, mask)
+
+
+def loop_dtypes(ufunc: np.ufunc, operands: Sequence[Data]) -> list[DType]:
+    types = [data.weak or data.dtype for data in operands]
+    if all(data.weak for data in operands):
+        types = [data.dtype for data in operands]
+    try:
+        dtypes = list(ufunc.resolve_dtypes((*types, None)))
+    except (TypeError, ValueError) as error:
+        raise would_raise(error) from None
+    if dtypes[-1].kind == "b" and all(dtype.kind in "iuO" for dtype in dtypes[:-1]):
+        # Integers are compared by value, whatever their types.
+        if any(data.weak for data in operands):
+            unsigned = any(data.dtype == np.uint64 for data in operands)
+            small = [d.dtype for d in operands if not d.weak and _holds_constants(d.dtype, operands)]
+            common = small[0] if small else np.dtype(np.uint64 if unsigned else np.int64)
+            dtypes[:-1] = [common] * len(operands)
+        elif len(set(dtypes[:-1])) > 1:
+            raise unsupported_type("int64 is compared with uint64")
+    if not all(map(is_supported, dtypes)):
+        raise unsupported_type(f"np.{ufunc.__name__} is not compiled for these types")
+    return dtypes
+
+
+def _holds_constants(dtype: DType, operands: Sequence[Data]) -> bool:
+    constants = [data.tensor.constant for data in operands if data.weak]
+    return dtype.kind in "iu" and all(
+        x is not None and np.iinfo(dtype).min <= int(x) <= np.iinfo(dtype).max for x in constants
+    )
+
+
+def _complex_power(t: Trace, base: Data, exponent: Data, dtype: DType) -> Data:
+    known = exponent.tensor.constant
+    if known is None or known.shape or known.item() not in range(1, MAX_COMPLEX_EXPONENT + 1):
+        raise unsupported_type("a complex power is compiled only for small whole exponents")
+    square = base._replace(tensor=convert(t, base, dtype), weak=None)
+    power = None
+    for position, bit in enumerate(reversed(f"{int(known.real):b}")):
+        square = apply(t, np.multiply, square, square) if position else square
+        if bit == "1":
+            power = square if power is None else apply(t, np.multiply, power, square)
+    assert power is not None
+    return power._replace(strides=result_strides([base], power.shape, dtype.itemsize))
