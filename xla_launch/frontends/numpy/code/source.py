@@ -23,11 +23,9 @@ from xla_launch.frontends.numpy.code.syntax import (
 CodeKey = tuple[str, int]
 
 
-class Definition:
-    """A function's syntax and its uninstrumented code."""
-
-    def __init__(self, node: FunctionNode, code: CodeType) -> None:
-        self.node, self.code = node, code
+class FunctionSyntax:
+    def __init__(self, node: FunctionNode) -> None:
+        self.node = node
 
     @cached_property
     def body(self) -> list[ast.stmt]:
@@ -42,6 +40,14 @@ class Definition:
     @cached_property
     def local_names(self) -> frozenset[str]:
         return frozenset((self.summary.bound | set(parameter_names(self.node))) - self.summary.declared)
+
+
+class Definition(FunctionSyntax):
+    """A function's syntax and its uninstrumented code."""
+
+    def __init__(self, node: FunctionNode, code: CodeType) -> None:
+        super().__init__(node)
+        self.code = code
 
     @cached_property
     def cell_names(self) -> frozenset[str]:

@@ -6,7 +6,7 @@ import ast
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from xla_launch.frontends.numpy.code.source import Definition
+from xla_launch.frontends.numpy.code.source import FunctionSyntax
 from xla_launch.frontends.numpy.model.emitter import Condition
 from xla_launch.frontends.numpy.model.values import Known, Value
 
@@ -54,7 +54,7 @@ class Jumps:
 class Frame:
     """The region's own frame, or that of an inlined call. Module level has no definition."""
 
-    definition: Definition | None
+    definition: FunctionSyntax | None
     file: str
     globals: Known
     builtins: Known
@@ -71,3 +71,10 @@ class Frame:
 
     def local(self, name: str) -> Slot:
         return Slot("local", self, name)
+
+    def nested(
+        self, depth: int, node: ast.AST, definition: FunctionSyntax | None, names: frozenset[str]
+    ) -> Frame:
+        """The frame of a comprehension or a function that is written inside this one."""
+        path = (*self.call_path, node)
+        return Frame(definition, self.file, self.globals, self.builtins, depth, path, {}, names, self)

@@ -66,6 +66,14 @@ class Integers:
             self._bounds[x] = bounds
         return x
 
+    def counted(self, item: Index, counter: Index, bounds: Bounds) -> Index:
+        """Narrow the range of a loop's item, which exists only while the loop runs."""
+        if isinstance(item, Tensor) and isinstance(counter, Tensor) and item.step.serial >= counter.step.serial:
+            low, high = self.bounds(item)
+            if max(low, bounds[0]) <= min(high, bounds[1]):
+                self._bounds[item] = max(low, bounds[0]), min(high, bounds[1])
+        return item
+
     def add(self, a: Index, b: Index) -> Index:
         return self._sum("Add", a, b, 1)
 

@@ -17,6 +17,7 @@ from xla_launch.frontends.numpy.model.integers import INT_MAX, INT_MIN, Integers
 from xla_launch.frontends.numpy.model.refusal import (
     Refused,
     aliasing,
+    too_large,
     unsupported_type,
     would_raise,
 )
@@ -26,10 +27,12 @@ from xla_launch.frontends.numpy.model.values import (
     UNBOUND,
     Array,
     Buffer,
+    Iterable,
     Known,
     Scalar,
     Value,
     owner_of,
+    parts,
 )
 from xla_launch.frontends.numpy.model.views import Lengths, Strides, View
 from xla_launch.graph import TensorType
@@ -39,6 +42,8 @@ if TYPE_CHECKING:
     from xla_launch.frontends.numpy.library.random import Stream
     from xla_launch.frontends.numpy.semantics.appends import Log
     from xla_launch.settings import Settings
+
+MAX_STEPS = 20_000
 
 
 class Trace:
@@ -53,13 +58,18 @@ class Trace:
         # The floating-point events that NumPy would report, and how exactly to look for them.
         self.watched = frozenset({"divide", "over", "invalid"})
         self.precise = precise
-        self.arrays_made = 0
+        self.arrays_made = self._statements = 0
         self.suspects: set[Tensor] = set()
         self.side_exits: list[Refused] = []
         self.streams: dict[int, Stream] = {}
         self.logs: dict[int, Log] = {}
         # One launch of the region's own loop must run at least, and at most, this many iterations.
         self.least_trips, self.most_trips = 1, INT_MAX
+
+    def count_statement(self) -> None:
+        self._statements += 1
+        if max(self._statements, self.g.steps_built) > MAX_STEPS:
+            raise too_large(f"the code expands to more than {MAX_STEPS} operations")
 
     def stop_if(self, condition: Condition, cause: str = "a value is out of range") -> None:
         """Leave to Python any iteration that gets here with the condition true anywhere."""
@@ -161,6 +171,8 @@ class Trace:
         return self.hidden_buffer(TensorType(INT, ()))
 
     def store(self, slot: Slot, value: Value) -> None:
+        if any(isinstance(part, Iterable) and not part.kind for part in parts(value)):
+            raise unsupported_type("an iterator is kept in a variable")
         if slot.kind != "local":
             self.heap.changed_holders.add(slot.holder)
         self.path.slots[slot] = value

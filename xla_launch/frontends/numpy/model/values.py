@@ -131,13 +131,15 @@ class Slice(Value):
 
 
 @dataclass(frozen=True, eq=False)
-class Sequence(Value):
+class Iterable(Value):
     """Something to loop over, such as a range or a zip."""
 
     count: Index
     item: Callable[[Index], Value]
     # Whether `item` takes a position computed in the graph.
     indexable: bool = True
+    # A range can be looped over again. An iterator is used up, so it may not be kept in a variable.
+    kind: type | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -66,9 +66,18 @@ def apply(t: Trace, symbol: object, *operands: Value) -> Value:
     return paths.distribute(t, partial(_apply, t, symbol), *operands)
 
 
-def apply_in_place(t: Trace, symbol: type, target: Value, operand: Value) -> Value:
+def apply_in_place(
+    t: Trace, symbol: type, target: Value, operand: Value, *, is_copy: bool = False
+) -> Value:
+    """With `is_copy`, nothing else refers to a target that is a masked selection."""
+
     def update(target: Value, operand: Value) -> Value:
         if isinstance(target, Selection):
+            result = _apply(t, symbol, target, operand) if is_copy else None
+            if isinstance(result, Selection) and np.can_cast(
+                result.tensor.dtype, target.tensor.dtype, "same_kind"
+            ):
+                return result
             raise varying_shape("a masked selection is changed in place")
         if isinstance(target, Array) and symbol is not ast.MatMult:
             return _on_arrays(t, symbol, (target, operand), target)

@@ -1,0 +1,123 @@
+"""`value.name`, read and written, by Python's lookup rules. No code of the user's is run."""
+
+from __future__ import annotations
+
+import ast
+import collections
+from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
+
+import numpy as np
+
+from xla_launch.frontends.numpy.code.syntax import is_private
+from xla_launch.frontends.numpy.interpreter import calls
+from xla_launch.frontends.numpy.library import registry
+from xla_launch.frontends.numpy.model import paths
+from xla_launch.frontends.numpy.model.frames import Frame, Slot
+from xla_launch.frontends.numpy.model.heap import MISSING
+from xla_launch.frontends.numpy.model.refusal import unsupported_syntax, unsupported_type
+from xla_launch.frontends.numpy.model.trace import Trace
+from xla_launch.frontends.numpy.model.values import UNBOUND, Known, Method, Value, describe
+
+_PLAIN_LOOKUPS = tuple(cls.__getattribute__ for cls in (object, SimpleNamespace, tuple))
+_PLAIN_STORES = (object.__setattr__, SimpleNamespace.__setattr__)
+_TupleField = type(vars(collections.namedtuple("Pair", "first"))["first"])  # type: ignore[misc]
+_LAZY_SUBMODULES = ("fft", "linalg", "random")
+
+
+def get(t: Trace, frame: Frame, node: ast.Attribute, holder: Value) -> Value:
+    if is_private(node.attr):
+        raise unsupported_syntax(f"Python may mangle the name `{node.attr}`")
+    return paths.distribute(t, lambda option: lookup(t, frame, node, option, node.attr), holder)
+
+
+def put(t: Trace, holder: Value, name: str, value: Value) -> None:
+    if is_private(name):
+        raise unsupported_syntax(f"Python may mangle the name `{name}`")
+    paths.distribute(t, lambda option: t.store(_writable_slot(t, option, name), value), holder)
+
+
+def lookup(t: Trace, frame: Frame, node: ast.AST, holder: Value, name: str) -> Value:
+    if (found := registry.attribute(t, holder, name)) is not None:
+        return found
+    if not isinstance(holder, Known):
+        raise unsupported_type(f"`.{name}` of {describe(holder)} is not compiled")
+    if type(holder.sample) is ModuleType:
+        if holder.sample is np and name in _LAZY_SUBMODULES:
+            getattr(np, name)
+        return paths.bound(t, paths.load(t, _dict_slot(t, holder, name)), f"`.{name}`")
+    if type(holder.sample) is type and not hasattr(type, name):
+        return _bind(t, None, holder.sample, name)
+    cls = type(holder.sample)
+    _require_plain(t, holder, "__getattribute__", _PLAIN_LOOKUPS)
+    member = _class_member(t, cls, name)
+    if isinstance(member, Known):
+        if type(member.sample) is property:
+            getter = t.heap.load(getattr, member, Known("fget"))
+            return calls.call(t, frame, node, getter, [holder], {})
+        if type(member.sample) is MemberDescriptorType:
+            return paths.bound(t, paths.load(t, t.heap.slot("member", holder, name)), f"`.{name}`")
+        if type(member.sample) is _TupleField:
+            return t.heap.load(getattr, holder, Known(name))
+        _refuse_data_descriptor(member, name)
+    own = paths.load(t, _dict_slot(t, holder, name)) if cls.__dictoffset__ else UNBOUND
+    return paths.distribute(t, lambda x: _bind(t, holder, cls, name) if x is UNBOUND else x, own)
+
+
+def special_method(t: Trace, holder: Known, name: str) -> Value:
+    return _bind(t, holder, type(holder.sample), name)
+
+
+def _bind(t: Trace, instance: Known | None, cls: type, name: str) -> Value:
+    member = paths.bound(t, _class_member(t, cls, name), f"`.{name}`")
+    if not isinstance(member, Known) or not hasattr(type(member.sample), "__get__"):
+        return member
+    if type(member.sample) is FunctionType:
+        return Method(instance, member) if instance else member
+    if type(member.sample) in (staticmethod, classmethod):
+        function = t.heap.load(getattr, member, Known("__func__"))
+        return Method(Known(cls), function) if type(member.sample) is classmethod else function
+    raise unsupported_type(f"`.{name}` of a value of type {cls.__name__} is not compiled")
+
+
+def _writable_slot(t: Trace, holder: Value, name: str) -> Slot:
+    if not isinstance(holder, Known):
+        raise unsupported_type(f"`.{name}` of {describe(holder)} is assigned")
+    if type(holder.sample) is not ModuleType:
+        _require_plain(t, holder, "__setattr__", _PLAIN_STORES)
+    member = _class_member(t, type(holder.sample), name)
+    if isinstance(member, Known):
+        if type(member.sample) is MemberDescriptorType and hasattr(holder.sample, "__slots__"):
+            return t.heap.slot("member", holder, name)
+        _refuse_data_descriptor(member, name)
+    if not type(holder.sample).__dictoffset__:
+        raise unsupported_type(f"`.{name}` of {describe(holder)} is assigned")
+    return _dict_slot(t, holder, name)
+
+
+def _require_plain(t: Trace, holder: Known, method: str, plain: tuple[object, ...]) -> None:
+    member = _class_member(t, type(holder.sample), method)
+    if not isinstance(member, Known) or t.guards.keep_identity(member).sample not in plain:
+        raise unsupported_type(f"the attributes of {describe(holder)} are not compiled")
+
+
+def _refuse_data_descriptor(member: Known, name: str) -> None:
+    if any(hasattr(type(member.sample), method) for method in ("__set__", "__delete__")):
+        raise unsupported_type(f"`.{name}` is a {type(member.sample).__name__}")
+
+
+def _dict_slot(t: Trace, holder: Known, name: str) -> Slot:
+    namespace = t.guards.compute(vars, holder) if holder.variable is None else t.guards.read(vars, holder)
+    if type(namespace.sample) is not dict:
+        raise unsupported_type(f"the attributes of {describe(holder)} are not compiled")
+    return t.heap.slot("item", namespace, name)
+
+
+def _class_member(t: Trace, cls: type, name: str) -> Value:
+    return t.heap.load(_inherited, Known(cls), Known(name))
+
+
+def _inherited(cls: type, name: str) -> object:
+    for base in cls.__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return MISSING

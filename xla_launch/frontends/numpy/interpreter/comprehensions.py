@@ -1,0 +1,44 @@
+"""Comprehensions over a few items, traced one item at a time."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from xla_launch.frontends.numpy.code.syntax import summarize
+from xla_launch.frontends.numpy.interpreter import expressions, names, statements
+from xla_launch.frontends.numpy.model.frames import Frame
+from xla_launch.frontends.numpy.model.refusal import unsupported_syntax, varying_shape
+from xla_launch.frontends.numpy.model.trace import Trace
+from xla_launch.frontends.numpy.model.values import Value
+from xla_launch.frontends.numpy.semantics import iteration
+
+
+def items(t: Trace, frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> tuple[Value, ...]:
+    clauses = node.generators
+    if any(clause.is_async for clause in clauses):
+        raise unsupported_syntax("an async comprehension is not compiled")
+    targets = frozenset(summarize(clause.target for clause in clauses).bound)
+    inner = frame.nested(t.scope.depth, node, None, targets)
+
+    def produce(level: int) -> Iterator[Value]:
+        if level == len(clauses):
+            yield expressions.evaluate(t, inner, node.elt)
+            return
+        clause = clauses[level]
+        source = expressions.evaluate(t, inner if level else frame, clause.iter)
+        for item in iteration.one_by_one(t, source):
+            t.count_statement()
+            statements.assign(t, inner, clause.target, item)
+            if all(holds(condition) for condition in clause.ifs):
+                yield from produce(level + 1)
+
+    def holds(condition: ast.expr) -> bool:
+        result = expressions.test(t, inner, condition)
+        if not isinstance(result, bool):
+            raise varying_shape("the length of a filtered list is known only at run time")
+        return result
+
+    result = tuple(produce(0))
+    names.forget(t, inner)
+    return result
