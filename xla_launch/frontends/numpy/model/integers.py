@@ -98,6 +98,11 @@ class Integers:
         quotient = self.g.op("FloorDivide", a, self.g.tensor(divisor))
         return self.bounded(quotient, (low // divisor, high // divisor))
 
+    def turns(self, count: Index, period: int) -> list[Condition]:
+        """For each remainder, whether `count % period` equals it."""
+        rest = self.subtract(count, self.multiply(self.floor_divide(count, period), period))
+        return [self.g.negate(self.differ(rest, turn)) for turn in range(period)]
+
     def minimum(self, a: Index, b: Index) -> Index:
         (a_low, a_high), (b_low, b_high) = self.bounds(a), self.bounds(b)
         if a_high <= b_low or b_high <= a_low:

@@ -30,6 +30,10 @@ class Refused(Exception):
         return Refusal(self.reason, file, line, self.detail, _ADVICE.get(self.reason, ""))
 
 
+class NeedsPeeling(Refused):
+    """The trouble may be gone once the first iteration is traced apart from the others."""
+
+
 def unsupported_type(detail: str) -> Refused:
     return Refused(Reason.UNSUPPORTED_TYPE, detail)
 

@@ -1,0 +1,135 @@
+"""The variables of one compiled loop: their values in each iteration, and after the last."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection
+
+from xla_launch.frontends.numpy.looping.exports import Exporter, Later
+from xla_launch.frontends.numpy.looping.heads import (
+    ArrayHead,
+    Head,
+    NumberHead,
+    kinds_of,
+    open_head,
+    pattern_of,
+)
+from xla_launch.frontends.numpy.looping.rotation import Rotation
+from xla_launch.frontends.numpy.looping.state import LoopState
+from xla_launch.frontends.numpy.model import paths
+from xla_launch.frontends.numpy.model.emitter import Condition
+from xla_launch.frontends.numpy.model.frames import Slot
+from xla_launch.frontends.numpy.model.hints import Pattern, Restart
+from xla_launch.frontends.numpy.model.integers import Index
+from xla_launch.frontends.numpy.model.refusal import Refused, aliasing
+from xla_launch.frontends.numpy.model.values import (
+    PREVIOUS,
+    Buffer,
+    Choice,
+    Value,
+    buffers_in,
+    options_of,
+    same,
+)
+
+
+class Variables:
+    def __init__(
+        self, state: LoopState, patterns: dict[object, Pattern], assigned: Collection[Slot]
+    ) -> None:
+        self._state, self._patterns, self._assigned = state, patterns, assigned
+        self._heads: dict[Slot, Head] = {}
+        self._results: dict[Slot, Later] = {}
+        self.least_trips = 0
+
+    def open(self, slot: Slot, entry: Value) -> Value:
+        guess = kinds_of(entry) if slot in self._assigned else None
+        head = open_head(self._state, entry, self._patterns.get(slot.stable_key, guess))
+        self._heads[slot] = head
+        return head.value
+
+    def close(self, is_live: Callable[[Slot], bool]) -> None:
+        """Called on the path that has reached the end of the iteration."""
+        t, state = self._state.t, self._state
+        ends = {slot: paths.load(t, slot) for slot in self._heads}
+        self._learn(ends)
+        arrays = [array for slot, end in ends.items() for array in self._heads[slot].close(end)]
+        self._rotation = Rotation(state, arrays)
+        self._exporter = Exporter(state, self._rotation)
+        kept = {slot: value for slot, value in t.path.slots.items() if is_live(slot)}
+        self._references = Counter(b for value in kept.values() for b in set(buffers_in(value)))
+        self._sticky_buffers: set[Buffer] = set()
+        for slot, value in kept.items():
+            self._results[slot] = self._export(slot, value)
+        appended = {b for slot in kept if slot.kind == "last" for b in buffers_in(kept[slot])}
+        if any(b.frozen and b.depth == t.scope.depth and b not in appended for b in self._references):
+            raise aliasing("a variable keeps an array that is also inside a list")
+        self.least_trips = max(self._exporter.least_trips, bool(self._rotation.private))
+
+    def results(self, trips: Index) -> dict[Slot, Value]:
+        """`PREVIOUS` stands for a variable's value before the loop."""
+        self._rotation.finish(trips)
+        return {slot: result(trips) for slot, result in self._results.items()}
+
+    def _learn(self, ends: dict[Slot, Value]) -> None:
+        changed = False
+        for slot, end in ends.items():
+            head = self._heads[slot]
+            try:
+                pattern = pattern_of(head.value, end, head.pattern)
+            except Refused as refusal:
+                refusal.detail = f"in `{slot.key}`, {refusal.detail}"
+                raise
+            if pattern != head.pattern:
+                self._patterns[slot.stable_key], changed = pattern, True
+        if changed:
+            raise Restart
+
+    def _export(self, slot: Slot, value: Value) -> Later:
+        t, head = self._state.t, self._heads.get(slot)
+        if isinstance(head, NumberHead):
+            return lambda trips: head.result()
+        if isinstance(head, ArrayHead) and head in self._rotation.private and isinstance(head.end, Choice):
+            return self._private_choice(head, value)
+        is_private = head in self._rotation.private
+        changes = [
+            (condition, option)
+            for condition, option in options_of(value)
+            if option is not PREVIOUS and (is_private or not (head and same(option, head.value)))
+        ]
+        if not changes:
+            return lambda trips: PREVIOUS
+        if len(changes) < len(options_of(value)):
+            return self._sticky(t.g.any_of(c for c, _ in changes), paths.choose(t, changes))
+        exported = self._exporter.export(value)
+
+        def result(trips: Index) -> Value:
+            ran = self.least_trips > 0 or t.ints.less(0, trips)
+            return paths.choose(t, [(ran, exported(trips)), (t.g.negate(ran), PREVIOUS)])
+
+        return result
+
+    def _private_choice(self, head: ArrayHead, value: Value) -> Later:
+        state, own = self._state, buffers_in(value)
+        if any(self._references[buffer] > (buffer in own) for buffer in buffers_in(head.end)):
+            raise aliasing("a variable keeps an array that another one may still refer to")
+        return lambda trips: state.t.new_array(state.result(head.tensor), head.buffer.view.strides)
+
+    def _sticky(self, assigned: Condition, value: Value) -> Later:
+        """A variable that only some iterations assign."""
+        t, state = self._state.t, self._state
+        made_here = {buffer for buffer in buffers_in(value) if buffer.depth == state.scope.depth}
+        if made_here & self._sticky_buffers:
+            raise aliasing("two variables keep one array from an earlier iteration")
+        self._sticky_buffers |= made_here
+        ever, kept = state.ever(assigned), Exporter(state, self._rotation, assigned).export(value)
+        # If the last iteration assigned it, other variables refer to the same array.
+        is_shared = any(self._references[buffer] > 1 for buffer in made_here)
+        lately = state.last(is_shared and assigned)
+        shared = self._exporter.export(value) if is_shared else kept
+
+        def result(trips: Index) -> Value:
+            earlier, never = t.g.both(ever(), t.g.negate(lately())), t.g.negate(ever())
+            return paths.choose(t, [(lately(), shared(trips)), (earlier, kept(trips)), (never, PREVIOUS)])
+
+        return result
