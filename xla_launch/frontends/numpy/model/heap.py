@@ -28,7 +28,7 @@ from xla_launch.graph import TensorType
 MISSING = object()
 MAX_TUPLE_ITEMS = 64
 _CLASHING_USES = {
-    *(frozenset(("append", use)) for use in ("item", "store", "whole")),
+    *(frozenset(("append", use)) for use in ("item", "length", "store", "whole")),
     *(frozenset(("store", use)) for use in ("whole", "last")),
 }
 _SINGLETONS = (type(None), type(...), type, ModuleType, np.ufunc, BuiltinFunctionType, type(np.sum))
@@ -54,7 +54,7 @@ class Heap:
             self.guards.require(operator.is_, holder, first)
         return id(holder.sample)
 
-    def use_list(self, holder: Known, use: Literal["append", "item", "last", "store", "whole"]) -> None:
+    def use_list(self, holder: Known, use: Literal["append", "item", "last", "length", "store", "whole"]) -> None:
         uses = self._list_uses.setdefault(self.hold(holder), set())
         if any(frozenset((use, other)) in _CLASHING_USES for other in uses):
             raise unsupported_type("the list is changed here, and is also read in another way")

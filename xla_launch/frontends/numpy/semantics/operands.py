@@ -66,6 +66,12 @@ class Data(NamedTuple):
     def shape(self) -> tuple[int, ...]:
         return self.tensor.shape
 
+    def selected(self, t: Trace) -> Tensor:
+        """How many elements the mask picks."""
+        assert self.mask
+        count = t.g.op("Sum", t.g.cast(self.mask, INT), axes=tuple(range(len(self.mask.shape))))
+        return t.ints.bounded(count, (0, self.mask.type.size))
+
     def lanes(self, t: Trace) -> Condition:
         """True for the elements that exist."""
         if self.mask:
@@ -206,6 +212,11 @@ def value_of(t: Trace, data: Data) -> Value:
     return t.new_array(data.tensor, data.strides, data.lengths)
 
 
+def array_of(t: Trace, data: Data) -> Value:
+    """A new array, even if it has no axes."""
+    return value_of(t, data) if data.shape else t.new_array(data.tensor, ())
+
+
 def is_integer(value: Value) -> bool:
     kinds = [number_kind(option) for _, option in options_of(value)]
     return all(kind and STORAGE[kind].kind in "iu" for kind in kinds)
@@ -309,7 +320,10 @@ def _folded(constant: np.ndarray, dtype: DType) -> tuple[Any] | None:
 
 def truth(t: Trace, value: Value) -> Condition:
     if isinstance(value, Choice):
-        return t.g.any_of(t.g.both(c, truth(t, option)) for c, option in value.options)
+        truths = [(condition, truth(t, option)) for condition, option in value.options]
+        if all(holds is truths[0][1] for _, holds in truths):
+            return truths[0][1]
+        return t.g.any_of(t.g.both(condition, holds) for condition, holds in truths)
     if isinstance(value, Items):
         return bool(value.items)
     if isinstance(value, Known):

@@ -1,0 +1,239 @@
+"""Python's built-in functions, and the methods of lists and dicts."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from functools import partial, reduce
+
+import numpy as np
+
+from xla_launch.frontends.numpy.library.registry import function, method
+from xla_launch.frontends.numpy.model import paths
+from xla_launch.frontends.numpy.model.emitter import FLOAT, INT
+from xla_launch.frontends.numpy.model.integers import Index
+from xla_launch.frontends.numpy.model.refusal import unsupported_call, unsupported_type, would_raise
+from xla_launch.frontends.numpy.model.trace import Trace
+from xla_launch.frontends.numpy.model.values import (
+    NONE,
+    STORAGE,
+    UNBOUND,
+    Array,
+    Items,
+    Iterable,
+    Known,
+    Scalar,
+    Selection,
+    Slice,
+    Value,
+    describe,
+    number_kind,
+    options_of,
+)
+from xla_launch.frontends.numpy.semantics import appends, containers, iteration, operators
+from xla_launch.frontends.numpy.semantics.operands import (
+    convert,
+    data_of,
+    index_of,
+    static,
+    static_int,
+    truth,
+)
+from xla_launch.frontends.numpy.semantics.ufuncs import known_result
+from xla_launch.ops.builder import Tensor
+
+ZERO, ONE = Known(0), Known(1)
+
+
+@function(range)
+def _range(t: Trace, first: Value, stop: Value | None = None, step: Value = ONE, /) -> Value:
+    start, stop = (ZERO, first) if stop is None else (first, stop)
+    return iteration.range_of(t, index_of(t, start), index_of(t, stop), static_int(t, step))
+
+
+@function(enumerate)
+def enumerated(t: Trace, iterable: Value, start: Value = ZERO) -> Iterable:
+    inner, first = iteration.iterable_of(t, iterable), index_of(t, start)
+    t.stop_if(t.ints.outside(first, -(2**60), 2**60))
+
+    def item(k: Index) -> Value:
+        return Items((t.scalar(t.ints.add(first, k), int), inner.item(k)))
+
+    return Iterable(inner.count, item, inner.indexable)
+
+
+@function(zip)
+def zipped(t: Trace, first: Value, /, *others: Value, strict: Value = NONE) -> Iterable:
+    parts = [iteration.iterable_of(t, x) for x in (first, *others)]
+    if static(t, strict):
+        t.stop_if(t.g.any_of(t.ints.differ(parts[0].count, part.count) for part in parts))
+    return Iterable(
+        reduce(t.ints.minimum, [part.count for part in parts]),
+        lambda k: Items(tuple(part.item(k) for part in parts)),
+        all(part.indexable for part in parts),
+    )
+
+
+@function(reversed)
+def _reversed(t: Trace, sequence: Value, /) -> Value:
+    if isinstance(sequence, Iterable) and not sequence.kind:
+        raise would_raise("an iterator cannot be reversed")
+    inner, ints = iteration.iterable_of(t, sequence), t.ints
+    last = ints.subtract(inner.count, 1)
+
+    def item(k: Index) -> Value:
+        return inner.item(ints.counted(ints.subtract(last, k), k, (0, ints.bounds(last)[1])))
+
+    return Iterable(inner.count, item, inner.indexable)
+
+
+@function(len)
+def length(t: Trace, value: Value, /) -> Value:
+    if isinstance(value, Selection):
+        return t.scalar(data_of(t, value).selected(t), int)
+    if isinstance(value, Known) and type(value.sample) in (list, tuple, str, range):
+        if type(value.sample) is list:
+            t.heap.use_list(value, "length")
+            return t.guards.read(len, value)
+        return t.guards.compute(len, value)
+    if isinstance(value, Items | Array) or (isinstance(value, Iterable) and value.kind):
+        return t.scalar(iteration.iterable_of(t, value).count, int)
+    raise unsupported_type(f"`len` is applied to {describe(value)}")
+
+
+def _extreme(better: type, t: Trace, first: Value, /, *others: Value) -> Value:
+    items = (first, *others) if others else iteration.unpack(t, first)
+    if not items:
+        raise would_raise("the sequence is empty")
+    if all(isinstance(x, Known) and number_kind(x) for x in items) and len(items) > 1:
+        return known_result(t, max if better is ast.Gt else min, *items)
+    best = items[0]
+    for item in items[1:]:
+        wins = truth(t, operators.apply(t, better, item, best))
+        best = paths.choose(t, [(wins, item), (t.g.negate(wins), best)])
+    return best
+
+
+function(max, takes_choices=True)(partial(_extreme, ast.Gt))
+function(min, takes_choices=True)(partial(_extreme, ast.Lt))
+
+
+@function(sum)
+def _sum(t: Trace, iterable: Value, /, start: Value = ZERO) -> Value:
+    items = iteration.unpack(t, iterable)
+    if sum(number_kind(x) is float for item in items for _, x in options_of(item)) > 2:
+        raise unsupported_call("`sum` of Python floats rounds differently in each Python version")
+    return reduce(partial(operators.apply, t, ast.Add), items, start)
+
+
+@function(abs)
+def _abs(t: Trace, x: Value, /) -> Value:
+    return operators.apply(t, abs, x)
+
+
+@function(pow)
+def _pow(t: Trace, base: Value, exp: Value) -> Value:
+    return operators.apply(t, ast.Pow, base, exp)
+
+
+@function(divmod)
+def _divmod(t: Trace, a: Value, b: Value, /) -> Value:
+    return Items((operators.apply(t, ast.FloorDiv, a, b), operators.apply(t, ast.Mod, a, b)))
+
+
+def real_number(t: Trace, value: Value) -> Tensor:
+    kind = number_kind(value)
+    if not kind or STORAGE[kind].kind == "c":
+        raise unsupported_type(f"{describe(value)} is used as a real number")
+    return t.number(value)
+
+
+def whole_number(t: Trace, value: Value, rounding: str) -> Value:
+    """A Python int, from a number that the op `rounding` has made whole."""
+    x = real_number(t, value)
+    if x.dtype.kind != "f":
+        return t.scalar(t.g.cast(x, INT) if x.dtype.kind == "b" else index_of(t, value), int)
+    x = t.g.op(rounding, t.g.cast(x, FLOAT))
+    t.stop_if(t.g.negate(t.g.op("Less", t.g.op("Absolute", x), t.g.const(2.0**62))))
+    return t.scalar(t.g.cast(x, INT), int)
+
+
+@function(int)
+def _int(t: Trace, x: Value, /) -> Value:
+    return known_result(t, int, x) if _is_known_number(x) else whole_number(t, x, "Trunc")
+
+
+@function(round)
+def _round(t: Trace, number: Value) -> Value:
+    return known_result(t, round, number) if _is_known_number(number) else whole_number(t, number, "Rint")
+
+
+@function(float)
+def _float(t: Trace, x: Value, /) -> Value:
+    if isinstance(x, Known) and type(x.sample) is str:
+        return known_result(t, float, Known(static(t, x)))
+    if _is_known_number(x):
+        return known_result(t, float, x)
+    return t.scalar(t.g.cast(real_number(t, x), FLOAT), float)
+
+
+@function(complex)
+def _complex(t: Trace, real: Value, imag: Value = ZERO) -> Value:
+    if _is_known_number(real) and _is_known_number(imag):
+        return known_result(t, complex, real, imag)
+    if imag is ZERO and number_kind(real):
+        return t.scalar(convert(t, data_of(t, real), STORAGE[complex]), complex)
+    return Scalar(t.g.op("Complex", *(t.g.cast(real_number(t, x), FLOAT) for x in (real, imag))), complex)
+
+
+@function(bool)
+def _bool(t: Trace, x: Value, /) -> Value:
+    return t.scalar(truth(t, x), bool)
+
+
+def _is_known_number(value: Value) -> bool:
+    kind = number_kind(value)
+    return isinstance(value, Known) and bool(kind) and not isinstance(value.sample, np.complexfloating)
+
+
+@function(tuple)
+def _tuple(t: Trace, iterable: Value, /) -> Value:
+    return Items(iteration.unpack(t, iterable))
+
+
+@function(list)
+def _list(t: Trace, iterable: Value, /) -> Value:
+    return Items(iteration.unpack(t, iterable), list)
+
+
+@function(slice)
+def _slice(t: Trace, first: Value, stop: Value | None = None, step: Value = NONE, /) -> Value:
+    return Slice(NONE, first, NONE) if stop is None else Slice(first, stop, step)
+
+
+@function(isinstance)
+def _isinstance(t: Trace, value: Value, classes: Value, /) -> Value:
+    wanted = static(t, classes)
+    if not all(type(cls) is type for cls in (wanted if type(wanted) is tuple else [wanted])):
+        raise would_raise("the second argument of `isinstance` is not a class")
+    if isinstance(value, Scalar | Items):
+        return Known(issubclass(value.kind, wanted))
+    if isinstance(value, Array | Selection | Known):
+        return Known(issubclass(type(value.sample) if isinstance(value, Known) else np.ndarray, wanted))
+    raise unsupported_type(f"`isinstance` is applied to {describe(value)}")
+
+
+@function(operator.index)
+def _index(t: Trace, x: Value, /) -> Value:
+    return t.scalar(index_of(t, x), int)
+
+
+@method(list, "append", takes_choices=True)
+def _append(t: Trace, target: Known, item: Value, /) -> None:
+    appends.append(t, target, item)
+
+
+@method(dict, "get")
+def _get(t: Trace, holder: Known, key: Value, default: Value = NONE, /) -> Value:
+    options = options_of(paths.load(t, containers.dict_slot(t, holder, key)))
+    return paths.choose(t, [(c, default if x is UNBOUND else x) for c, x in options])
