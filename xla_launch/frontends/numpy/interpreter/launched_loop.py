@@ -23,8 +23,9 @@ class LaunchedLoop(Loop):
         if whole and not whole.indexable:
             raise unsupported_type("the loop goes over a list of objects")
         most = max(t.ints.bounds(whole.count)[1], 1) if whole else MAX_BOUND
-        self.offset = t.ints.bounded(t.g.placeholder(type_of(INT), 0), (0, most - 1))
-        self.limit = t.ints.bounded(t.g.placeholder(type_of(INT), 0), (1, most))
+        self.span = t.g.placeholder(type_of(INT, [2]), 0)
+        self.offset = t.ints.bounded(t.g.op("Element", self.span, index=0), (0, most - 1))
+        self.limit = t.ints.bounded(t.g.op("Element", self.span, index=1), (1, most))
 
         def position(k: Index) -> Index:
             return t.ints.counted(t.ints.add(self.offset, k), k, (0, most - 1))

@@ -194,7 +194,7 @@ class Loop:
             returned = paths.split(t, t.g.any_of(c for c, x in options_of(flag) if x is not PREVIOUS))
             staying, t.path = t.path, returned
             t.store(frame.local(RESULT), paths.choose(t, [o for o in options_of(result) if o[1] is not PREVIOUS]))
-            statements.leave_function(t, frame)
+            statements.run_or_exit(t, lambda: statements.leave_function(t, frame))
             t.path = staying
         if broke is not False:
             self._breaks.append(paths.split(t, broke))

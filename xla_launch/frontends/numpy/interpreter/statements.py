@@ -126,10 +126,10 @@ def _return(t: Trace, frame: Frame, node: ast.Return) -> None:
 def leave_function(t: Trace, frame: Frame) -> None:
     """End the current path. From a compiled loop, that is a `break` with a flag set."""
     loop = next((jumps for jumps in reversed(frame.loops) if jumps.kind != "unrolled"), None)
-    if loop is None:
+    if loop is None and frame.may_return:
         frame.returns.append(paths.split(t, True))
-    elif loop.kind == "launched":
-        raise unsupported_syntax("the loop ends here")
+    elif loop is None or loop.kind == "launched":
+        raise unsupported_syntax("the function returns here")
     else:
         t.store(frame.local(RETURNED), Known(True))
         loop.breaks.append(paths.split(t, True))

@@ -11,7 +11,7 @@ import numpy as np
 
 from xla_launch.frontends.numpy.library.registry import function, method
 from xla_launch.frontends.numpy.model.emitter import INT
-from xla_launch.frontends.numpy.model.refusal import unsupported_call, would_raise
+from xla_launch.frontends.numpy.model.refusal import unsupported_call, varying_shape, would_raise
 from xla_launch.frontends.numpy.model.trace import Trace
 from xla_launch.frontends.numpy.model.values import (
     NONE,
@@ -39,7 +39,7 @@ from xla_launch.frontends.numpy.semantics.operands import (
     items_of,
     static,
     static_dtype,
-    static_ints,
+    static_int,
 )
 from xla_launch.graph import TensorType
 
@@ -49,10 +49,11 @@ MAX_RAGGED_LENGTH = 1 << 16
 
 
 def _extent(t: Trace, shape: Value) -> tuple[tuple[int, ...], Lengths]:
-    sizes = [index_of(t, x) for x in (items_of(t, shape) if is_sequence(shape) else [shape])]
+    listed = items_of(t, shape) if is_sequence(shape) else [shape]
+    sizes = [static_int(t, x) if isinstance(x, Known) else index_of(t, x) for x in listed]
     most = [t.ints.bounds(size)[1] for size in sizes]
     if any(not isinstance(size, int) and n > MAX_RAGGED_LENGTH for size, n in zip(sizes, most, strict=True)):
-        static_ints(t, shape)
+        raise varying_shape("the size of a new array is known only at run time")
     t.stop_if(t.g.any_of(t.ints.less(size, 0) for size in sizes), "a size is negative")
     return tuple(most), tuple(None if isinstance(size, int) else size for size in sizes)
 
@@ -176,9 +177,11 @@ def _copyto(t: Trace, dst: Value, src: Value) -> None:
 def _arange(t: Trace, /, *bounds: Value, dtype: Value = NONE) -> Value:
     if not 1 <= len(bounds) <= 2 or not all(map(is_integer, bounds)) or not is_none(dtype):
         return _from_inputs(np.arange, t, *bounds, dtype=dtype)
-    if any(number_kind(x) not in (int, np.int64) for x in bounds):
+    if all(isinstance(x, Known) for x in bounds) and any(number_kind(x) not in (int, np.int64) for x in bounds):
         return _from_inputs(np.arange, t, *bounds)
-    start, stop = ([0, *(index_of(t, x) for x in bounds)])[-2:]
+    if any(number_kind(x) not in (int, np.int64) for x in bounds):
+        raise unsupported_call("`np.arange` is not compiled for these types")
+    start, stop = ([0, *(static_int(t, x) if isinstance(x, Known) else index_of(t, x) for x in bounds)])[-2:]
     count = t.ints.maximum(t.ints.subtract(stop, start), 0)
     (size,), lengths = _extent(t, t.scalar(count, int))
     positions = t.g.positions(size)

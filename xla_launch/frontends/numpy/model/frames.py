@@ -66,6 +66,8 @@ class Frame:
     # Where the free variables of a comprehension, or of a function made in the region, live.
     enclosing: Frame | None = None
     is_root: bool = False
+    # False in a run of statements whose hook cannot return for it.
+    may_return: bool = True
     loops: list[Jumps] = field(default_factory=list)
     returns: list[Path] = field(default_factory=list)
 

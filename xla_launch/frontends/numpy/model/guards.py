@@ -16,8 +16,8 @@ from xla_launch.frontends.numpy.model.values import Known
 # The variables that the site passes in.
 LOCALS, GLOBALS, CELLS, LOOP = range(4)
 
-# It returns the variables asked for, or else the number of the step that failed.
-GuardFunction = Callable[[Any, Any, Any, Any], tuple[Any, ...] | int]
+# It returns the variables asked for, or None if a check fails.
+GuardFunction = Callable[[Any, Any, Any, Any], tuple[Any, ...] | None]
 
 
 class _Step(NamedTuple):
@@ -38,8 +38,8 @@ class Guards:
         self._origins: dict[int, tuple[Known, ...]] = {}
         self._pinned: set[int] = set()
         self._may_warn = False
-        # The path of the int that each optional check holds constant, by step number.
-        self.preferences: dict[int, object] = {}
+        # The numbers that are held constant only for the sake of better code, by their paths.
+        self.preferences: dict[object, object] = {}
 
     def read(self, function: Callable[..., Any], *operands: Known) -> Known:
         """`function(*operands)`, which must run none of the user's code."""
@@ -99,7 +99,7 @@ class Guards:
         if any(self._path(origin) in self._unstable for origin in origins):
             return False
         for origin in origins:
-            self.preferences[len(self._steps)] = self._path(origin)
+            self.preferences[self._path(origin)] = origin.sample
             self.keep_value(origin)
         return True
 
@@ -113,12 +113,12 @@ class Guards:
             return constant
 
         lines = []
-        for number, (function, operands, variable) in enumerate(self._steps):
+        for function, operands, variable in self._steps:
             call = f"{name(Known(function))}({', '.join(map(name, operands))})"
-            lines.append(f"if not {call}: return {number}" if variable is None else f"v{variable} = {call}")
+            lines.append(f"if not {call}: return" if variable is None else f"v{variable} = {call}")
         lines.append(f"return ({''.join(name(x) + ', ' for x in wanted)})")
         text = "\n   ".join(["  with strict():" if self._may_warn else "  if True:", *lines])
-        exec(f"def guard(v0, v1, v2, v3):\n try:\n{text}\n except FAILURES:\n  return -1", namespace)
+        exec(f"def guard(v0, v1, v2, v3):\n try:\n{text}\n except FAILURES:\n  return", namespace)
         namespace["FAILURES"] = (ArithmeticError, ValueError, LookupError, TypeError, AttributeError)
         return namespace["guard"]  # type: ignore[no-any-return]
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xla_launch.frontends.numpy.model.coverage import Coverage
-from xla_launch.frontends.numpy.model.emitter import INT, Condition, Emitter
+from xla_launch.frontends.numpy.model.emitter import BOOL, FLOAT, INT, Condition, Emitter
 from xla_launch.frontends.numpy.model.frames import Path, Slot
 from xla_launch.frontends.numpy.model.guards import Guards
 from xla_launch.frontends.numpy.model.heap import Heap
@@ -36,14 +36,16 @@ from xla_launch.frontends.numpy.model.values import (
 )
 from xla_launch.frontends.numpy.model.views import Lengths, Strides, View
 from xla_launch.graph import TensorType
-from xla_launch.ops.builder import Tensor
+from xla_launch.ops.builder import Tensor, reachable
 
 if TYPE_CHECKING:
-    from xla_launch.frontends.numpy.library.random import Stream
+    from xla_launch.frontends.numpy.semantics.draws import Stream
     from xla_launch.frontends.numpy.semantics.appends import Log
     from xla_launch.settings import Settings
 
 MAX_STEPS = 20_000
+# Numbers reach the graph in vectors of this size, since each separate input slows a launch.
+PACK_SIZE = 16
 
 
 class Trace:
@@ -54,6 +56,7 @@ class Trace:
         self.scope, self.path = Scope(), Path(True, {})
         # The graph's inputs that the guards supply.
         self.feeds: dict[Tensor, Known] = {}
+        self.packs: dict[Tensor, list[Known]] = {}
         self._fed: dict[int, Tensor] = {}
         # The floating-point events that NumPy would report, and how exactly to look for them.
         self.watched = frozenset({"divide", "over", "invalid"})
@@ -81,11 +84,24 @@ class Trace:
     def feed(self, known: Known, type_: TensorType) -> Tensor:
         if known.variable in self._fed:
             return self._fed[known.variable]
-        tensor = self.g.placeholder(type_, 0)
-        self.feeds[tensor] = known
+        if type_.shape or type_.dtype not in (BOOL, INT, FLOAT):
+            tensor = self.g.placeholder(type_, 0)
+            self.feeds[tensor] = known
+        else:
+            tensor = self.g.cast(self._packed(known, FLOAT if type_.dtype == FLOAT else INT), type_.dtype)
         if known.variable is not None:
             self._fed[known.variable] = tensor
         return tensor
+
+    def _packed(self, known: Known, dtype: np.dtype[Any]) -> Tensor:
+        unfilled = (x for x, members in self.packs.items() if len(members) < PACK_SIZE)
+        pack = next((x for x in unfilled if x.dtype == dtype), None)
+        pack = pack or self.g.placeholder(type_of(dtype, [PACK_SIZE]), 0)
+        self.packs.setdefault(pack, []).append(known)
+        return self.g.op("Element", pack, index=len(self.packs[pack]) - 1)
+
+    def inputs_of(self, results: Sequence[Tensor]) -> set[Tensor]:
+        return {step.outputs[0] for step in reachable(results, 0)[0] if not step.inputs}
 
     def number(self, value: Value, *, varying: bool = False) -> Tensor:
         """The tensor of a number. An int from outside is a constant, unless it is `varying`."""

@@ -1,0 +1,91 @@
+"""Drawing a launch's random numbers ahead, and leaving the generator where Python would have."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from xla_launch.frontends.numpy.launching.commit import Step
+from xla_launch.frontends.numpy.launching.outputs import Outputs, Results
+from xla_launch.frontends.numpy.model.trace import Trace
+from xla_launch.frontends.numpy.semantics.draws import Family, Schedule, Stream
+
+
+class Drawer:
+    def __init__(self, t: Trace, outputs: Outputs, stream: Stream) -> None:
+        self._position, self._schedule = outputs.position_of(stream.generator), stream.schedule
+        supplies = stream.supplies
+        self._types = {family: supply.table.type for family, supply in supplies.items()}
+        self._needs = [(supply.once, supply.per_trip) for supply in supplies.values()]
+        self._used = [outputs.number(t.contents(supply.position)) for supply in supplies.values()]
+
+    def draw(self, known: Sequence[Any], trips: int) -> Drawn:
+        """`trips` leaves out the peeled iterations."""
+        generator = known[self._position]
+        counts = [once + per_trip * trips for once, per_trip in self._needs]
+        numbers, state = self._ahead(generator, counts, trips)
+        tables = []
+        for type_, drawn in zip(self._types.values(), numbers, strict=True):
+            tables.append(np.zeros(type_.shape, type_.dtype))
+            tables[-1][: len(drawn)] = drawn
+
+        def settle(results: Results, done: int) -> Step | None:
+            used = [get(results) for get in self._used]
+            if any(n > count for n, count in zip(used, counts, strict=True)):
+                return None
+            return _restoring(generator, state if used == counts else self._ahead(generator, used, done)[1])
+
+        return tables, settle
+
+    def _ahead(self, generator: Any, counts: Sequence[int], trips: int) -> tuple[list[Any], Any]:
+        """The numbers, and the state after them. The generator itself stays as it is."""
+        restore, *before = _restoring(generator, _state(generator))
+        try:
+            if len(counts) == 1:
+                ((family, _),) = self._types.items()
+                numbers = [getattr(generator, family.method)(*family.arguments, size=counts[0])]
+            else:
+                numbers = self._replay(generator, trips)
+            return numbers, _state(generator)
+        finally:
+            restore(*before)
+
+    def _replay(self, generator: Any, trips: int) -> list[Any]:
+        """Drawing each kind in one batch would change the stream."""
+        pieces: dict[Family, list[Any]] = {family: [] for family in self._types}
+        steps = list(_steps(self._schedule, trips, lambda family, size: (family, size)))
+        blocks = {family for family, size in set(steps) if size != 1}
+        calls = {
+            (f, size): (pieces[f].append, getattr(generator, f.method), (*f.arguments, size) if f in blocks else f.arguments)
+            for f, size in set(steps)
+        }
+        for keep, method, arguments in _steps(self._schedule, trips, lambda *step: calls[step]):
+            keep(method(*arguments))
+        return [np.concatenate(pieces[f]) if f in blocks else pieces[f] for f in pieces]
+
+
+# The tables, and what gives the step that updates the generator, unless they were too short.
+Drawn = tuple[list[np.ndarray], Callable[[Results, int], Step | None]]
+
+
+def _steps(schedule: Schedule, trips: int, convert: Callable[[Family, int], Any]) -> Iterator[Any]:
+    once = [
+        item
+        for step in schedule.steps
+        for item in (_steps(step, trips, convert) if isinstance(step, Schedule) else [convert(*step)])
+    ]
+    return iter(once * (trips if schedule.repeats is None else schedule.repeats))
+
+
+def _state(generator: Any) -> Any:
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    return generator.bit_generator.state
+
+
+def _restoring(generator: Any, state: Any) -> Step:
+    if isinstance(generator, np.random.RandomState):
+        return generator.set_state, state
+    return setattr, generator.bit_generator, "state", state
