@@ -3,6 +3,8 @@
 import os
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_OUR_FOLDER = os.path.dirname(__file__) + os.sep
+THREAD_PREFIX = "xla-launch"
 PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 # With compiled parts that import each other by name, these cannot load under another one.
 ARRAY_LIBRARIES = frozenset({"jax", "jaxlib", "ml_dtypes", "numpy", "opt_einsum", "scipy"})
@@ -19,6 +21,10 @@ def is_library_file(path: str) -> bool:
     if path.startswith((STANDARD_LIBRARY, "<frozen ")):
         return True
     return not PACKAGE_FOLDERS.isdisjoint(path.split(os.sep))
+
+
+def is_our_file(path: str) -> bool:
+    return path.startswith(_OUR_FOLDER)
 
 
 def is_within(module: str, packages: tuple[str, ...]) -> bool:

@@ -8,9 +8,9 @@ from __future__ import annotations
 import ast
 from types import CodeType, FunctionType
 
-from xla_launch.ownership import DEPENDENCIES, is_library_file, is_within
 from xla_launch.metrics.events import Reason, Refusal
 from xla_launch.metrics.recorder import RECORDER
+from xla_launch.ownership import DEPENDENCIES, is_library_file, is_within
 from xla_launch.runtime.background import BACKGROUND
 from xla_launch.runtime.engine import Engine
 from xla_launch.runtime.quiet import no_warnings_on_this_thread

@@ -15,11 +15,11 @@ from xla_launch.activation import preflight
 from xla_launch.activation.import_hook import HOOK
 from xla_launch.activation.instrumenter import Instrumenter, restore
 from xla_launch.activation.outputs import Outputs, warn
-from xla_launch.ownership import ARRAY_LIBRARIES
 from xla_launch.activation.shadowing import SHADOWED
 from xla_launch.configuration import load_settings
 from xla_launch.metrics.events import Reason, Refusal
 from xla_launch.metrics.recorder import RECORDER
+from xla_launch.ownership import ARRAY_LIBRARIES
 from xla_launch.settings import Settings
 
 

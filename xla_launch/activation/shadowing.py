@@ -9,8 +9,8 @@ import builtins
 import os
 import sys
 
-from xla_launch.ownership import DEPENDENCIES, is_library_file
 from xla_launch.activation.tracebacks import hide_frame
+from xla_launch.ownership import DEPENDENCIES, is_library_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

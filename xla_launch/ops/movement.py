@@ -15,7 +15,9 @@ from xla_launch.ops.registry import NANOSECOND, Array, Host, Op, register
 class Movement(Op):
     element_cost = 0.02
 
-    def cost(self, node: Node, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> float:
+    def cost(
+        self, node: Node, inputs: Sequence[TensorType], outputs: Sequence[TensorType]
+    ) -> float:
         return outputs[0].size * self.element_cost * NANOSECOND
 
     def sources(self, node: Node, marked: np.ndarray, *inputs: Array) -> dict[int, np.ndarray]:
@@ -174,7 +176,9 @@ def _window(
     shape: Sequence[int], starts: Sequence[Any], sizes: Sequence[int], steps: Sequence[int]
 ) -> tuple[slice, ...]:
     window = []
-    for limit, start, extent, step in zip(shape, starts, _extents(sizes, steps), steps, strict=True):
+    for limit, start, extent, step in zip(
+        shape, starts, _extents(sizes, steps), steps, strict=True
+    ):
         first = min(max(int(start), 0), limit - extent)
         window.append(slice(first, first + extent, step))
     return tuple(window)
@@ -239,7 +243,9 @@ class UpdateSlice(Movement):
             update = lax.select(written, lax.pad(update, np.zeros((), x.dtype), gaps), old)
         return lax.dynamic_update_slice(x, update, starts, allow_negative_indices=False)
 
-    def cost(self, node: Node, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> float:
+    def cost(
+        self, node: Node, inputs: Sequence[TensorType], outputs: Sequence[TensorType]
+    ) -> float:
         return (0.5 + inputs[1].size * 0.1) * NANOSECOND
 
     def sources(self, node: Node, marked: np.ndarray, *inputs: Array) -> dict[int, np.ndarray]:

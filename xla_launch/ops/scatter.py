@@ -25,7 +25,9 @@ class Gather(Op):
     def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
         return xla.jnp.take(*inputs, axis=0, mode="clip")
 
-    def cost(self, node: Node, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> float:
+    def cost(
+        self, node: Node, inputs: Sequence[TensorType], outputs: Sequence[TensorType]
+    ) -> float:
         return outputs[0].size * 0.4 * NANOSECOND
 
 
@@ -55,7 +57,9 @@ class Scatter(Op):
             updates = updates[last[rows]]
         return x.at[rows].set(updates, mode="promise_in_bounds")
 
-    def cost(self, node: Node, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> float:
+    def cost(
+        self, node: Node, inputs: Sequence[TensorType], outputs: Sequence[TensorType]
+    ) -> float:
         return inputs[2].size * NANOSECOND
 
 

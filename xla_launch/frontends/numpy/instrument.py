@@ -9,12 +9,17 @@ from collections.abc import Sequence
 from types import CodeType, FunctionType
 
 from xla_launch.frontends.numpy.code import source
+from xla_launch.frontends.numpy.code.source import CodeKey, Definition, Region
+from xla_launch.frontends.numpy.code.syntax import (
+    shallow_copy,
+    statement_lists,
+    summarize,
+    summary_of,
+)
 from xla_launch.frontends.numpy.sites import hooks
 from xla_launch.frontends.numpy.sites.block_site import BlockSite
 from xla_launch.frontends.numpy.sites.loop_site import LoopSite
 from xla_launch.frontends.numpy.sites.site import Site
-from xla_launch.frontends.numpy.code.source import CodeKey, Definition, Region
-from xla_launch.frontends.numpy.code.syntax import statement_lists, summarize, summary_of
 from xla_launch.runtime.engine import Engine
 
 # Python allows 20 nested blocks, and a hook takes up to two.
@@ -86,6 +91,7 @@ def _link(code: CodeType, sites: dict[str, Site]) -> CodeType:
 class _Rewriter:
     def __init__(self, file: str, definitions: dict[CodeKey, Definition], engine: Engine) -> None:
         self.file, self.definitions, self.engine = file, definitions, engine
+        self.check = engine.settings.check
         self.sites: dict[str, Site] = {}
 
     def block(
@@ -105,21 +111,27 @@ class _Rewriter:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             hooked = False
         hooked = hooked and depth < MAX_HOOK_DEPTH
-        if hooked and (isinstance(node, ast.For) or (isinstance(node, ast.While) and not node.orelse)):
+        if hooked and (
+            isinstance(node, ast.For) or (isinstance(node, ast.While) and not node.orelse)
+        ):
             region = Region("loop", [node], owner, self.file)
             marker = self._add(LoopSite(region, self.engine))
             body = self._with_runs(node.body, owner, depth + 2)
-            return hooks.loop_hook(region, marker, body, self.block(node.orelse, owner, depth, True))
+            return hooks.loop_hook(
+                region, marker, body, self.block(node.orelse, owner, depth, True)
+            )
         if not any(statement_lists(node)):
             return node
-        node = _shallow_copy(node)
+        node = shallow_copy(node)
         for holder, name in statement_lists(node):
             inner_depth = depth + (not isinstance(node, ast.If))
             setattr(holder, name, self.block(getattr(holder, name), owner, inner_depth, hooked))
         return node
 
     def _note_import(self, node: ast.Import | ast.ImportFrom) -> None:
-        names = [a.name for a in node.names] if isinstance(node, ast.Import) else [node.module or ""]
+        names = (
+            [a.name for a in node.names] if isinstance(node, ast.Import) else [node.module or ""]
+        )
         if any(name.partition(".")[0] == "jax" for name in names):
             self.engine.user_imports_jax = True
 
@@ -131,7 +143,9 @@ class _Rewriter:
         worthwhile = summary.operations >= MIN_FUNCTION_OPERATIONS or summary.has(ast.For)
         if worthwhile and not recursive:
             region = Region("function", statements, definition, self.file)
-            body = hooks.block_hook(region, self._add(BlockSite(region, self.engine)), body, 0)
+            body = hooks.block_hook(
+                region, self._add(BlockSite(region, self.engine)), body, 0, self.check
+            )
         node = copy.copy(node)
         node.body = [*docstring, *body]
         return node
@@ -154,21 +168,15 @@ class _Rewriter:
             else:
                 region = Region("statements", run, owner, self.file)
                 marker = self._add(BlockSite(region, self.engine))
-                result += hooks.block_hook(region, marker, self.block(run, owner, depth + 1, True), depth)
+                result += hooks.block_hook(
+                    region, marker, self.block(run, owner, depth + 1, True), depth, self.check
+                )
         return result
 
     def _add(self, site: Site) -> str:
         marker = f"\0xla-launch site {len(self.sites)}"
         self.sites[marker] = site
         return marker
-
-
-def _shallow_copy(node: ast.stmt) -> ast.stmt:
-    node = copy.copy(node)
-    for name in ("handlers", "cases"):
-        if hasattr(node, name):
-            setattr(node, name, [copy.copy(clause) for clause in getattr(node, name)])
-    return node
 
 
 def _may_be_foreign(statement: ast.stmt) -> bool:

@@ -50,7 +50,9 @@ class Liveness:
             otherwise = self._block(node.orelse, live, broken, continued, raised)
             return then | otherwise | summary_of(node.test).read
         if isinstance(node, ast.For | ast.While):
-            return self._loop(node, live, self._block(node.orelse, live, broken, continued, raised), raised)
+            return self._loop(
+                node, live, self._block(node.orelse, live, broken, continued, raised), raised
+            )
         read = summary_of(node).read
         if isinstance(node, ast.Assign):
             return live.difference(*map(target_names, node.targets)) | read
@@ -58,7 +60,9 @@ class Liveness:
             return self._guarded(node, live | broken | continued | raised)
         return live | read
 
-    def _loop(self, node: ast.For | ast.While, live: Names, finished: Names, raised: Names) -> Names:
+    def _loop(
+        self, node: ast.For | ast.While, live: Names, finished: Names, raised: Names
+    ) -> Names:
         header = node.target if isinstance(node, ast.For) else node.test
         killed = target_names(header) if isinstance(node, ast.For) else set()
         head = self._at_head.get(node, Names()) | finished | summary_of(header).read

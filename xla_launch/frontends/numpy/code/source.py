@@ -39,7 +39,9 @@ class FunctionSyntax:
 
     @cached_property
     def local_names(self) -> frozenset[str]:
-        return frozenset((self.summary.bound | set(parameter_names(self.node))) - self.summary.declared)
+        return frozenset(
+            (self.summary.bound | set(parameter_names(self.node))) - self.summary.declared
+        )
 
 
 class Definition(FunctionSyntax):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -114,12 +115,37 @@ def _note(node: ast.AST, summary: Summary) -> Iterable[ast.AST]:
     return ast.iter_child_nodes(node)
 
 
+def ends_early(loop: LoopNode) -> bool:
+    """Whether the loop has a `break` of its own, or a `return`."""
+    if "ends_early" not in loop.__dict__:
+        loop.__dict__["ends_early"] = summary_of(loop).has(ast.Return) or any(
+            map(_breaks, loop.body)
+        )
+    return bool(loop.__dict__["ends_early"])
+
+
+def _breaks(node: ast.stmt) -> bool:
+    if isinstance(node, LoopNode):
+        return any(map(_breaks, node.orelse))
+    inner = (child for owner, name in statement_lists(node) for child in getattr(owner, name))
+    return isinstance(node, ast.Break) or any(map(_breaks, inner))
+
+
 def statement_lists(statement: ast.AST) -> Iterator[tuple[ast.AST, str]]:
     """Where a compound statement keeps its statements, as (owner, field name)."""
     for owner in (statement, *getattr(statement, "handlers", ()), *getattr(statement, "cases", ())):
         for name in ("body", "orelse", "finalbody"):
             if getattr(owner, name, None):
                 yield owner, name
+
+
+def shallow_copy(node: ast.stmt) -> ast.stmt:
+    """A copy whose lists of statements can be replaced."""
+    node = copy.copy(node)
+    for name in ("handlers", "cases"):
+        if hasattr(node, name):
+            setattr(node, name, [copy.copy(clause) for clause in getattr(node, name)])
+    return node
 
 
 def parameter_names(function: FunctionNode) -> list[str]:

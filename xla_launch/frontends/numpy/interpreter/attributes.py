@@ -106,7 +106,9 @@ def _refuse_data_descriptor(member: Known, name: str) -> None:
 
 
 def _dict_slot(t: Trace, holder: Known, name: str) -> Slot:
-    namespace = t.guards.compute(vars, holder) if holder.variable is None else t.guards.read(vars, holder)
+    namespace = (
+        t.guards.compute(vars, holder) if holder.variable is None else t.guards.read(vars, holder)
+    )
     if type(namespace.sample) is not dict:
         raise unsupported_type(f"the attributes of {describe(holder)} are not compiled")
     return t.heap.slot("item", namespace, name)

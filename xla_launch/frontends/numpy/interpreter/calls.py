@@ -55,7 +55,9 @@ def evaluate(t: Trace, frame: Frame, node: ast.Call) -> Value:
         raise unsupported_call(f"{excerpt(node.func)} is not compiled")
     if isinstance(callee, Known) and any(callee.sample is consumer for consumer in _CONSUMERS):
         if len(node.args) == 1 and not node.keywords and isinstance(node.args[0], ast.GeneratorExp):
-            return call(t, frame, node, callee, [Items(comprehensions.items(t, frame, node.args[0]))], {})
+            return call(
+                t, frame, node, callee, [Items(comprehensions.items(t, frame, node.args[0]))], {}
+            )
     arguments = expressions.evaluate_all(t, frame, node.args)
     return call(t, frame, node, callee, arguments, keyword_arguments(t, frame, node))
 
@@ -118,14 +120,21 @@ def call(
         if type(callee.sample) is MethodType:
             return forward(field("__func__"), field("__self__"))
         if type(callee.sample) is functools.partial:
-            return forward(field("func"), *items_of(t, field("args")), **_entries(t, field("keywords")))
+            return forward(
+                field("func"), *items_of(t, field("args")), **_entries(t, field("keywords"))
+            )
         if not isinstance(callee.sample, type) and _may_be_compiled(callee.sample):
             return forward(attributes.special_method(t, callee, "__call__"))
     raise unsupported_call(f"{excerpt(getattr(node, 'func', node))} is not compiled")
 
 
 def _call_function(
-    t: Trace, frame: Frame, node: ast.AST, function: Known, args: Sequence[Value], keywords: Keywords
+    t: Trace,
+    frame: Frame,
+    node: ast.AST,
+    function: Known,
+    args: Sequence[Value],
+    keywords: Keywords,
 ) -> Value:
     def part(name: str) -> Known:
         return t.guards.read(getattr, function, Known(name))
@@ -213,7 +222,10 @@ def run_function(t: Trace, frame: Frame, body: Sequence[ast.stmt]) -> Value:
 
 
 def _bind(
-    a: ast.arguments, args: Sequence[Value], keywords: Keywords, default: Callable[[str], Value | None]
+    a: ast.arguments,
+    args: Sequence[Value],
+    keywords: Keywords,
+    default: Callable[[str], Value | None],
 ) -> Keywords:
     if a.kwarg:
         raise unsupported_syntax("a function that takes `**` arguments is not compiled")

@@ -30,7 +30,9 @@ class LaunchedLoop(Loop):
         def position(k: Index) -> Index:
             return t.ints.counted(t.ints.add(self.offset, k), k, (0, most - 1))
 
-        super().__init__(t, frame, node, whole and Iterable(self.limit, lambda k: whole.item(position(k))))
+        super().__init__(
+            t, frame, node, whole and Iterable(self.limit, lambda k: whole.item(position(k)))
+        )
         self.done: Index = 0
         self.stopped: Condition = False
         self.seconds_per_trip = 0.0
@@ -44,7 +46,9 @@ class LaunchedLoop(Loop):
         slots, written = dict(t.path.slots), dict(t.scope.written)
         result = super().holds()
         changed = (b for b, contents in t.scope.written.items() if written.get(b) is not contents)
-        if t.path.slots != slots or any(b in written or b.depth < t.scope.depth or b.source or not b.serial for b in changed):
+        if t.path.slots != slots or any(
+            b in written or b.depth < t.scope.depth or b.source or not b.serial for b in changed
+        ):
             raise unsupported_syntax("the condition of the loop changes something")
         return result
 
@@ -52,7 +56,9 @@ class LaunchedLoop(Loop):
         self.t.stop_if(self.t.g.negate(self.holds()), "the loop has ended")
         return True
 
-    def finish(self, state: LoopState, trips: Index, least_trips: int, count: Index | None) -> Index:
+    def finish(
+        self, state: LoopState, trips: Index, least_trips: int, count: Index | None
+    ) -> Index:
         t = self.t
         self.stopped, self.done = state.stopped(), t.ints.add(trips, self.peeled)
         self.seconds_per_trip = state.seconds_per_trip

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from xla_launch.frontends.numpy.code.source import Definition
-from xla_launch.frontends.numpy.code.syntax import LoopNode, summarize, summary_of
+from xla_launch.frontends.numpy.code.syntax import LoopNode, ends_early, summarize, summary_of
 from xla_launch.frontends.numpy.interpreter import expressions, names, statements
 from xla_launch.frontends.numpy.looping.state import LoopState
 from xla_launch.frontends.numpy.looping.variables import Variables
@@ -63,7 +63,9 @@ class Loop:
             self.trace_as_one(count)
         statements.run(t, self.frame, self.node.orelse)
         t.path = paths.join(t, [*self._breaks, t.path])
-        jumps_out = summary_of(self.node).has(ast.Return) or summarize(self.node.orelse).has(ast.Break, ast.Continue)
+        jumps_out = summary_of(self.node).has(ast.Return) or summarize(self.node.orelse).has(
+            ast.Break, ast.Continue
+        )
         if not jumps_out and t.path.condition is not False:
             t.path.condition = entered
 
@@ -71,16 +73,28 @@ class Loop:
         t, entered = self.t, self.t.path.condition
         try:
             for k in range(self.peeled):
-                t.stop_if(t.g.negate(self.holds() if self.items is None else t.ints.less(k, self.items.count)))
+                t.stop_if(
+                    t.g.negate(
+                        self.holds() if self.items is None else t.ints.less(k, self.items.count)
+                    )
+                )
                 self._iterate_in_line(k, entered)
             if t.path.condition is not False:
-                self._compile(None if count is None else t.ints.maximum(t.ints.subtract(count, self.peeled), 0))
+                self._compile(
+                    None
+                    if count is None
+                    else t.ints.maximum(t.ints.subtract(count, self.peeled), 0)
+                )
         except Refused as refusal:
             if isinstance(refusal, NeedsPeeling) and self.peeled < MAX_PEELED:
                 t.hints.peeled[self.key] = self.peeled + 1
                 t.hints.patterns.pop(self.key, None)
                 raise Restart from None
-            if isinstance(count, int) and count <= MAX_UNROLLED_TRIPS and refusal.reason in _CURED_BY_UNROLLING:
+            if (
+                isinstance(count, int)
+                and count <= MAX_UNROLLED_TRIPS
+                and refusal.reason in _CURED_BY_UNROLLING
+            ):
                 t.hints.unrolled.add(self.key)
                 raise Restart from None
             refusal.__class__ = Refused  # Peeling the loops around this one would not help.
@@ -98,12 +112,16 @@ class Loop:
         body = summarize(self.node.body)
         is_short = count <= SHORT_TRIPS and count * body.operations <= SHORT_OPERATIONS
         is_short &= not body.has(ast.For, ast.While) and not self._calls_functions()
-        return count <= 1 or is_short or not self.items.indexable or self.key in self.t.hints.unrolled
+        return (
+            count <= 1 or is_short or not self.items.indexable or self.key in self.t.hints.unrolled
+        )
 
     def _calls_functions(self) -> bool:
         """Whether the body may be much larger than it looks."""
         callees = summarize(self.node.body).callees
-        return any(isinstance(f, ast.Name) and f.id not in self.frame.builtins.sample for f in callees)
+        return any(
+            isinstance(f, ast.Name) and f.id not in self.frame.builtins.sample for f in callees
+        )
 
     def _iterate_in_line(self, k: int, entered: Condition) -> None:
         t, jumps = self.t, Jumps("unrolled" if self.kind == "compiled" else "launched")
@@ -139,9 +157,11 @@ class Loop:
         scope = Scope(t.scope, t.scope.depth + 1, g.steps_built, t.path)
         scope.most_trips = most if most is not None and most < MAX_KNOWN_TRIPS else None
         scope.is_launched_loop, jumps = self.kind == "launched", Jumps(self.kind)
-        scope.has_fixed_trips = isinstance(count, int) and not summary_of(self.node).has(ast.Break, ast.Return)
+        scope.has_fixed_trips = isinstance(count, int) and not ends_early(self.node)
         state = LoopState(t, scope)
-        assigned = {names.slot_of(t, self.frame, name) for name in sorted(summary_of(self.node).bound)}
+        assigned = {
+            names.slot_of(t, self.frame, name) for name in sorted(summary_of(self.node).bound)
+        }
         variables = Variables(state, t.hints.patterns.setdefault(self.key, {}), assigned)
         scope.open_variable = variables.open
         g.enter_body()
@@ -156,13 +176,20 @@ class Loop:
             t.scope, t.path = scope.parent, scope.entry
         state.build(g.both(t.path.condition, starts), count)
         known = isinstance(count, int) and not jumps.breaks
-        trips = self.finish(state, count if known and count is not None else state.result(state.counter), variables.least_trips, count)
+        trips = self.finish(
+            state,
+            count if known and count is not None else state.result(state.counter),
+            variables.least_trips,
+            count,
+        )
         self._continue_after(variables.results(trips), broke())
 
     def starts(self) -> Condition:
         return self.holds()
 
-    def _close(self, state: LoopState, variables: Variables, jumps: Jumps) -> Callable[[], Condition]:
+    def _close(
+        self, state: LoopState, variables: Variables, jumps: Jumps
+    ) -> Callable[[], Condition]:
         t, g = self.t, self.t.g
         broke = g.any_of(path.condition for path in jumps.breaks)
         go_on = g.both(self.holds(), g.negate(broke))
@@ -175,7 +202,9 @@ class Loop:
         state.close(go_on)
         return ended_early
 
-    def finish(self, state: LoopState, trips: Index, least_trips: int, count: Index | None) -> Index:
+    def finish(
+        self, state: LoopState, trips: Index, least_trips: int, count: Index | None
+    ) -> Index:
         t = self.t
         t.scope.stops.append(state.stopped())
         if count is None:
@@ -186,14 +215,27 @@ class Loop:
 
     def _continue_after(self, results: dict[Slot, Value], broke: Condition) -> None:
         t, frame = self.t, self.frame
-        flag, result = results.pop(frame.local(RETURNED), PREVIOUS), results.pop(frame.local(RESULT), PREVIOUS)
+        flag, result = (
+            results.pop(frame.local(RETURNED), PREVIOUS),
+            results.pop(frame.local(RESULT), PREVIOUS),
+        )
         for slot, value in results.items():
             before = t.path.slots.get(slot, PREVIOUS)
-            t.store(slot, paths.choose(t, [(c, before if x is PREVIOUS else x) for c, x in options_of(value)]))
+            t.store(
+                slot,
+                paths.choose(
+                    t, [(c, before if x is PREVIOUS else x) for c, x in options_of(value)]
+                ),
+            )
         if flag is not PREVIOUS:
-            returned = paths.split(t, t.g.any_of(c for c, x in options_of(flag) if x is not PREVIOUS))
+            returned = paths.split(
+                t, t.g.any_of(c for c, x in options_of(flag) if x is not PREVIOUS)
+            )
             staying, t.path = t.path, returned
-            t.store(frame.local(RESULT), paths.choose(t, [o for o in options_of(result) if o[1] is not PREVIOUS]))
+            t.store(
+                frame.local(RESULT),
+                paths.choose(t, [o for o in options_of(result) if o[1] is not PREVIOUS]),
+            )
             statements.run_or_exit(t, lambda: statements.leave_function(t, frame))
             t.path = staying
         if broke is not False:

@@ -36,12 +36,19 @@ class Commit:
 
 
 class CommitPlan:
-    def __init__(self, t: Trace, outputs: Outputs, slots: Mapping[Slot, Value], result: Value | None) -> None:
+    def __init__(
+        self, t: Trace, outputs: Outputs, slots: Mapping[Slot, Value], result: Value | None
+    ) -> None:
         rebuilder = Rebuilder(t, outputs)
         self._result = result and rebuilder.getter(result)
         self._locals = [(s.key, rebuilder.getter(x)) for s, x in slots.items() if s.kind == "local"]
         self._stores = [
-            (setattr if s.kind == "member" else operator.setitem, outputs.known(t.heap.holders[s.holder]), s.key, rebuilder.getter(x))
+            (
+                setattr if s.kind == "member" else operator.setitem,
+                outputs.known(t.heap.holders[s.holder]),
+                s.key,
+                rebuilder.getter(x),
+            )
             for s, x in slots.items()
             if s.kind in ("item", "member")
         ]
@@ -54,7 +61,10 @@ class CommitPlan:
         self._arrays: list[tuple[int, tuple[Any, ...], Getter]] = []
         for buffer in t.heap.buffers:
             if buffer.source and buffer.dirty is not None and buffer in t.scope.written:
-                starts, sizes = [low for low, _ in buffer.dirty], [max(b - a, 0) for a, b in buffer.dirty]
+                starts, sizes = (
+                    [low for low, _ in buffer.dirty],
+                    [max(b - a, 0) for a, b in buffer.dirty],
+                )
                 contents = outputs.array(t.g.slice(t.contents(buffer), starts, sizes))
                 window = (*starmap(slice, buffer.dirty), ...)
                 self._arrays.append((outputs.position_of(buffer.source), window, contents))
@@ -62,7 +72,11 @@ class CommitPlan:
     def snapshots(self, known: Sequence[Any]) -> dict[int, np.ndarray]:
         """Copies of the arrays that this launch changes while someone else may change them too."""
         crowded = bool(self._arrays) and _has_other_threads()
-        return {i: known[i].copy() for i, _, _ in self._arrays if crowded or _is_foreign_memory(known[i])}
+        return {
+            i: known[i].copy()
+            for i, _, _ in self._arrays
+            if crowded or _is_foreign_memory(known[i])
+        }
 
     def prepare(self, results: Results, snapshots: Mapping[int, np.ndarray]) -> Commit:
         commit = Commit()

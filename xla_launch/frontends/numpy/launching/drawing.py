@@ -35,7 +35,9 @@ class Drawer:
             used = [get(results) for get in self._used]
             if any(n > count for n, count in zip(used, counts, strict=True)):
                 return None
-            return _restoring(generator, state if used == counts else self._ahead(generator, used, done)[1])
+            return _restoring(
+                generator, state if used == counts else self._ahead(generator, used, done)[1]
+            )
 
         return tables, settle
 
@@ -58,7 +60,11 @@ class Drawer:
         steps = list(_steps(self._schedule, trips, lambda family, size: (family, size)))
         blocks = {family for family, size in set(steps) if size != 1}
         calls = {
-            (f, size): (pieces[f].append, getattr(generator, f.method), (*f.arguments, size) if f in blocks else f.arguments)
+            (f, size): (
+                pieces[f].append,
+                getattr(generator, f.method),
+                (*f.arguments, size) if f in blocks else f.arguments,
+            )
             for f, size in set(steps)
         }
         for keep, method, arguments in _steps(self._schedule, trips, lambda *step: calls[step]):
@@ -74,7 +80,9 @@ def _steps(schedule: Schedule, trips: int, convert: Callable[[Family, int], Any]
     once = [
         item
         for step in schedule.steps
-        for item in (_steps(step, trips, convert) if isinstance(step, Schedule) else [convert(*step)])
+        for item in (
+            _steps(step, trips, convert) if isinstance(step, Schedule) else [convert(*step)]
+        )
     ]
     return iter(once * (trips if schedule.repeats is None else schedule.repeats))
 

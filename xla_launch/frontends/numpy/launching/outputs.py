@@ -51,7 +51,10 @@ class Outputs:
             return lambda results: value
         tensor = self._g.cast(tensor, INT) if np.can_cast(tensor.dtype, INT) else tensor
         members = self._packs.setdefault(tensor.dtype, {})
-        pack, position = list(self._packs).index(tensor.dtype), members.setdefault(tensor, len(members))
+        pack, position = (
+            list(self._packs).index(tensor.dtype),
+            members.setdefault(tensor, len(members)),
+        )
         return lambda results: results.numbers[pack][position]
 
     def known(self, value: Known) -> Getter:
@@ -73,5 +76,7 @@ class Outputs:
 
     def tensors(self) -> list[Tensor]:
         g = self._g
-        packs = [g.concatenate([g.reshape(x, [1]) for x in pack], 0) for pack in self._packs.values()]
+        packs = [
+            g.concatenate([g.reshape(x, [1]) for x in pack], 0) for pack in self._packs.values()
+        ]
         return [*self._arrays, *packs]

@@ -59,7 +59,9 @@ class Rebuilder:
         if isinstance(value, Array):
             return self._array(value)
         if isinstance(value, Selection):
-            return _applied(np.ndarray.__getitem__, outputs.array(value.tensor), outputs.array(value.mask))
+            return _applied(
+                np.ndarray.__getitem__, outputs.array(value.tensor), outputs.array(value.mask)
+            )
         if isinstance(value, Choice):
             options = [(outputs.number(c), self.getter(option)) for c, option in value.options]
             return lambda results: next(get for holds, get in options if holds(results))(results)
@@ -72,7 +74,9 @@ class Rebuilder:
             return _applied(slice, *map(self.getter, (value.start, value.stop, value.step)))
         if isinstance(value, Method):
             if isinstance(value.function, str):
-                return _applied(getattr, self.getter(value.receiver), self.getter(Known(value.function)))
+                return _applied(
+                    getattr, self.getter(value.receiver), self.getter(Known(value.function))
+                )
             return _applied(MethodType, self.getter(value.function), self.getter(value.receiver))
         raise unsupported_type(f"{describe(value)} is still needed after the compiled code")
 
@@ -103,7 +107,11 @@ class Rebuilder:
         """The new items of a list, in their order."""
         total = self._outputs.number(self._t.contents(log.count))
         entries = [
-            (self._outputs.number(self._t.contents(count)), self._rows(places), self._rows(template))
+            (
+                self._outputs.number(self._t.contents(count)),
+                self._rows(places),
+                self._rows(template),
+            )
             for count, places, template in log.entries
         ]
 
@@ -133,7 +141,8 @@ class Rebuilder:
         columns = list(map(self._rows, template.items))
         join: Any = _chosen if template.kind is Choice else template.kind
         return lambda results, n: [
-            join(row[1:]) for row in zip(range(n), *(rows(results, n) for rows in columns), strict=True)
+            join(row[1:])
+            for row in zip(range(n), *(rows(results, n) for rows in columns), strict=True)
         ]
 
 
@@ -166,7 +175,9 @@ def _copier(view: View) -> Callable[[np.ndarray], np.ndarray]:
     back = np.argsort(order)
 
     def copy(source: np.ndarray) -> np.ndarray:
-        result = np.empty_like(np.empty([source.shape[axis] for axis in order], source.dtype).transpose(back))
+        result = np.empty_like(
+            np.empty([source.shape[axis] for axis in order], source.dtype).transpose(back)
+        )
         result[...] = source
         return result
 

@@ -31,44 +31,65 @@ class Outcome(NamedTuple):
 
 class Specialization:
     def __init__(
-        self, t: Trace, slots: Mapping[Slot, Value], result: Value | None, loop: LaunchedLoop | None, place: Location
+        self,
+        t: Trace,
+        slots: Mapping[Slot, Value],
+        result: Value | None,
+        loop: LaunchedLoop | None,
+        place: Location,
     ) -> None:
         g, outputs = t.g, Outputs(t.g)
         self._commits = CommitPlan(t, outputs, slots, result)
         self._drawers = [Drawer(t, outputs, stream) for stream in t.streams.values()]
         self._alarmed = outputs.number(t.coverage.alarm(t.scope, {}))
         self._failed = outputs.number(g.any_of(t.scope.stops))
-        self._stopped, self._done = map(outputs.number, (loop.stopped, loop.done) if loop else (False, 1))
+        self._stopped, self._done = map(
+            outputs.number, (loop.stopped, loop.done) if loop else (False, 1)
+        )
         self._is_loop, self._peeled = loop is not None, loop.peeled if loop else 0
         t.heap.keep_changes_apart()
 
-        tables = [supply.table for stream in t.streams.values() for supply in stream.supplies.values()]
+        tables = [
+            supply.table for stream in t.streams.values() for supply in stream.supplies.values()
+        ]
         fetches = outputs.tensors()
         used = t.inputs_of(fetches)
         feeds = {tensor: known for tensor, known in t.feeds.items() if tensor in used}
         packs = {tensor: members for tensor, members in t.packs.items() if tensor in used}
-        self._feeds = [(outputs.position_of(known), tensor.dtype) for tensor, known in feeds.items()]
-        self._packs = [(list(map(outputs.position_of, members)), x.dtype) for x, members in packs.items()]
+        self._feeds = [
+            (outputs.position_of(known), tensor.dtype) for tensor, known in feeds.items()
+        ]
+        self._packs = [
+            (list(map(outputs.position_of, members)), x.dtype) for x, members in packs.items()
+        ]
         self._pack_count = outputs.pack_count
         parameters = [*feeds, *packs, *tables, *([loop.span] if loop else [])]
 
         self.function = build_function(parameters, fetches)
         self.types = tuple(tensor.type for tensor in parameters)
         self.guard = t.guards.build(outputs.wanted)
+        self.layouts = [buffer.type for buffer in t.heap.buffers]
         self.constants = t.guards.preferences
         self.least_trips, self.most_trips = t.least_trips, t.most_trips
         self.side_exits = list(dict.fromkeys(refusal.record(place) for refusal in t.side_exits))
-        self.seconds_per_unit = loop.seconds_per_trip if loop else estimate_seconds(self.function, self.types)
-        self.bytes_moved = sum(tensor.type.nbytes for tensor in (*parameters, *fetches))
+        self.seconds_per_unit = (
+            loop.seconds_per_trip if loop else estimate_seconds(self.function, self.types)
+        )
 
     def launch(
-        self, program: Callable[..., list[np.ndarray]], known: Sequence[Any], offset: int = 0, trips: int = 1
+        self,
+        program: Callable[..., list[np.ndarray]],
+        known: Sequence[Any],
+        offset: int = 0,
+        trips: int = 1,
     ) -> Outcome:
         snapshots = self._commits.snapshots(known)
         inputs = [snapshots.get(i, value) for i, value in enumerate(known)] if snapshots else known
         arguments = [np.asarray(inputs[position], dtype) for position, dtype in self._feeds]
         for positions, dtype in self._packs:
-            arguments.append(np.array([known[i] for i in positions] + [0] * (PACK_SIZE - len(positions)), dtype))
+            arguments.append(
+                np.array([known[i] for i in positions] + [0] * (PACK_SIZE - len(positions)), dtype)
+            )
         drawn = [drawer.draw(known, trips - self._peeled) for drawer in self._drawers]
         for tables, _ in drawn:
             arguments += tables

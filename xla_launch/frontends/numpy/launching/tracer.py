@@ -34,18 +34,24 @@ MAX_RESTARTS = 60
 class Declined(NamedTuple):
     """For as long as the guard holds, another trace would end in the same way."""
 
-    refusal: Refusal
+    refusal: Refusal | None
     guard: GuardFunction
 
 
 def specialize(
-    region: Region, inputs: Sequence[Any], settings: Settings, unstable: frozenset[object], precise: bool
+    region: Region,
+    inputs: Sequence[Any],
+    settings: Settings,
+    unstable: frozenset[object],
+    precise: bool,
 ) -> Specialization | Declined:
     # A trace's cycles refer to the script's objects. Kept young, they are cheap to free at once.
     was_collecting = gc.isenabled()
     gc.disable()
     try:
-        return _specialize(region, lambda hints: Trace(Guards(inputs, unstable), hints, settings, precise))
+        return _specialize(
+            region, lambda hints: Trace(Guards(inputs, unstable), hints, settings, precise)
+        )
     finally:
         gc.collect(0)
         if was_collecting:
@@ -63,7 +69,9 @@ def _specialize(region: Region, new_trace: Callable[[Hints], Trace]) -> Speciali
             continue
         except Refused as refusal:
             return Declined(refusal.record(place), t.guards.build([]))
-    return Declined(unstable_type("the types of the variables do not settle").record(place), t.guards.build([]))
+    return Declined(
+        unstable_type("the types of the variables do not settle").record(place), t.guards.build([])
+    )
 
 
 def _attempt(t: Trace, region: Region, place: Location) -> Specialization:

@@ -165,7 +165,11 @@ def _int(t: Trace, x: Value, /) -> Value:
 
 @function(round)
 def _round(t: Trace, number: Value) -> Value:
-    return known_result(t, round, number) if _is_known_number(number) else whole_number(t, number, "Rint")
+    return (
+        known_result(t, round, number)
+        if _is_known_number(number)
+        else whole_number(t, number, "Rint")
+    )
 
 
 @function(float)
@@ -183,7 +187,9 @@ def _complex(t: Trace, real: Value, imag: Value = ZERO) -> Value:
         return known_result(t, complex, real, imag)
     if imag is ZERO and number_kind(real):
         return t.scalar(convert(t, data_of(t, real), STORAGE[complex]), complex)
-    return Scalar(t.g.op("Complex", *(t.g.cast(real_number(t, x), FLOAT) for x in (real, imag))), complex)
+    return Scalar(
+        t.g.op("Complex", *(t.g.cast(real_number(t, x), FLOAT) for x in (real, imag))), complex
+    )
 
 
 @function(bool)
@@ -193,7 +199,9 @@ def _bool(t: Trace, x: Value, /) -> Value:
 
 def _is_known_number(value: Value) -> bool:
     kind = number_kind(value)
-    return isinstance(value, Known) and bool(kind) and not isinstance(value.sample, np.complexfloating)
+    return (
+        isinstance(value, Known) and bool(kind) and not isinstance(value.sample, np.complexfloating)
+    )
 
 
 @function(tuple)
@@ -219,7 +227,9 @@ def _isinstance(t: Trace, value: Value, classes: Value, /) -> Value:
     if isinstance(value, Scalar | Items):
         return Known(issubclass(value.kind, wanted))
     if isinstance(value, Array | Selection | Known):
-        return Known(issubclass(type(value.sample) if isinstance(value, Known) else np.ndarray, wanted))
+        return Known(
+            issubclass(type(value.sample) if isinstance(value, Known) else np.ndarray, wanted)
+        )
     raise unsupported_type(f"`isinstance` is applied to {describe(value)}")
 
 

@@ -52,13 +52,18 @@ def _extent(t: Trace, shape: Value) -> tuple[tuple[int, ...], Lengths]:
     listed = items_of(t, shape) if is_sequence(shape) else [shape]
     sizes = [static_int(t, x) if isinstance(x, Known) else index_of(t, x) for x in listed]
     most = [t.ints.bounds(size)[1] for size in sizes]
-    if any(not isinstance(size, int) and n > MAX_RAGGED_LENGTH for size, n in zip(sizes, most, strict=True)):
+    if any(
+        not isinstance(size, int) and n > MAX_RAGGED_LENGTH
+        for size, n in zip(sizes, most, strict=True)
+    ):
         raise varying_shape("the size of a new array is known only at run time")
     t.stop_if(t.g.any_of(t.ints.less(size, 0) for size in sizes), "a size is negative")
     return tuple(most), tuple(None if isinstance(size, int) else size for size in sizes)
 
 
-def _strides(t: Trace, order: Value, shape: tuple[int, ...], dtype: DType, like: Data | None = None) -> Strides:
+def _strides(
+    t: Trace, order: Value, shape: tuple[int, ...], dtype: DType, like: Data | None = None
+) -> Strides:
     letter = static(t, order)
     if letter == "K" and like and not is_row_major(like.shape, like.strides):
         return strides_from(np.empty_like, [like], shape, dtype.itemsize)
@@ -71,31 +76,48 @@ def _dtype(t: Trace, dtype: Value, default: DType) -> DType:
     return default if is_none(dtype) else static_dtype(t, dtype)
 
 
-def _filled(t: Trace, fill: Value, dtype: DType, shape: tuple[int, ...], strides: Strides, lengths: Lengths) -> Array:
+def _filled(
+    t: Trace, fill: Value, dtype: DType, shape: tuple[int, ...], strides: Strides, lengths: Lengths
+) -> Array:
     array = t.new_array(t.g.zeros(TensorType(dtype, shape)), strides, lengths)
     stores.assign(t, array, fill)
     return array
 
 
-def _uniform(fill: int, t: Trace, shape: Value, dtype: Value = NONE, order: Value = C_ORDER) -> Value:
+def _uniform(
+    fill: int, t: Trace, shape: Value, dtype: Value = NONE, order: Value = C_ORDER
+) -> Value:
     return _full(t, shape, Known(float(fill)) if is_none(dtype) else Known(fill), dtype, order)
 
 
 @function(np.full)
-def _full(t: Trace, shape: Value, fill_value: Value, dtype: Value = NONE, order: Value = C_ORDER) -> Value:
+def _full(
+    t: Trace, shape: Value, fill_value: Value, dtype: Value = NONE, order: Value = C_ORDER
+) -> Value:
     (sizes, lengths), wanted = _extent(t, shape), _dtype(t, dtype, data_of(t, fill_value).dtype)
     return _filled(t, fill_value, wanted, sizes, _strides(t, order, sizes, wanted), lengths)
 
 
-def _uniform_like(fill: int, t: Trace, a: Value, /, dtype: Value = NONE, order: Value = KEEP_ORDER) -> Value:
+def _uniform_like(
+    fill: int, t: Trace, a: Value, /, dtype: Value = NONE, order: Value = KEEP_ORDER
+) -> Value:
     return _full_like(t, a, Known(fill), dtype, order)
 
 
 @function(np.full_like)
-def _full_like(t: Trace, a: Value, fill_value: Value, dtype: Value = NONE, order: Value = KEEP_ORDER) -> Value:
+def _full_like(
+    t: Trace, a: Value, fill_value: Value, dtype: Value = NONE, order: Value = KEEP_ORDER
+) -> Value:
     like = fixed_data(t, a) if isinstance(a, Selection) else data_of(t, a)
     wanted = _dtype(t, dtype, like.dtype)
-    return _filled(t, fill_value, wanted, like.shape, _strides(t, order, like.shape, wanted, like), like.lengths)
+    return _filled(
+        t,
+        fill_value,
+        wanted,
+        like.shape,
+        _strides(t, order, like.shape, wanted, like),
+        like.lengths,
+    )
 
 
 function(np.zeros, np.empty, np.ndarray)(partial(_uniform, 0))
@@ -112,14 +134,23 @@ def _converted(t: Trace, value: Value, dtype: Value, order: Value, *, copies: bo
             raise unsupported_call("an order is asked for without a copy")
         return value
     checked = not isinstance(value, Array | Selection)
-    if is_sequence(value) and wanted.kind in "iu" and data.dtype.kind == "f" and len(data.shape) > 0:
+    if (
+        is_sequence(value)
+        and wanted.kind in "iu"
+        and data.dtype.kind == "f"
+        and len(data.shape) > 0
+    ):
         raise unsupported_call("a list with floats is converted to integers")
     tensor = convert(t, data, wanted, checked=checked)
-    return array_of(t, data._replace(tensor=tensor, strides=_strides(t, order, data.shape, wanted, data)))
+    return array_of(
+        t, data._replace(tensor=tensor, strides=_strides(t, order, data.shape, wanted, data))
+    )
 
 
 @function(np.array)
-def _array(t: Trace, object: Value, dtype: Value = NONE, *, copy: Value = TRUE, order: Value = KEEP_ORDER) -> Value:
+def _array(
+    t: Trace, object: Value, dtype: Value = NONE, *, copy: Value = TRUE, order: Value = KEEP_ORDER
+) -> Value:
     if static(t, copy) is False:
         raise unsupported_call("`np.array` with `copy=False` is not compiled")
     return _converted(t, object, dtype, order, copies=bool(static(t, copy)))
@@ -177,11 +208,15 @@ def _copyto(t: Trace, dst: Value, src: Value) -> None:
 def _arange(t: Trace, /, *bounds: Value, dtype: Value = NONE) -> Value:
     if not 1 <= len(bounds) <= 2 or not all(map(is_integer, bounds)) or not is_none(dtype):
         return _from_inputs(np.arange, t, *bounds, dtype=dtype)
-    if all(isinstance(x, Known) for x in bounds) and any(number_kind(x) not in (int, np.int64) for x in bounds):
+    if all(isinstance(x, Known) for x in bounds) and any(
+        number_kind(x) not in (int, np.int64) for x in bounds
+    ):
         return _from_inputs(np.arange, t, *bounds)
     if any(number_kind(x) not in (int, np.int64) for x in bounds):
         raise unsupported_call("`np.arange` is not compiled for these types")
-    start, stop = ([0, *(static_int(t, x) if isinstance(x, Known) else index_of(t, x) for x in bounds)])[-2:]
+    start, stop = (
+        [0, *(static_int(t, x) if isinstance(x, Known) else index_of(t, x) for x in bounds)]
+    )[-2:]
     count = t.ints.maximum(t.ints.subtract(stop, start), 0)
     (size,), lengths = _extent(t, t.scalar(count, int))
     positions = t.g.positions(size)

@@ -89,9 +89,13 @@ def _at(t: Trace, ufunc: Known, a: Value, indices: Value, b: Value, /) -> None:
         raise unsupported_call("`at` is compiled only for `np.add` and `np.subtract`")
     parsed, data = indexing.ArrayIndex(t, a, indices), fixed_data(t, b)
     if not parsed.arrays or parsed.is_masked or np.result_type(a.dtype, data.dtype) != a.dtype:
-        raise unsupported_call("`at` is compiled for integer index arrays and values of the array's type")
+        raise unsupported_call(
+            "`at` is compiled for integer index arrays and values of the array's type"
+        )
     tensor = convert(t, data, a.dtype)
-    tensor = t.g.op("Negative", tensor) if ufunc.sample is np.subtract and a.dtype != BOOL else tensor
+    tensor = (
+        t.g.op("Negative", tensor) if ufunc.sample is np.subtract and a.dtype != BOOL else tensor
+    )
     view = slicing.view_of(t, a, parsed.basic)
     gathering.scatter_add(t, view, parsed.components, data._replace(tensor=tensor))
 
@@ -120,7 +124,9 @@ def _clip(t: Trace, a: Value, a_min: Value, a_max: Value, out: Value = NONE) -> 
 
 
 @method(np.ndarray, "clip")
-def _clip_method(t: Trace, a: Value, min: Value = NONE, max: Value = NONE, out: Value = NONE) -> Value:
+def _clip_method(
+    t: Trace, a: Value, min: Value = NONE, max: Value = NONE, out: Value = NONE
+) -> Value:
     return _clip(t, a, min, max, out)
 
 
@@ -154,7 +160,11 @@ def _part(name: str, t: Trace, val: Value) -> Value:
 
 
 for _name in ("real", "imag"):
-    for _register in (function(getattr(np, _name)), field(np.ndarray, _name), field(numbers.Number, _name)):
+    for _register in (
+        function(getattr(np, _name)),
+        field(np.ndarray, _name),
+        field(numbers.Number, _name),
+    ):
         _register(partial(_part, _name))
 
 
@@ -192,7 +202,9 @@ def closeness(t: Trace, a: Value, b: Value, rtol: Value, atol: Value) -> Data:
     t.stop_if(t.g.both(events.not_finite(t.g, gap.tensor), gap.lanes(t)))
     scaled = apply(np.multiply, data_of(t, rtol), apply(np.absolute, y))
     if y.weak and all(number_kind(tolerance) in PYTHON_NUMBERS for tolerance in (rtol, atol)):
-        return apply(np.less_equal, gap, apply(np.add, data_of(t, atol), scaled)._replace(weak=float))
+        return apply(
+            np.less_equal, gap, apply(np.add, data_of(t, atol), scaled)._replace(weak=float)
+        )
     return apply(np.less_equal, gap, apply(np.add, data_of(t, atol), scaled))
 
 
@@ -204,12 +216,16 @@ def _isclose(t: Trace, a: Value, b: Value, rtol: Value = _RTOL, atol: Value = _A
 @function(np.allclose)
 def _allclose(t: Trace, a: Value, b: Value, rtol: Value = _RTOL, atol: Value = _ATOL) -> Value:
     close = closeness(t, a, b, rtol, atol)
-    return t.scalar(t.g.negate(t.g.anywhere(t.g.both(t.g.negate(close.tensor), close.lanes(t)))), bool)
+    return t.scalar(
+        t.g.negate(t.g.anywhere(t.g.both(t.g.negate(close.tensor), close.lanes(t)))), bool
+    )
 
 
 def _scalar_type(kind: type, t: Trace, value: Value, /) -> Value:
     if isinstance(value, Known) and (number_kind(value) or type(value.sample) is str):
-        return ufuncs.known_result(t, kind, value if number_kind(value) else Known(static(t, value)))
+        return ufuncs.known_result(
+            t, kind, value if number_kind(value) else Known(static(t, value))
+        )
     if not number_kind(value):
         raise unsupported_call(f"`np.{kind.__name__}` is compiled only for a number")
     return t.scalar(convert(t, data_of(t, value), STORAGE[kind], checked=True), kind)

@@ -52,7 +52,9 @@ def _axes(t: Trace, axes: Value, rank: int) -> tuple[int, ...]:
     return static_axes(t, Items(items_of(t, axes)) if is_sequence(axes) else axes, rank)
 
 
-def _along_many(kind: str, default: Value, t: Trace, a: Value, s: Value = NONE, axes: Value | None = None) -> Value:
+def _along_many(
+    kind: str, default: Value, t: Trace, a: Value, s: Value = NONE, axes: Value | None = None
+) -> Value:
     data = fixed_data(t, a)
     axes = axes or default
     listed = _axes(t, axes, len(data.shape))
@@ -60,7 +62,10 @@ def _along_many(kind: str, default: Value, t: Trace, a: Value, s: Value = NONE, 
     if not listed or len(sizes) != len(listed) or (is_none(axes) and not is_none(s)):
         raise unsupported_call("the transform is not compiled with these arguments")
     others = "ifft" if kind.startswith("i") else "fft"
-    steps = [(kind if axis == listed[-1] else others, axis, n) for axis, n in zip(listed, sizes, strict=True)]
+    steps = [
+        (kind if axis == listed[-1] else others, axis, n)
+        for axis, n in zip(listed, sizes, strict=True)
+    ]
     x = data.tensor
     for step, axis, n in steps if kind == "irfft" else reversed(steps):
         x = _transform(t, step, x, axis, n)

@@ -35,7 +35,6 @@ from xla_launch.frontends.numpy.semantics.operands import (
     fixed_data,
     index_of,
     is_sequence,
-    items_of,
     static,
     static_axis,
     static_int,
@@ -59,7 +58,9 @@ def _flat(t: Trace, data: Data) -> Data:
 
 
 def _parts(t: Trace, arrays: Value) -> list[Data]:
-    if not (is_sequence(arrays) or isinstance(arrays, Array)) or not (items := iteration.unpack(t, arrays)):
+    if not (is_sequence(arrays) or isinstance(arrays, Array)) or not (
+        items := iteration.unpack(t, arrays)
+    ):
         raise would_raise("there are no arrays to join")
     return [fixed_data(t, item) for item in items]
 
@@ -79,7 +80,9 @@ def _join(t: Trace, parts: Sequence[Data], axis: int) -> Value:
 
 def _with_axis(t: Trace, data: Data, axis: int) -> Data:
     shape = (*data.shape[:axis], 1, *data.shape[axis:])
-    strides = data.strides if data.strides is None else (*data.strides[:axis], 0, *data.strides[axis:])
+    strides = (
+        data.strides if data.strides is None else (*data.strides[:axis], 0, *data.strides[axis:])
+    )
     return Data(t.g.reshape(data.tensor, shape), strides, (None,) * len(shape))
 
 
@@ -130,7 +133,9 @@ def rolled(t: Trace, x: Tensor, axis: int, shift: Index) -> Tensor:
         return x
     if isinstance(shift, int):
         cut = -shift % size
-        return g.concatenate([g.slice_axis(x, axis, cut, size - cut), g.slice_axis(x, axis, 0, cut)], axis)
+        return g.concatenate(
+            [g.slice_axis(x, axis, cut, size - cut), g.slice_axis(x, axis, 0, cut)], axis
+        )
     start = g.op("Subtract", g.tensor(size), g.op("Remainder", shift, g.tensor(size)))
     return g.slice_axis(g.concatenate([x, x], axis), axis, start, size)
 
@@ -182,11 +187,21 @@ def _repeated(g: Emitter, x: Tensor, axis: int, count: int, *, inner: bool) -> T
 
 @function(np.pad)
 def _pad(
-    t: Trace, array: Value, pad_width: Value, mode: Value = Known("constant"), *, constant_values: Value = ZERO  # noqa: B008
+    t: Trace,
+    array: Value,
+    pad_width: Value,
+    mode: Value = Known("constant"),
+    *,
+    constant_values: Value = ZERO,  # noqa: B008
 ) -> Value:
     data, how, g = fixed_data(t, array), static(t, mode), t.g
     widths = np.asarray(static(t, pad_width))
-    if widths.dtype.kind != "i" or widths.ndim > 2 or (widths < 0).any() or not number_kind(constant_values):
+    if (
+        widths.dtype.kind != "i"
+        or widths.ndim > 2
+        or (widths < 0).any()
+        or not number_kind(constant_values)
+    ):
         raise unsupported_call("`np.pad` is not compiled with these arguments")
     if (how != "constant" and constant_values is not ZERO) or 0 in data.shape:
         raise unsupported_call("`np.pad` is not compiled with these arguments")
@@ -196,12 +211,17 @@ def _pad(
         raise would_raise(error) from None
     x, fill = data.tensor, convert(t, fixed_data(t, constant_values), data.dtype, checked=True)
     for axis, (before, after) in enumerate(pairs):
-        sides = _border(g, x, axis, before, how, fill, at_end=False), _border(g, x, axis, after, how, fill, at_end=True)
+        sides = (
+            _border(g, x, axis, before, how, fill, at_end=False),
+            _border(g, x, axis, after, how, fill, at_end=True),
+        )
         x = g.concatenate([sides[0], x, sides[1]], axis)
     return rearranged(t, x, partial(np.pad, pad_width=widths.max().clip(0, 1)), data)
 
 
-def _border(g: Emitter, x: Tensor, axis: int, width: int, mode: object, fill: Tensor, *, at_end: bool) -> Tensor:
+def _border(
+    g: Emitter, x: Tensor, axis: int, width: int, mode: object, fill: Tensor, *, at_end: bool
+) -> Tensor:
     size, shape = x.shape[axis], [width if i == axis else n for i, n in enumerate(x.shape)]
     if mode == "constant":
         return g.broadcast(fill, shape)
@@ -212,7 +232,9 @@ def _border(g: Emitter, x: Tensor, axis: int, width: int, mode: object, fill: Te
         raise unsupported_call(f"`np.pad` is not compiled for the mode {mode!r} and this width")
     if mode == "wrap":
         return g.slice_axis(x, axis, 0 if at_end else size - width, width)
-    return g.reverse(g.slice_axis(x, axis, size - width - skipped if at_end else skipped, width), [axis])
+    return g.reverse(
+        g.slice_axis(x, axis, size - width - skipped if at_end else skipped, width), [axis]
+    )
 
 
 def _triangle(comparison: str, t: Trace, m: Value, k: Value = ZERO) -> Value:
@@ -236,7 +258,9 @@ def _diff(t: Trace, a: Value, n: Value = ONE, axis: Value = LAST) -> Value:
     if not 0 < order < data.shape[along]:
         raise unsupported_call("`np.diff` is not compiled for this order")
     for _ in range(order):
-        pair = (t.g.slice_axis(data.tensor, along, start, data.shape[along] - 1) for start in (1, 0))
+        pair = (
+            t.g.slice_axis(data.tensor, along, start, data.shape[along] - 1) for start in (1, 0)
+        )
         ufunc = np.not_equal if data.dtype == BOOL else np.subtract
         data = ufuncs.apply(t, ufunc, *[data._replace(tensor=x) for x in pair])
     return value_of(t, data)
@@ -264,7 +288,10 @@ def _meshgrid(t: Trace, /, *xi: Value, indexing: Value = Known("xy")) -> Value: 
     axes = list(range(len(vectors)))
     axes[:2] = axes[1::-1] if style == "xy" else axes[:2]
     shape = [vectors[axis].shape[0] for axis in axes]
-    lines = (t.g.reshape(x, [n if i == axis else 1 for i, n in enumerate(shape)]) for x, axis in zip(vectors, axes, strict=True))
+    lines = (
+        t.g.reshape(x, [n if i == axis else 1 for i, n in enumerate(shape)])
+        for x, axis in zip(vectors, axes, strict=True)
+    )
     return Items(tuple(array_of(t, Data.dense(t.g.broadcast(x, shape))) for x in lines))
 
 

@@ -86,10 +86,15 @@ def _cross(t: Trace, a: Value, b: Value) -> Value:
         raise unsupported_call("`np.cross` is compiled only for vectors of three elements")
 
     def term(i: int, j: int) -> Data:
-        pair = (g.slice_axis(x.tensor, len(x.shape) - 1, k % 3, 1) for x, k in ((left, i), (right, j)))
+        pair = (
+            g.slice_axis(x.tensor, len(x.shape) - 1, k % 3, 1) for x, k in ((left, i), (right, j))
+        )
         return ufuncs.apply(t, np.multiply, *map(Data.dense, pair))
 
-    parts = [ufuncs.apply(t, np.subtract, term(i + 1, i + 2), term(i + 2, i + 1)).tensor for i in range(3)]
+    parts = [
+        ufuncs.apply(t, np.subtract, term(i + 1, i + 2), term(i + 2, i + 1)).tensor
+        for i in range(3)
+    ]
     return value_of(t, Data.dense(g.concatenate(parts, len(parts[0].shape) - 1)))
 
 
@@ -99,7 +104,10 @@ def _trace(t: Trace, a: Value) -> Value:
     x = fixed_data(t, a).tensor
     if len(x.shape) != 2 or x.dtype.kind == "u":
         raise unsupported_call("`trace` is compiled only for a matrix")
-    return value_of(t, Reduction(t, Data.dense(diagonal(t.g, x))).total(x.dtype if x.dtype.kind in "fc" else INT))
+    return value_of(
+        t,
+        Reduction(t, Data.dense(diagonal(t.g, x))).total(x.dtype if x.dtype.kind in "fc" else INT),
+    )
 
 
 @function(np.einsum)
@@ -131,22 +139,33 @@ def _spelled_out(text: str, ranks: list[int]) -> tuple[list[str], str]:
     terms = inputs.split(",")
     if len(terms) != len(ranks):
         raise would_raise("the subscripts do not match the operands")
-    spans = [rank - len(term) + 3 if "..." in term else 0 for term, rank in zip(terms, ranks, strict=True)]
+    spans = [
+        rank - len(term) + 3 if "..." in term else 0
+        for term, rank in zip(terms, ranks, strict=True)
+    ]
     spare = "".join(letter for letter in string.ascii_letters if letter not in text)[: max(spans)]
     if not arrow:
-        output = "..." + "".join(sorted(x for x in set(inputs) if x.isalpha() and inputs.count(x) == 1))
+        output = "..." + "".join(
+            sorted(x for x in set(inputs) if x.isalpha() and inputs.count(x) == 1)
+        )
     elif spare and "..." not in output:
         raise would_raise("the output lacks `...`")
-    terms = [term.replace("...", spare[len(spare) - n :]) for term, n in zip(terms, spans, strict=True)]
+    terms = [
+        term.replace("...", spare[len(spare) - n :]) for term, n in zip(terms, spans, strict=True)
+    ]
     return terms, output.replace("...", spare)
 
 
 def _inexact(t: Trace, data: Data) -> Data:
-    return data._replace(tensor=convert(t, data, data.dtype if data.dtype.kind in "fc" else FLOAT), weak=None)
+    return data._replace(
+        tensor=convert(t, data, data.dtype if data.dtype.kind in "fc" else FLOAT), weak=None
+    )
 
 
 @function(np.linalg.norm)
-def _norm(t: Trace, x: Value, ord: Value = NONE, axis: Value = NONE, keepdims: Value = FALSE) -> Value:
+def _norm(
+    t: Trace, x: Value, ord: Value = NONE, axis: Value = NONE, keepdims: Value = FALSE
+) -> Value:
     data, order = _inexact(t, data_of(t, x)), static(t, ord)
     if not is_none(axis):
         static_axis(t, axis, len(data.shape))
@@ -164,14 +183,21 @@ def _norm(t: Trace, x: Value, ord: Value = NONE, axis: Value = NONE, keepdims: V
 def _factorised(op: str, t: Trace, /, *operands: Value) -> Value:
     data = [_inexact(t, fixed_data(t, x)) for x in operands]
     shape = data[0].shape if data else ()
-    if len(data) != (2 if op == "Solve" else 1) or len(shape) < 2 or shape[-1] != shape[-2] or 0 in shape:
+    if (
+        len(data) != (2 if op == "Solve" else 1)
+        or len(shape) < 2
+        or shape[-1] != shape[-2]
+        or 0 in shape
+    ):
         raise would_raise("the matrix is not square")
     dtype = np.result_type(*(x.dtype for x in data))
     try:
         result = events.compute(t, op, *(convert(t, x, dtype) for x in data))
     except (GraphError, ValueError) as error:
         raise would_raise(error) from None
-    return value_of(t, Data.dense(result) if len(shape) == 2 else Data.dense(result)._replace(strides=None))
+    return value_of(
+        t, Data.dense(result) if len(shape) == 2 else Data.dense(result)._replace(strides=None)
+    )
 
 
 for _name in ("solve", "inv", "cholesky", "det"):
@@ -186,7 +212,9 @@ def _cov(t: Trace, m: Value, *, rowvar: Value = TRUE) -> Value:
     x = Data.dense(g.transpose(convert(t, data, FLOAT), [0, 1] if static(t, rowvar) else [1, 0]))
     centred = ufuncs.apply(t, np.subtract, x, Reduction(t, x, LAST, TRUE).mean())
     product = products.matrix_product(t, centred, Data.dense(g.transpose(centred.tensor, [1, 0])))
-    return value_of(t, ufuncs.apply(t, np.multiply, product, data_of(t, Known(1 / (x.shape[1] - 1)))))
+    return value_of(
+        t, ufuncs.apply(t, np.multiply, product, data_of(t, Known(1 / (x.shape[1] - 1))))
+    )
 
 
 @function(np.convolve)
@@ -197,10 +225,17 @@ def _convolve(t: Trace, a: Value, v: Value, mode: Value = Known("full")) -> Valu
         raise unsupported_call("`np.convolve` is not compiled with these arguments")
     (n,), (m,), dtype = signal.shape, kernel.shape, np.result_type(signal.dtype, kernel.dtype)
     if not 0 < m <= MAX_KERNEL or dtype.kind == "b":
-        raise unsupported_call(f"`np.convolve` is compiled for kernels of up to {MAX_KERNEL} numbers")
+        raise unsupported_call(
+            f"`np.convolve` is compiled for kernels of up to {MAX_KERNEL} numbers"
+        )
     margin = g.broadcast(g.const(0, dtype), [m - 1])
-    padded, weights = g.concatenate([margin, convert(t, signal, dtype), margin], 0), convert(t, kernel, dtype)
-    first, size = {"full": (0, n + m - 1), "same": ((m - 1) // 2, n), "valid": (m - 1, n - m + 1)}[how]
+    padded, weights = (
+        g.concatenate([margin, convert(t, signal, dtype), margin], 0),
+        convert(t, kernel, dtype),
+    )
+    first, size = {"full": (0, n + m - 1), "same": ((m - 1) // 2, n), "valid": (m - 1, n - m + 1)}[
+        how
+    ]
     total = g.const(0, dtype)
     for k in range(m):
         window, weight = g.slice(padded, [first + k], [size]), g.slice(weights, [m - 1 - k], [1])

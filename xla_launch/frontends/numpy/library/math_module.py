@@ -23,7 +23,13 @@ _UNARY = {
     "isnan": "Isnan", "log": "Log", "log10": "Log10", "log1p": "Log1p", "log2": "Log2",
     "sin": "Sin", "sinh": "Sinh", "sqrt": "Sqrt", "tan": "Tan", "tanh": "Tanh",
 }  # fmt: skip
-_BINARY = {"atan2": "Arctan2", "copysign": "Copysign", "fmod": "Fmod", "hypot": "Hypot", "pow": "Power"}
+_BINARY = {
+    "atan2": "Arctan2",
+    "copysign": "Copysign",
+    "fmod": "Fmod",
+    "hypot": "Hypot",
+    "pow": "Power",
+}
 _ROUNDING = {"ceil": "Ceil", "floor": "Floor", "trunc": "Trunc"}
 _SCALING = {"degrees": 180 / math.pi, "radians": math.pi / 180}
 # Compiled only for arguments that are known before the launch.

@@ -47,7 +47,9 @@ def _argsort(t: Trace, a: Value, axis: Value = LAST, kind: Value = NONE) -> Valu
     if method in (None, "quicksort") and (size := x.shape[along] - 1) > 0:
         # NumPy's default sort orders equal elements in a way of its own.
         ordered = events.compute(t, "Sort", x, axis=along)
-        t.stop_if(g.negate(g.op("Less", *(g.slice_axis(ordered, along, start, size) for start in (0, 1)))))
+        t.stop_if(
+            g.negate(g.op("Less", *(g.slice_axis(ordered, along, start, size) for start in (0, 1))))
+        )
     return value_of(t, Data.dense(events.compute(t, "ArgSort", x, axis=along)))
 
 
@@ -60,4 +62,7 @@ def _searchsorted(t: Trace, a: Value, v: Value, side: Value = LEFT) -> Value:
     dtype = np.result_type(table.dtype, values.dtype)
     edges = convert(t, table, dtype)
     t.stop_if(t.g.negate(events.compute(t, "IsSorted", edges)))
-    return value_of(t, Data.dense(events.compute(t, "SearchSorted", edges, convert(t, values, dtype), side=which)))
+    return value_of(
+        t,
+        Data.dense(events.compute(t, "SearchSorted", edges, convert(t, values, dtype), side=which)),
+    )

@@ -64,31 +64,45 @@ def _with_dimensions(name: str, t: Trace, generator: Known, /, *sizes: Value) ->
     return _standard(name, t, generator, Items(sizes) if sizes else NONE)
 
 
-def _scaled(t: Trace, generator: Known, name: str, offset: Tensor, scale: Tensor, size: Value) -> Value:
+def _scaled(
+    t: Trace, generator: Known, name: str, offset: Tensor, scale: Tensor, size: Value
+) -> Value:
     _require_scale(t, scale)
     x = draw(t, generator, Family(name, (), FLOAT), _shape(t, size, offset, scale))
     return _result(t, t.g.op("Add", offset, t.g.op("Multiply", scale, x)), size)
 
 
-def _normal(t: Trace, generator: Known, loc: Value = ZERO, scale: Value = ONE, size: Value = NONE) -> Value:
+def _normal(
+    t: Trace, generator: Known, loc: Value = ZERO, scale: Value = ONE, size: Value = NONE
+) -> Value:
     return _scaled(t, generator, "standard_normal", _parameter(t, loc), _parameter(t, scale), size)
 
 
-def _uniform(t: Trace, generator: Known, low: Value = ZERO, high: Value = ONE, size: Value = NONE) -> Value:
+def _uniform(
+    t: Trace, generator: Known, low: Value = ZERO, high: Value = ONE, size: Value = NONE
+) -> Value:
     start = _parameter(t, low)
-    return _scaled(t, generator, "random", start, t.g.op("Subtract", _parameter(t, high), start), size)
+    return _scaled(
+        t, generator, "random", start, t.g.op("Subtract", _parameter(t, high), start), size
+    )
 
 
 def _exponential(t: Trace, generator: Known, scale: Value = ONE, size: Value = NONE) -> Value:
     return _scaled(t, generator, "standard_exponential", t.g.const(0.0), _parameter(t, scale), size)
 
 
-def _integers(name: str, t: Trace, generator: Known, low: Value, high: Value = NONE, size: Value = NONE) -> Value:
-    start, stop = (0, static_int(t, low)) if is_none(high) else (static_int(t, low), static_int(t, high))
+def _integers(
+    name: str, t: Trace, generator: Known, low: Value, high: Value = NONE, size: Value = NONE
+) -> Value:
+    start, stop = (
+        (0, static_int(t, low)) if is_none(high) else (static_int(t, low), static_int(t, high))
+    )
     if not -(2**62) < start < stop < 2**62:
         raise unsupported_call(f"`{name}` is not compiled for this range")
     x = draw(t, generator, Family(name, (start, stop), INT), _shape(t, size))
-    return _result(t, t.ints.bounded(x, (start, stop - 1)), size, int if name == "randint" else np.int64)
+    return _result(
+        t, t.ints.bounded(x, (start, stop - 1)), size, int if name == "randint" else np.int64
+    )
 
 
 for _owner in (Generator, RandomState):

@@ -100,7 +100,9 @@ class Reduction:
     def of(self, data: Data, *, keepdims: bool | None = None) -> Reduction:
         """The same reduction of other data of this shape."""
         other = Reduction.__new__(Reduction)
-        vars(other).update(vars(self), data=data, keepdims=self.keepdims if keepdims is None else keepdims)
+        vars(other).update(
+            vars(self), data=data, keepdims=self.keepdims if keepdims is None else keepdims
+        )
         return other
 
 
@@ -133,16 +135,26 @@ def _extreme(op: str, t: Trace, a: Value, axis: Value = NONE, *, keepdims: Value
 
 def _logical(op: str, t: Trace, a: Value, axis: Value = NONE, *, keepdims: Value = FALSE) -> Value:
     data = data_of(t, a)
-    return value_of(t, Reduction(t, data, axis, keepdims).apply(op, convert(t, data, BOOL), op == "All"))
+    return value_of(
+        t, Reduction(t, data, axis, keepdims).apply(op, convert(t, data, BOOL), op == "All")
+    )
 
 
-def _mean(t: Trace, a: Value, axis: Value = NONE, dtype: Value = NONE, *, keepdims: Value = FALSE) -> Value:
+def _mean(
+    t: Trace, a: Value, axis: Value = NONE, dtype: Value = NONE, *, keepdims: Value = FALSE
+) -> Value:
     wanted = None if is_none(dtype) else static_dtype(t, dtype)
     return value_of(t, Reduction(t, data_of(t, a), axis, keepdims).mean(wanted))
 
 
 def _spread(
-    root: bool, t: Trace, a: Value, axis: Value = NONE, *, ddof: Value = ZERO, keepdims: Value = FALSE
+    root: bool,
+    t: Trace,
+    a: Value,
+    axis: Value = NONE,
+    *,
+    ddof: Value = ZERO,
+    keepdims: Value = FALSE,
 ) -> Value:
     reduction = Reduction(t, data_of(t, a), axis, keepdims)
     data = reduction.data
@@ -168,7 +180,11 @@ def _position(op: str, t: Trace, a: Value, axis: Value = NONE) -> Value:
     reduction = Reduction(t, data, axis)
     t.stop_if(t.ints.less(reduction.count(), 1), "an empty array has no extreme")
     x = reduction.filled(data.tensor, _worst(op.removeprefix("Arg"), data.dtype))
-    x, along = (t.g.reshape(x, [x.type.size]), 0) if is_none(axis) else (x, static_axis(t, axis, len(x.shape)))
+    x, along = (
+        (t.g.reshape(x, [x.type.size]), 0)
+        if is_none(axis)
+        else (x, static_axis(t, axis, len(x.shape)))
+    )
     result = events.compute(t, op, x, axis=along)
     return value_of(t, Data.dense(t.ints.bounded(result, (0, x.shape[along] - 1))))
 
@@ -201,7 +217,9 @@ _register("cumprod", partial(_running, "CumProd"))
 @function(np.ptp)
 def _ptp(t: Trace, a: Value, axis: Value = NONE) -> Value:
     reduction = Reduction(t, data_of(t, a), axis)
-    return value_of(t, ufuncs.apply(t, np.subtract, reduction.extreme("Max"), reduction.extreme("Min")))
+    return value_of(
+        t, ufuncs.apply(t, np.subtract, reduction.extreme("Max"), reduction.extreme("Min"))
+    )
 
 
 @function(np.count_nonzero)

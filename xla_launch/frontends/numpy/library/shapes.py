@@ -86,7 +86,9 @@ def _moveaxis(t: Trace, a: Value, source: Value, destination: Value) -> Value:
 def _copied(t: Trace, array: Array, shape: tuple[int, ...]) -> Array:
     if array.view.is_ragged:
         raise varying_shape("an array of varying length is reshaped")
-    return t.new_array(t.g.reshape(read(t, array), shape), dense_strides(shape, array.dtype.itemsize))
+    return t.new_array(
+        t.g.reshape(read(t, array), shape), dense_strides(shape, array.dtype.itemsize)
+    )
 
 
 @function(np.reshape)
@@ -102,7 +104,9 @@ def _reshape(t: Trace, a: Value, /, shape: Value) -> Value:
     if view.strides is None:
         raise aliasing("it cannot be told whether this reshape copies")
     try:
-        strides = np.reshape(shadow(view.shape, view.strides, array.dtype), target, copy=False).strides
+        strides = np.reshape(
+            shadow(view.shape, view.strides, array.dtype), target, copy=False
+        ).strides
     except ValueError:
         return _copied(t, array, target)
     return viewed(array, view.reshaped(target, strides))
@@ -139,7 +143,9 @@ def _squeeze(t: Trace, a: Value, axis: Value = NONE) -> Value:
         raise varying_shape("the axes to squeeze may not be of length one")
     if not axes:
         return array
-    return slicing.view_of(t, array, [Known(0) if i in axes else slicing.ALL for i in range(len(array.shape))])
+    return slicing.view_of(
+        t, array, [Known(0) if i in axes else slicing.ALL for i in range(len(array.shape))]
+    )
 
 
 @function(np.expand_dims)

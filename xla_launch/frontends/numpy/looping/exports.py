@@ -61,7 +61,9 @@ class Exporter:
         if isinstance(value, Choice):
             flags = [state.export(t.g.tensor(condition), only_if) for condition, _ in value.options]
             options = list(zip(flags, [self.export(x) for _, x in value.options], strict=True))
-            return lambda trips: paths.choose(t, [(t.g.condition(f()), x(trips)) for f, x in options])
+            return lambda trips: paths.choose(
+                t, [(t.g.condition(f()), x(trips)) for f, x in options]
+            )
         if isinstance(value, Items):
             items = [self.export(item) for item in value.items]
             return lambda trips: _with_items(value, tuple(item(trips) for item in items))

@@ -185,7 +185,9 @@ class ArrayHead(Head):
 
 def _layout(array: Array) -> list[int] | None:
     strides = array.view.strides
-    return None if strides is None else [s for s, n in zip(strides, array.shape, strict=True) if n > 1]
+    return (
+        None if strides is None else [s for s, n in zip(strides, array.shape, strict=True) if n > 1]
+    )
 
 
 def arrays_of(value: Value) -> list[Array]:

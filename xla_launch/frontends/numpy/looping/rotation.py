@@ -50,7 +50,12 @@ class Rotation:
         if head is None or head in self.private:
             return 1
         source = self._source(head)
-        if source is None or source.frozen or source.depth < self._scope.depth or self._ends[source] > 1:
+        if (
+            source is None
+            or source.frozen
+            or source.depth < self._scope.depth
+            or self._ends[source] > 1
+        ):
             raise aliasing("a variable keeps an array that another one may still refer to")
         return 1 + self.trips_until_new(source)
 
@@ -64,7 +69,9 @@ class Rotation:
                 turns = t.ints.turns(trips, len(cycle))
                 assert isinstance(head.entry, Array)
                 if any(other.buffer in self._scope.written for other in cycle):
-                    stores.write(t, head.entry, paths.select(t, list(zip(turns, results, strict=True))))
+                    stores.write(
+                        t, head.entry, paths.select(t, list(zip(turns, results, strict=True)))
+                    )
         for head in self.private:
             for buffer in buffers_in(head.entry):
                 t.write(buffer, t.contents(buffer))
@@ -74,7 +81,9 @@ class Rotation:
         """The array that a head stood for in the last iteration."""
         t, head = self._state.t, self._by_buffer[buffer]
         cycle = next(cycle for cycle in self._cycles if head in cycle)
-        entries = [cycle[(cycle.index(head) + turn - 1) % len(cycle)].entry for turn in range(len(cycle))]
+        entries = [
+            cycle[(cycle.index(head) + turn - 1) % len(cycle)].entry for turn in range(len(cycle))
+        ]
         return paths.choose(t, zip(t.ints.turns(trips, len(cycle)), entries, strict=True))
 
     def _source(self, head: ArrayHead) -> Buffer | None:
@@ -114,7 +123,10 @@ class Rotation:
 
     def _check_unchanged(self, group: Sequence[ArrayHead]) -> None:
         for head in group:
-            if any(b in self._scope.written and b.depth < self._scope.depth for b in buffers_in(head.end)):
+            if any(
+                b in self._scope.written and b.depth < self._scope.depth
+                for b in buffers_in(head.end)
+            ):
                 raise aliasing(_SHARED)
             if any(buffer in self._scope.written for buffer in buffers_in(head.entry)):
                 raise NeedsPeeling(Reason.ALIASING, _SHARED)

@@ -88,7 +88,9 @@ class LoopState:
         if gated:
             self.carry(self._going, g.tensor(self._go_on), lambda: g.tensor(starts))
         heads, ends = list(self._ends), list(self._ends.values())
-        limit = None if count is None else g.tensor(count if gated else t.ints.select(starts, count, 0))
+        limit = (
+            None if count is None else g.tensor(count if gated else t.ints.select(starts, count, 0))
+        )
         steps, captures = reachable([*ends, *([limit] if limit else [])], scope.depth)
         used = set(steps)
         fixed = {x: x for x in captures}
@@ -98,7 +100,9 @@ class LoopState:
         parameters = [*heads, *fixed]
         body = build_function(parameters, ends)
         self.seconds_per_trip = estimate_seconds(body, [x.type for x in parameters])
-        limit = limit or g.tensor(_power_of_two(MAX_WHILE_SECONDS / max(self.seconds_per_trip, 1e-8)))
+        limit = limit or g.tensor(
+            _power_of_two(MAX_WHILE_SECONDS / max(self.seconds_per_trip, 1e-8))
+        )
         g.enter_body()
         test = g.both(g.op("Less", self.counter, limit), self._going if gated else True)
         g.leave_body()
@@ -129,7 +133,9 @@ class LoopState:
             result = self.result(head)
             t.suspects.add(result)
             t.scope.events.append(Event(result, where, elements))
-            t.coverage.inherited.setdefault(result.step, []).append(Event(initial[head], where, elements))
+            t.coverage.inherited.setdefault(result.step, []).append(
+                Event(initial[head], where, elements)
+            )
 
 
 def _power_of_two(number: float) -> int:

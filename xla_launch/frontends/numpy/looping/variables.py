@@ -62,7 +62,9 @@ class Variables:
         for slot, value in kept.items():
             self._results[slot] = self._export(slot, value)
         appended = {b for slot in kept if slot.kind == "last" for b in buffers_in(kept[slot])}
-        if any(b.frozen and b.depth == t.scope.depth and b not in appended for b in self._references):
+        if any(
+            b.frozen and b.depth == t.scope.depth and b not in appended for b in self._references
+        ):
             raise aliasing("a variable keeps an array that is also inside a list")
         self.least_trips = max(self._exporter.least_trips, bool(self._rotation.private))
 
@@ -89,7 +91,11 @@ class Variables:
         t, head = self._state.t, self._heads.get(slot)
         if isinstance(head, NumberHead):
             return lambda trips: head.result()
-        if isinstance(head, ArrayHead) and head in self._rotation.private and isinstance(head.end, Choice):
+        if (
+            isinstance(head, ArrayHead)
+            and head in self._rotation.private
+            and isinstance(head.end, Choice)
+        ):
             return self._private_choice(head, value)
         is_private = head in self._rotation.private
         changes = [
@@ -130,6 +136,8 @@ class Variables:
 
         def result(trips: Index) -> Value:
             earlier, never = t.g.both(ever(), t.g.negate(lately())), t.g.negate(ever())
-            return paths.choose(t, [(lately(), shared(trips)), (earlier, kept(trips)), (never, PREVIOUS)])
+            return paths.choose(
+                t, [(lately(), shared(trips)), (earlier, kept(trips)), (never, PREVIOUS)]
+            )
 
         return result

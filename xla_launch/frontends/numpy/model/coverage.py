@@ -48,7 +48,9 @@ class Coverage:
                 alarms.append(g.both(where, g.negate(finite)))
         return g.any_of(alarms)
 
-    def lasting(self, scope: Scope, carried: Sequence[tuple[Tensor, Tensor]]) -> dict[Tensor, Elements]:
+    def lasting(
+        self, scope: Scope, carried: Sequence[tuple[Tensor, Tensor]]
+    ) -> dict[Tensor, Elements]:
         """The elements of each carried tensor that need only be checked once the loop has ended.
 
         `carried` pairs a tensor at the start of an iteration with the one at its end. A NaN in
@@ -111,7 +113,11 @@ class _Walk:
         elif where is not True and len(marks) >= MAX_CONDITIONS:
             return
         marks[where] = None if elements is None or elements.all() else elements
-        if isinstance(where, Tensor) and not where.shape and (other := self.g.negate(where)) in marks:
+        if (
+            isinstance(where, Tensor)
+            and not where.shape
+            and (other := self.g.negate(where)) in marks
+        ):
             self.mark(tensor, True, _intersection(marks[where], marks[other]))
         if marks.get(True, False) is None:
             self.marks[tensor] = {True: None}
@@ -143,7 +149,9 @@ def _operands(g: Emitter, step: Step, where: Condition, elements: Elements) -> I
     elif isinstance(op, Elementwise) or op.name == "Taint":
         spreads = (0,) if op.name == "Cast" and inputs[0].dtype.kind == "f" else op.spreads
         for x in (inputs[position] for position in spreads):
-            yield Event(x, where, None if elements is None else any_over_broadcast(elements, x.shape))
+            yield Event(
+                x, where, None if elements is None else any_over_broadcast(elements, x.shape)
+            )
     elif isinstance(where, Tensor) and where.shape:
         return  # Such a condition goes by position, which the other ops do not keep.
     elif elements is None and (op.name == "Concatenate" or _extreme_spreads(step)):

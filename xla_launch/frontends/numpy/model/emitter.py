@@ -91,7 +91,9 @@ class Emitter(Builder):
 
     def positions(self, size: int, axis: int = 0, rank: int = 1) -> Tensor:
         """0, 1, ... along one axis, ready to broadcast."""
-        return self.reshape(self.op("Iota", size=size), [size if a == axis else 1 for a in range(rank)])
+        return self.reshape(
+            self.op("Iota", size=size), [size if a == axis else 1 for a in range(rank)]
+        )
 
     def cast(self, x: Tensor, dtype: np.dtype[Any]) -> Tensor:
         """A conversion that cannot warn, or whose caller checks that it does not."""
@@ -110,7 +112,10 @@ class Emitter(Builder):
             truths = self.condition(then), self.condition(otherwise)
             if any(isinstance(truth, bool) for truth in truths):
                 return self.tensor(
-                    self.either(self.both(condition, truths[0]), self.both(self.negate(condition), truths[1]))
+                    self.either(
+                        self.both(condition, truths[0]),
+                        self.both(self.negate(condition), truths[1]),
+                    )
                 )
         return self.op("Select", condition, then, otherwise)
 
@@ -120,7 +125,11 @@ class Emitter(Builder):
     def negate(self, a: Condition) -> Condition:
         if isinstance(a, bool):
             return not a
-        return a.step.inputs[0] if made_by(a, "LogicalNot") and a.step.inputs[0].dtype == BOOL else self.op("LogicalNot", a)
+        return (
+            a.step.inputs[0]
+            if made_by(a, "LogicalNot") and a.step.inputs[0].dtype == BOOL
+            else self.op("LogicalNot", a)
+        )
 
     def both(self, a: Condition, b: Condition) -> Condition:
         if isinstance(a, bool):

@@ -97,7 +97,9 @@ def _event(t: Trace, result: Tensor, inputs: Sequence[Tensor]) -> Condition:
     )
     # Past an overflow, floor division goes on to subtract infinities.
     if op.name == "FloorDivide" or not t.watched.isdisjoint(("divide", "over")):
-        infinite = g.both(g.op("Isinf", result), g.negate(g.any_of(not_finite(g, x) for x in floats)))
+        infinite = g.both(
+            g.op("Isinf", result), g.negate(g.any_of(not_finite(g, x) for x in floats))
+        )
         if "divide" not in t.watched and op.name in _NEVER_OVERFLOW:
             infinite = False
         elif "divide" not in t.watched and op.name in _POLE_AT_ZERO:

@@ -79,4 +79,6 @@ class Frame:
     ) -> Frame:
         """The frame of a comprehension or a function that is written inside this one."""
         path = (*self.call_path, node)
-        return Frame(definition, self.file, self.globals, self.builtins, depth, path, {}, names, self)
+        return Frame(
+            definition, self.file, self.globals, self.builtins, depth, path, {}, names, self
+        )

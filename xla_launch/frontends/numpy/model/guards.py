@@ -119,7 +119,13 @@ class Guards:
         lines.append(f"return ({''.join(name(x) + ', ' for x in wanted)})")
         text = "\n   ".join(["  with strict():" if self._may_warn else "  if True:", *lines])
         exec(f"def guard(v0, v1, v2, v3):\n try:\n{text}\n except FAILURES:\n  return", namespace)
-        namespace["FAILURES"] = (ArithmeticError, ValueError, LookupError, TypeError, AttributeError)
+        namespace["FAILURES"] = (
+            ArithmeticError,
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+        )
         return namespace["guard"]  # type: ignore[no-any-return]
 
     def _folded(self, value: Known) -> Known:

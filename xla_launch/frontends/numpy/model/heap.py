@@ -54,7 +54,9 @@ class Heap:
             self.guards.require(operator.is_, holder, first)
         return id(holder.sample)
 
-    def use_list(self, holder: Known, use: Literal["append", "item", "last", "length", "store", "whole"]) -> None:
+    def use_list(
+        self, holder: Known, use: Literal["append", "item", "last", "length", "store", "whole"]
+    ) -> None:
         uses = self._list_uses.setdefault(self.hold(holder), set())
         if any(frozenset((use, other)) in _CLASHING_USES for other in uses):
             raise unsupported_type("the list is changed here, and is also read in another way")
@@ -103,9 +105,13 @@ class Heap:
         if not is_supported(array.dtype):
             self.guards.require(_has_dtype, known, Known(array.dtype))
             return known
-        self.guards.require(_has_layout, known, Known((array.dtype, array.dtype.num, array.shape, array.strides)))
+        self.guards.require(
+            _has_layout, known, Known((array.dtype, array.dtype.num, array.shape, array.strides))
+        )
         view = View.whole(array.shape, array.strides)
-        value = self._arrays[id(array)] = owner_of(Buffer(TensorType.of(array), view, 0, True, known))
+        value = self._arrays[id(array)] = owner_of(
+            Buffer(TensorType.of(array), view, 0, True, known)
+        )
         return value
 
     @property
@@ -149,7 +155,10 @@ def _has_dtype(array: Any, dtype: np.dtype[Any]) -> bool:
 
 
 def _has_layout(array: Any, layout: tuple[Any, ...]) -> bool:
-    return type(array) is np.ndarray and (array.dtype, array.dtype.num, array.shape, array.strides) == layout
+    return (
+        type(array) is np.ndarray
+        and (array.dtype, array.dtype.num, array.shape, array.strides) == layout
+    )
 
 
 def _overlaps_itself(array: np.ndarray) -> bool:

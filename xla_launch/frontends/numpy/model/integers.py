@@ -68,7 +68,11 @@ class Integers:
 
     def counted(self, item: Index, counter: Index, bounds: Bounds) -> Index:
         """Narrow the range of a loop's item, which exists only while the loop runs."""
-        if isinstance(item, Tensor) and isinstance(counter, Tensor) and item.step.serial >= counter.step.serial:
+        if (
+            isinstance(item, Tensor)
+            and isinstance(counter, Tensor)
+            and item.step.serial >= counter.step.serial
+        ):
             low, high = self.bounds(item)
             if max(low, bounds[0]) <= min(high, bounds[1]):
                 self._bounds[item] = max(low, bounds[0]), min(high, bounds[1])
@@ -88,7 +92,9 @@ class Integers:
         if isinstance(a, int) or b in (0, 1):
             return a * b if isinstance(a, int) else a if b else 0
         terms, constant = self._form(a)
-        return self._emit("Multiply", a, b, _Linear({x: k * b for x, k in terms.items()}, constant * b))
+        return self._emit(
+            "Multiply", a, b, _Linear({x: k * b for x, k in terms.items()}, constant * b)
+        )
 
     def floor_divide(self, a: Index, divisor: int) -> Index:
         """For a positive divisor."""
@@ -134,7 +140,9 @@ class Integers:
         (a_low, a_high), (b_low, b_high) = self.bounds(a), self.bounds(b)
         if a_high < b_low or b_high < a_low:
             return True
-        return self.difference(a, b) != 0 and self.g.op("NotEqual", self.g.tensor(a), self.g.tensor(b))
+        return self.difference(a, b) != 0 and self.g.op(
+            "NotEqual", self.g.tensor(a), self.g.tensor(b)
+        )
 
     def outside(self, x: Index, low: int, high: int) -> Condition:
         return self.g.either(self.less(x, low), self.less(high, x))

@@ -39,8 +39,8 @@ from xla_launch.graph import TensorType
 from xla_launch.ops.builder import Tensor, reachable
 
 if TYPE_CHECKING:
-    from xla_launch.frontends.numpy.semantics.draws import Stream
     from xla_launch.frontends.numpy.semantics.appends import Log
+    from xla_launch.frontends.numpy.semantics.draws import Stream
     from xla_launch.settings import Settings
 
 MAX_STEPS = 20_000
@@ -88,7 +88,9 @@ class Trace:
             tensor = self.g.placeholder(type_, 0)
             self.feeds[tensor] = known
         else:
-            tensor = self.g.cast(self._packed(known, FLOAT if type_.dtype == FLOAT else INT), type_.dtype)
+            tensor = self.g.cast(
+                self._packed(known, FLOAT if type_.dtype == FLOAT else INT), type_.dtype
+            )
         if known.variable is not None:
             self._fed[known.variable] = tensor
         return tensor

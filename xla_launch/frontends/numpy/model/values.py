@@ -205,7 +205,9 @@ def buffers_in(value: Value) -> list[Buffer]:
 def same(a: Value, b: Value) -> bool:
     """Whether two values are certainly one object, or numbers that cannot be told apart."""
     if isinstance(a, Known) and isinstance(b, Known) and a.variable == b.variable:
-        return a.sample is b.sample or (type(a.sample) is type(b.sample) is int and a.sample == b.sample)
+        return a.sample is b.sample or (
+            type(a.sample) is type(b.sample) is int and a.sample == b.sample
+        )
     if isinstance(a, Scalar) and isinstance(b, Scalar):
         return a.tensor is b.tensor and a.kind is b.kind
     if isinstance(a, Array) and isinstance(b, Array) and a.view.is_owner and b.view.is_owner:
@@ -228,4 +230,8 @@ def describe(value: Value) -> str:
         return f"a value of type {type(value.sample).__name__}"
     if isinstance(value, Scalar | Items):
         return f"a value of type {value.kind.__name__}"
-    return "a masked selection" if isinstance(value, Selection) else f"a {type(value).__name__.lower()}"
+    return (
+        "a masked selection"
+        if isinstance(value, Selection)
+        else f"a {type(value).__name__.lower()}"
+    )

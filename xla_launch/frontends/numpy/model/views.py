@@ -60,10 +60,14 @@ class View:
 
     def permuted(self, order: Sequence[int]) -> View:
         strides = self.strides and tuple(self.strides[i] for i in order)
-        return replace(self, axes=tuple(self.axes[i] for i in order), strides=strides, is_owner=False)
+        return replace(
+            self, axes=tuple(self.axes[i] for i in order), strides=strides, is_owner=False
+        )
 
     def reshaped(self, shape: tuple[int, ...], strides: Strides) -> View:
-        return replace(View.whole(shape, strides), base=None if self.is_owner else self, is_owner=False)
+        return replace(
+            View.whole(shape, strides), base=None if self.is_owner else self, is_owner=False
+        )
 
     def tensors(self) -> Iterator[Tensor]:
         yield from (x for x in (*self.starts, *self.lengths) if isinstance(x, Tensor))
@@ -74,7 +78,9 @@ class View:
         return replace(
             self,
             starts=tuple(x if isinstance(x, int) else change(x) for x in self.starts),
-            axes=tuple(axis._replace(length=axis.length and change(axis.length)) for axis in self.axes),
+            axes=tuple(
+                axis._replace(length=axis.length and change(axis.length)) for axis in self.axes
+            ),
             base=self.base and self.base.with_tensors(change),
         )
 
@@ -91,12 +97,18 @@ class View:
             count = number(length) if length else size
             if source is not None:
                 stop = index[source] + count * step
-                index[source] = slice(index[source], stop if stop >= 0 else None, step) if count else slice(0, 0)
+                index[source] = (
+                    slice(index[source], stop if stop >= 0 else None, step)
+                    if count
+                    else slice(0, 0)
+                )
         array = array[*index, ...].transpose([sorted(sources).index(source) for source in sources])
         return array[*(None if axis.source is None else slice(None) for axis in self.axes), ...]
 
 
-def dense_strides(shape: Sequence[int], itemsize: int, order: Sequence[int] | None = None) -> Strides:
+def dense_strides(
+    shape: Sequence[int], itemsize: int, order: Sequence[int] | None = None
+) -> Strides:
     """The strides of a new array. `order` lists its axes from outermost to innermost."""
     strides = [0] * len(shape)
     for axis in reversed(range(len(shape)) if order is None else order):

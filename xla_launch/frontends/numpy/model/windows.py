@@ -45,7 +45,9 @@ def write(ints: Integers, view: View, contents: Tensor, value: Tensor, where: Co
             position = g.positions(size, source, rank)
             if source in hull.sliding:
                 offset = hull.sliding[source][1]
-                value = g.op("Shift", value, g.tensor(ints.subtract(0, offset)), axis=source, size=size)
+                value = g.op(
+                    "Shift", value, g.tensor(ints.subtract(0, offset)), axis=source, size=size
+                )
                 position = g.op("Subtract", position, g.tensor(offset))
             if source in hull.reversed:
                 position = g.reverse(position, [source])

@@ -85,7 +85,9 @@ def append(t: Trace, target: Known, value: Value) -> None:
         if isinstance(part, Choice) and all(number_kind(x) for _, x in part.options):
             flags = [t.g.tensor(c) for c, _ in part.options]
             options = zip(flags, options_of(part), strict=True)
-            return Items(tuple(Items((column(f, bool), template(x))) for f, (_, x) in options), Choice)
+            return Items(
+                tuple(Items((column(f, bool), template(x))) for f, (_, x) in options), Choice
+            )
         if isinstance(part, Items) and (part.kind is not list or part is value):
             return replace(part, items=tuple(map(template, part.items)), source=None)
         if isinstance(part, Array):

@@ -77,7 +77,9 @@ def result_strides(operands: Sequence[Data], shape: tuple[int, ...], itemsize: i
     arrays = [data for data in operands if sum(size > 1 for size in data.shape) > 1]
     if all(is_row_major(data.shape, data.strides) for data in arrays):
         return dense_strides(shape, itemsize)
-    strides = strides_from(lambda *xs: np.nditer([*xs, None]).operands[-1], operands, shape, itemsize)
+    strides = strides_from(
+        lambda *xs: np.nditer([*xs, None]).operands[-1], operands, shape, itemsize
+    )
     if math.prod(shape) * itemsize >= REUSED_TEMPORARY_BYTES:
         whole = [data for data in arrays if data.shape == shape]
         if any(not same_order(shape, data.strides, strides) for data in whole):

@@ -59,7 +59,9 @@ def draw(t: Trace, generator: Known, family: Family, shape: tuple[int, ...]) -> 
     stream, size, scopes = _stream(t, generator), math.prod(shape), t.scopes()
     if family not in stream.supplies:
         capacity = t.hints.draws.get((id(generator.sample), family), MAX_DRAWS)
-        stream.supplies[family] = Supply(t.g.placeholder(type_of(family.dtype, [capacity]), 0), t.new_counter())
+        stream.supplies[family] = Supply(
+            t.g.placeholder(type_of(family.dtype, [capacity]), 0), t.new_counter()
+        )
     supply, repetitions = stream.supplies[family], t.repetitions()
     needed = size * (GUESSED_REPETITIONS if repetitions is None else repetitions)
     if needed > MAX_DRAWS:
@@ -73,7 +75,9 @@ def draw(t: Trace, generator: Known, family: Family, shape: tuple[int, ...]) -> 
         for scope in scopes
     )
     if len(stream.supplies) > 1 and not stream.is_regular:
-        raise unsupported_call("a generator gives several kinds of numbers, in an order that depends on the data")
+        raise unsupported_call(
+            "a generator gives several kinds of numbers, in an order that depends on the data"
+        )
     _schedule(stream, t.scope).steps.append((family, size))
     if size > supply.table.shape[0]:
         del t.hints.draws[id(generator.sample), family]

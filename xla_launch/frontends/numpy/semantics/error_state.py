@@ -21,7 +21,9 @@ def adopt_current(t: Trace) -> None:
 
 @contextmanager
 def changed(t: Trace, modes: Mapping[str, object]) -> Iterator[None]:
-    if not modes.keys() <= {*_EVENTS, "under", "all"} or any(m not in _MODES for m in modes.values()):
+    if not modes.keys() <= {*_EVENTS, "under", "all"} or any(
+        m not in _MODES for m in modes.values()
+    ):
         raise would_raise("np.errstate does not take these settings")
     before = t.watched, t.precise
     everything = dict.fromkeys((*_EVENTS, "under"), modes["all"]) if "all" in modes else {}
@@ -36,7 +38,9 @@ def _apply(t: Trace, modes: Mapping[str, object]) -> None:
     if modes.get("under", "ignore") != "ignore":
         raise Refused(Reason.ERROR_STATE, "NumPy is set to report underflow, which XLA cannot see")
     t.watched = frozenset(
-        event for event in _EVENTS if (modes[event] != "ignore" if event in modes else event in t.watched)
+        event
+        for event in _EVENTS
+        if (modes[event] != "ignore" if event in modes else event in t.watched)
     )
     # Whoever silences an event expects NaNs or infinities in the data.
     t.precise |= t.watched != _EVENTS

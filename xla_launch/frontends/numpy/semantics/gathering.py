@@ -43,12 +43,18 @@ class Picks:
         indices, self.shape, self.lengths = align(t, self.arrays)
         if 0 in view.shape or 0 in self.shape or (self.mask and self.place):
             raise varying_shape("an index array is empty, or picks from an empty array")
-        self.lanes = Data(g.broadcast(g.const(0), self.shape), None, self.lengths, self.mask).lanes(t)
+        self.lanes = Data(g.broadcast(g.const(0), self.shape), None, self.lengths, self.mask).lanes(
+            t
+        )
         rows = g.const(0, INT)
         for axis, data in zip(self.axes, indices, strict=True):
             size = g.tensor(view.shape[axis])
             position = self._position(data.tensor, view.shape[axis])
-            rows = position if axis == self.axes[0] else g.op("Add", g.op("Multiply", rows, size), position)
+            rows = (
+                position
+                if axis == self.axes[0]
+                else g.op("Add", g.op("Multiply", rows, size), position)
+            )
         self.rows = g.reshape(g.broadcast(rows, self.shape), [math.prod(self.shape)])
 
     def _position(self, index: Tensor, size: int) -> Tensor:
@@ -125,4 +131,6 @@ def scatter(t: Trace, view: Array, components: Sequence[Value | Data], value: Va
 
 def scatter_add(t: Trace, view: Array, components: Sequence[Value | Data], data: Data) -> None:
     picks = Picks(t, view, components)
-    picks.write_table(events.compute(t, "ScatterAdd", picks.table(), picks.rows, picks.updates(data)))
+    picks.write_table(
+        events.compute(t, "ScatterAdd", picks.table(), picks.rows, picks.updates(data))
+    )

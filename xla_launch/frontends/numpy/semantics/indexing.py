@@ -86,7 +86,9 @@ def _component(t: Trace, value: Value) -> Component:
 def _axes_taken(component: Component) -> int:
     if isinstance(component, Data):
         return len(component.shape) if component.dtype.kind == "b" else 1
-    return not (isinstance(component, Known) and (component.sample is None or component.sample is ...))
+    return not (
+        isinstance(component, Known) and (component.sample is None or component.sample is ...)
+    )
 
 
 def get(t: Trace, array: Array, index: Value) -> Value:

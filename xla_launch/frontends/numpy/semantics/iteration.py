@@ -20,8 +20,8 @@ from xla_launch.frontends.numpy.model.values import (
     Array,
     Choice,
     Items,
-    Known,
     Iterable,
+    Known,
     Value,
     describe,
     number_kind,
@@ -49,7 +49,9 @@ def iterable_of(t: Trace, value: Value) -> Iterable:
             raise would_raise("an array with no axes is iterated over")
         return Iterable(value.view.lengths[0] or value.shape[0], partial(row, t, value))
     if isinstance(value, Known) and type(value.sample) is range:
-        start, stop, step = (t.heap.load(getattr, value, Known(x)) for x in ("start", "stop", "step"))
+        start, stop, step = (
+            t.heap.load(getattr, value, Known(x)) for x in ("start", "stop", "step")
+        )
         return range_of(t, index_of(t, start), index_of(t, stop), static_int(t, step))
     if isinstance(value, Known) and is_sequence(value) and len(value.sample) > MAX_SHORT_LIST:
         if table := table_of(t, value):

@@ -70,7 +70,9 @@ def _sliced(t: Trace, piece: Slice, axis: Axis) -> tuple[Index, int, int, Tensor
         span = ints.difference(stop, start)
         moving = isinstance(start, Tensor) and ints.bounds(start)[1] >= 0
         if moving and span is not None and 0 < span <= axis.size:
-            t.stop_if(t.g.either(ints.less(start, 0), ints.less(count, stop)), "a slice is cut short")
+            t.stop_if(
+                t.g.either(ints.less(start, 0), ints.less(count, stop)), "a slice is cut short"
+            )
             return start, step, -(-span // step), None
     if abs(step) != 1:
         raise varying_shape("a slice with a step has a length known only at run time")

@@ -80,7 +80,9 @@ def loop_dtypes(ufunc: np.ufunc, operands: Sequence[Data]) -> list[DType]:
         # Integers are compared by value, whatever their types.
         if any(data.weak for data in operands):
             unsigned = any(data.dtype == np.uint64 for data in operands)
-            small = [d.dtype for d in operands if not d.weak and _holds_constants(d.dtype, operands)]
+            small = [
+                d.dtype for d in operands if not d.weak and _holds_constants(d.dtype, operands)
+            ]
             common = small[0] if small else np.dtype(np.uint64 if unsigned else np.int64)
             dtypes[:-1] = [common] * len(operands)
         elif len(set(dtypes[:-1])) > 1:

@@ -12,7 +12,12 @@ from collections.abc import Sequence
 from typing import cast
 
 from xla_launch.frontends.numpy.code.source import Region
-from xla_launch.frontends.numpy.code.syntax import LoopNode, summarize
+from xla_launch.frontends.numpy.code.syntax import (
+    LoopNode,
+    shallow_copy,
+    statement_lists,
+    summarize,
+)
 
 _LOOP = """
 for {commit}, {piece} in {site}.drive(ITERABLE, {cells}) if {site}.on else ((None, ITERABLE),):
@@ -76,8 +81,12 @@ def loop_hook(
     return outer
 
 
-def block_hook(region: Region, marker: str, body: list[ast.stmt], depth: int) -> list[ast.stmt]:
+def block_hook(
+    region: Region, marker: str, body: list[ast.stmt], depth: int, check: bool
+) -> list[ast.stmt]:
     """The statements, skipped whenever their site launches."""
+    if check and always_returns(region):
+        body = [_with_checked_returns(statement, marker, depth) for statement in body]
     site = repr(marker)
     run = f"__xla_run_{depth}__" if region.definition else f"{site}.run"
     bindings = [] if region.kind == "function" else _bindings(region, f"{run}.commit")
@@ -89,6 +98,23 @@ def block_hook(region: Region, marker: str, body: list[ast.stmt], depth: int) ->
     statements = _parse(text, region.statements[0])
     cast(ast.If, cast(ast.Try, statements[1]).body[0]).orelse = body
     return statements
+
+
+def _with_checked_returns(node: ast.stmt, marker: str, depth: int) -> ast.stmt:
+    """A copy in which each `return` shows its value to `--check`."""
+    if isinstance(node, ast.Return):
+        checked = _parse(f"return {marker!r}.returned(__xla_run_{depth}__, None)", node)[0]
+        if node.value:
+            cast(ast.Call, cast(ast.Return, checked).value).args[1] = node.value
+        return checked
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        return node
+    node = shallow_copy(node)
+    for holder, name in statement_lists(node):
+        setattr(
+            holder, name, [_with_checked_returns(x, marker, depth) for x in getattr(holder, name)]
+        )
+    return node
 
 
 def always_returns(region: Region) -> bool:

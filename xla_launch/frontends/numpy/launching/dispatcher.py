@@ -1,0 +1,230 @@
+"""One region's specializations: finding the one that fits, and tracing another when none does."""
+
+from __future__ import annotations
+
+import threading
+import traceback
+from dataclasses import dataclass
+from time import perf_counter
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from xla_launch.frontends.numpy.code.source import Region
+from xla_launch.frontends.numpy.launching import tracer
+from xla_launch.frontends.numpy.launching.check import Check
+from xla_launch.frontends.numpy.launching.commit import Commit
+from xla_launch.frontends.numpy.launching.frames import inputs_of
+from xla_launch.frontends.numpy.launching.specialization import Outcome, Specialization
+from xla_launch.metrics.events import Reason
+from xla_launch.ownership import is_library_file, is_our_file
+from xla_launch.runtime.pacing import Pace
+from xla_launch.runtime.policy import THREAD, RegionPolicy, Visit
+from xla_launch.runtime.race import Contender, Race
+
+if TYPE_CHECKING:
+    from xla_launch.frontends.numpy.sites.site import Cells
+
+MAX_SPECIALIZATIONS = 8
+# After this many alarms in a row, the data is taken to hold NaNs or infinities on purpose.
+ALARMS_BEFORE_PRECISE = 2
+_TRACING = threading.Lock()
+
+
+@dataclass(eq=False)
+class Entry:
+    specialization: Specialization
+    race: Race
+    pace: Pace
+
+
+class Dispatcher:
+    def __init__(self, region: Region, policy: RegionPolicy) -> None:
+        self.region, self.policy = region, policy
+        self.entries: list[Entry] = []
+        self._declined: list[tracer.Declined] = []
+        self._races: dict[object, Race] = {}
+        self._unstable: frozenset[object] = frozenset()
+        self._precise, self._alarms, self.is_broken = False, 0, False
+
+    def find(
+        self, frame: FrameType, cells: Cells, description: Any, visit: Visit, may_trace: bool
+    ) -> Match | None:
+        if self.is_broken or not (self.entries or (may_trace and self.policy.should_trace(visit))):
+            return None
+        try:
+            inputs = inputs_of(frame, cells, description)
+            for entry in self.entries:
+                if (known := entry.specialization.guard(*inputs)) is not None:
+                    return Match(self, entry, known, visit)
+            if may_trace and self.policy.should_trace(visit) and (new := self._trace(inputs)):
+                known = new.specialization.guard(*inputs)
+                return None if known is None else Match(self, new, known, visit, is_new=True)
+        except Exception as error:
+            self.give_up(Reason.INTERNAL_ERROR, error)
+        return None
+
+    def give_up(self, reason: Reason, error: Exception) -> None:
+        """A fault of ours must not reach the script. What a signal handler raised is the script's."""
+        files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+        if not all(
+            is_our_file(file) or is_library_file(file) or file.startswith("<") for file in files
+        ):
+            raise error
+        self.is_broken = True
+        self.policy.refuse(reason, f"{type(error).__name__}: {error}".partition("\n")[0])
+
+    def alarmed(self) -> bool:
+        """Whether the specializations were dropped, to be traced with precise checks."""
+        self._alarms += 1
+        if self._precise or (self._alarms < ALARMS_BEFORE_PRECISE and not self.policy.always):
+            return False
+        self._precise, self.entries = True, []
+        self.policy.uncovered, self.policy.fruitful_traces = (
+            self.policy.record.plain_seconds,
+            self.policy.traces,
+        )
+        return True
+
+    def succeeded(self, entry: Entry) -> None:
+        self._alarms = 0
+        if self.entries and self.entries[0] is not entry:
+            self.entries = [entry, *(other for other in self.entries if other is not entry)]
+
+    def _trace(self, inputs: tuple[Any, ...]) -> Entry | None:
+        if any(declined.guard(*inputs) is not None for declined in self._declined):
+            self.policy.uncovered = 0.0
+            return None
+        if not _TRACING.acquire(blocking=False):
+            return None
+        started = perf_counter()
+        try:
+            self.policy.traced()
+            result = self._specialize(inputs)
+            if isinstance(result, tracer.Declined):
+                assert result.refusal
+                self._declined = [result, *self._declined[: MAX_SPECIALIZATIONS - 1]]
+                self.policy.report(result.refusal)
+                return None
+            return self._admit(result)
+        finally:
+            _TRACING.release()
+            THREAD.set_aside += perf_counter() - started
+
+    def _specialize(self, inputs: tuple[Any, ...]) -> Specialization | tracer.Declined:
+        settings = self.policy.engine.settings
+        result = tracer.specialize(self.region, inputs, settings, self._unstable, self._precise)
+        if isinstance(result, Specialization):
+            # Other shapes need another executable anyway, which may as well have its own constants.
+            changed = {
+                path
+                for entry in self.entries
+                if entry.specialization.layouts == result.layouts
+                for path, value in entry.specialization.constants.items()
+                if result.constants.get(path, value) != value
+            }
+            if not changed <= self._unstable:
+                self._unstable |= changed
+                return self._specialize(inputs)
+        return result
+
+    def _admit(self, new: Specialization) -> Entry | None:
+        policy, function = self.policy, new.function
+        plan = policy.engine.context.prepare(function.body, function.parameters, function.results)
+        if not plan.clusters:
+            policy.refuse(Reason.TOO_SMALL, "it has too few operations for a cluster")
+            self._declined.insert(0, tracer.Declined(None, new.guard))
+            return None
+        if (plan, new.types) not in self._races:
+            kept = {
+                key: race
+                for key, race in self._races.items()
+                if any(race is e.race for e in self.entries)
+            }
+            self._races = kept | {
+                (plan, new.types): Race(policy, plan, function, new.types, new.seconds_per_unit)
+            }
+        else:
+            policy.fruitful_traces += 1
+        entry = Entry(
+            new,
+            self._races[plan, new.types],
+            Pace(new.least_trips, new.most_trips, new.seconds_per_unit),
+        )
+        self.entries, policy.is_hopeful = [entry, *self.entries[: MAX_SPECIALIZATIONS - 1]], True
+        return entry
+
+
+class Match:
+    """A specialization whose guard has just passed, and who is to run it."""
+
+    __slots__ = ("_dispatcher", "_entry", "_known", "contender", "found_at", "is_outdated", "race")
+
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        entry: Entry,
+        known: tuple[Any, ...],
+        visit: Visit,
+        is_new: bool = False,
+    ) -> None:
+        self._dispatcher, self._entry, self.race, self.is_outdated = (
+            dispatcher,
+            entry,
+            entry.race,
+            False,
+        )
+        set_aside = THREAD.set_aside
+        self.contender: Contender | None = entry.race.contender(visit)
+        had_to_wait = THREAD.set_aside != set_aside
+        self.found_at = perf_counter() if is_new or had_to_wait else 0.0
+        self._known = known if self.contender else ()
+
+    def run_block(self) -> Commit | None:
+        outcome = self._launch(0, 1)
+        if outcome.alarmed:
+            self.is_outdated = self._dispatcher.alarmed()
+        return outcome.commit
+
+    def run_loop(self, position: int, remaining: int | None) -> tuple[Commit | None, int, int]:
+        """The commit, its iterations, and how many Python must run after them."""
+        pace = self._entry.pace
+        if not (trips := pace.trips(position, remaining)):
+            self.contender = None
+            return None, 0, 1
+        started, outcome = perf_counter(), self._launch(position, trips)
+        if outcome.commit:
+            pace.ran(outcome.trips, perf_counter() - started, is_trial=not self.race.is_settled)
+            return outcome.commit, outcome.trips, int(outcome.trips < trips)
+        if outcome.alarmed:
+            pace.alarmed(trips)
+            if trips > pace.least or self._dispatcher.alarmed():
+                return None, 0, 0
+        good = outcome.trips if outcome.trips >= pace.least else 0
+        commit = self._launch(position, good).commit if good else None
+        pace.stopped(position + outcome.trips, good)
+        return commit, good if commit else 0, max(pace.rest, outcome.trips - good + 1)
+
+    def finished(self, seconds: float, units: int) -> None:
+        self._known = ()
+        if self.contender:
+            self.race.launched(self.contender, seconds, units)
+
+    def check(self, commit: Commit, frame: FrameType) -> Check:
+        return Check(commit, frame, self._dispatcher)
+
+    def _launch(self, position: int, trips: int) -> Outcome:
+        assert self.contender
+        specialization, dispatcher = self._entry.specialization, self._dispatcher
+        try:
+            outcome = specialization.launch(self.contender.program, self._known, position, trips)
+        except Exception as error:
+            dispatcher.give_up(Reason.LAUNCH_ERROR, error)
+            return Outcome(None, 0)
+        if outcome.commit:
+            dispatcher.succeeded(self._entry)
+        else:
+            exits = () if outcome.alarmed else specialization.side_exits
+            dispatcher.policy.count_fallback(Reason.SIDE_EXIT if exits else Reason.RUNTIME_CHECK)
+            for refusal in exits:
+                dispatcher.policy.note_side_exit(refusal)
+        return outcome

@@ -1,0 +1,73 @@
+"""The site of a function body or a run of statements, which a launch replaces as a whole."""
+
+from __future__ import annotations
+
+import sys
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from xla_launch.frontends.numpy.sites.site import Cells, Site
+from xla_launch.runtime.policy import Visit, plain_clock
+
+if TYPE_CHECKING:
+    from xla_launch.frontends.numpy.launching.check import Check
+    from xla_launch.frontends.numpy.launching.commit import Commit
+    from xla_launch.frontends.numpy.launching.dispatcher import Match
+
+
+class Run:
+    __slots__ = ("check", "commit", "match", "site", "started", "visit")
+
+    def __init__(self, site: BlockSite) -> None:
+        self.site, self.visit, self.started = site, Visit(site.policy, 1), perf_counter()
+        self.commit: Commit | None = None
+        self.match: Match | None = None
+        self.check: Check | None = None
+
+    def finish(self) -> None:
+        site, match, seconds = self.site, self.match, perf_counter() - self.started
+        if match and self.commit:
+            match.finished(seconds, 1)
+        else:
+            site.ran_plain(match, seconds, plain_clock() - self.visit.unit_started, 1)
+            site.visited(seconds)
+        self.visit.leave()
+        check, self.commit, self.match, self.check = self.check, None, None, None
+        if check:
+            check.compare()
+
+
+class BlockSite(Site):
+    # At module level the hook keeps this here, so that it adds no global.
+    run: Run | None = None
+
+    def enter(self, cells: Cells) -> Run | None:
+        if not self.is_available():
+            return None
+        run = Run(self)
+        try:
+            self._try_launch(run, cells)
+        except BaseException:
+            run.visit.leave()
+            raise
+        return run
+
+    def _try_launch(self, run: Run, cells: Cells) -> None:
+        frame = sys._getframe(2)
+        while (match := self.find(frame, cells, None, run.visit)) and match.contender:
+            run.started = max(run.started, match.found_at)
+            commit = match.run_block()
+            if commit and not self.engine.settings.check:
+                run.commit, run.match = commit, match
+                return
+            match.finished(perf_counter() - run.started, bool(commit))
+            run.check = commit and match.check(commit, frame)
+            if not match.is_outdated:
+                break
+        run.match, run.started, run.visit.unit_started = match, perf_counter(), plain_clock()
+
+    def returned(self, run: Run | None, value: Any) -> Any:
+        """Under `--check`, every `return` in the region passes its value through here."""
+        if run and run.check:
+            run.check.returned(value)
+        return value

@@ -1,0 +1,116 @@
+"""Handing out a loop's items in pieces, and skipping those that a launch has dealt with."""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice, repeat
+from operator import length_hint
+from typing import Any
+
+FOREVER = repeat(None)
+MAX_ITEMS = 1 << 60
+
+
+class Cursor:
+    """That of a `while` loop."""
+
+    # What the tracer is told about the items.
+    description: Any = None
+    total: int | None = None
+    position = 0
+    is_finished = False
+
+    def take(self, count: int) -> Iterable[Any]:
+        self.position += count
+        return repeat(None, count)
+
+    def skip(self, count: int) -> None:
+        self.position += count
+
+    def is_in_step(self) -> bool:
+        """False if something else has taken items from the same iterator."""
+        return True
+
+
+class RangeCursor(Cursor):
+    def __init__(self, items: range) -> None:
+        self._items, self.total, self.description = items, len(items), ("items", items)
+
+    def take(self, count: int) -> Iterable[Any]:
+        start, self.position = self.position, self.position + count
+        self.is_finished = self.position >= len(self._items)
+        return iter(self._items[start : self.position])
+
+
+class IteratorCursor(Cursor):
+    """The last piece is the iterator itself, which then ends in its own way."""
+
+    def __init__(
+        self, iterator: Iterator[Any], description: Any, total: int, sources: list[Any]
+    ) -> None:
+        self._iterator, self.description, self.total = iterator, description, total
+        self._sources = [(source, length_hint(source)) for source in sources]
+
+    def take(self, count: int) -> Iterable[Any]:
+        self.position += count
+        self.is_finished = self.position >= (self.total or 0)
+        return self._iterator if self.is_finished else islice(self._iterator, count)
+
+    def skip(self, count: int) -> None:
+        self.position += count
+        deque(islice(self._iterator, count), 0)
+
+    def is_in_step(self) -> bool:
+        return all(length_hint(source) == total - self.position for source, total in self._sources)
+
+
+def cursor_for(iterable: Any) -> Cursor | None:
+    if iterable is FOREVER:
+        return Cursor()
+    if type(iterable) is range:
+        return RangeCursor(iterable) if not iterable[MAX_ITEMS:] else None
+    if _is_progress_bar(iterable):
+        items = iterable.iterable
+        return IteratorCursor(iter(iterable), ("items", items), len(items), [])
+    iterator = iter(iterable) if _is_sequence(iterable) else iterable
+    sources: list[Any] = []
+    description = _describe(iterator, sources)
+    if description is None or not sources or len(set(map(id, sources))) < len(sources):
+        return None
+    return IteratorCursor(iterator, description, min(map(length_hint, sources)), sources)
+
+
+def _is_sequence(value: Any) -> bool:
+    if type(value) is range:
+        return not value[MAX_ITEMS:]
+    is_array = type(value) is getattr(sys.modules.get("numpy"), "ndarray", None)
+    return bool(value.ndim) if is_array else type(value) in (list, tuple)
+
+
+def _is_progress_bar(value: Any) -> bool:
+    bar = getattr(sys.modules.get("tqdm.std"), "tqdm", None)
+    if bar is None or getattr(type(value), "__iter__", None) is not bar.__iter__:
+        return False
+    return _is_sequence(value.iterable) and type(value.iterable) is not list
+
+
+_SEQUENCE_ITERATORS = {"iterator", "list_iterator", "range_iterator", "tuple_iterator"}
+
+
+def _describe(iterator: Any, sources: list[Any]) -> Any:
+    kind = type(iterator)
+    if kind in (enumerate, zip):
+        state = iterator.__reduce__()[1]
+        inner = [_describe(x, sources) for x in (state if kind is zip else state[:1])]
+        if any(part is None for part in inner):
+            return None
+        return ("zip", *inner) if kind is zip else ("enumerate", inner[0], state[1])
+    if kind.__module__ != "builtins" or kind.__name__ not in _SEQUENCE_ITERATORS:
+        return None
+    _, (items,), *position = iterator.__reduce__()
+    if any(position) or not _is_sequence(items):
+        return None
+    sources.append(iterator)
+    return "items", items

@@ -1,0 +1,112 @@
+"""What a hook talks to. It loads before the script, so it imports neither NumPy nor JAX."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections.abc import Callable
+from time import perf_counter
+from types import FrameType, SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+from xla_launch.frontends.numpy.pause import PAUSE
+from xla_launch.metrics.events import RegionRecord
+from xla_launch.runtime.policy import LAUNCH_SECONDS, THREAD, RegionPolicy, Visit
+
+if TYPE_CHECKING:
+    from xla_launch.frontends.numpy.code.source import Region
+    from xla_launch.frontends.numpy.launching.dispatcher import Dispatcher, Match
+    from xla_launch.runtime.engine import Engine
+
+Cells = Callable[[], object] | None
+
+# A site whose visits are too short to beat a launch switches its hook off, for a while.
+SHORT_VISITS, SHORT_VISITS_AFTER_WAKING = 200, 8
+NAP_SECONDS = 0.2
+
+
+class Site:
+    _sleepers: list[Site] = []  # noqa: RUF012
+    _last_waking = 0.0
+
+    def __init__(self, region: Region, engine: Engine) -> None:
+        self.region, self.engine = region, engine
+        first, last = region.statements[0], region.statements[-1]
+        start = region.definition.node if region.kind == "function" and region.definition else first
+        record = RegionRecord(
+            region.kind, region.file, start.lineno, last.end_lineno or last.lineno
+        )
+        self.policy = RegionPolicy(engine, record, self._identity)
+        self.on = engine.settings.compile != "never"
+        self.dispatcher: Dispatcher | None = None
+        self._patience = SHORT_VISITS
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Code that is pickled by value runs as written wherever it arrives."""
+        return SimpleNamespace, (), {"on": False}
+
+    def is_available(self) -> bool:
+        """A debugger or a coverage tool must see every line run."""
+        return (
+            self.engine.enabled and not PAUSE.depth and not _is_watched() and "numpy" in sys.modules
+        )
+
+    def find(
+        self,
+        frame: FrameType,
+        cells: Cells,
+        description: Any,
+        visit: Visit,
+        *,
+        may_trace: bool = True,
+    ) -> Match | None:
+        if self.dispatcher is None:
+            if not (may_trace and self.policy.should_trace(visit)):
+                return None
+            self.dispatcher = self._new_dispatcher()
+        return self.dispatcher.find(frame, cells, description, visit, may_trace)
+
+    def _new_dispatcher(self) -> Dispatcher:
+        started = perf_counter()
+        from xla_launch.frontends.numpy.launching.dispatcher import Dispatcher
+
+        THREAD.set_aside += perf_counter() - started
+        return Dispatcher(self.region, self.policy)
+
+    def ran_plain(self, match: Match | None, seconds: float, winnable: float, units: int) -> None:
+        self.policy.record.plain_seconds += winnable
+        if match:
+            match.race.ran_plain(seconds, units, winnable)
+        else:
+            self.policy.uncovered += winnable
+        if seconds > LAUNCH_SECONDS and Site._sleepers:
+            _wake_sleepers()
+
+    def visited(self, seconds: float) -> None:
+        if seconds > LAUNCH_SECONDS / 2 or self.policy.always:
+            self._patience = SHORT_VISITS
+        elif self._patience:
+            self._patience -= 1
+        elif self.on:
+            self.on, self._patience = False, SHORT_VISITS_AFTER_WAKING
+            Site._sleepers.append(self)
+
+    def _identity(self) -> str:
+        region = self.region
+        syntax = [ast.dump(statement) for statement in region.statements]
+        return repr((region.file, region.kind, self.policy.record.first_line, syntax, sys.argv))
+
+
+def _wake_sleepers() -> None:
+    if (now := perf_counter()) - Site._last_waking > NAP_SECONDS:
+        sleepers, Site._sleepers, Site._last_waking = Site._sleepers, [], now
+        for site in sleepers:
+            site.on = True
+
+
+def _is_watched() -> bool:
+    if sys.version_info >= (3, 12):
+        tools = sys.monitoring
+        if tools.get_tool(tools.DEBUGGER_ID) or tools.get_tool(tools.COVERAGE_ID):
+            return True
+    return sys.gettrace() is not None

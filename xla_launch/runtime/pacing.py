@@ -1,0 +1,53 @@
+"""How many iterations of a loop to run at a time."""
+
+from __future__ import annotations
+
+# Plain pieces are short, so that a finished compilation is noticed soon.
+PLAIN_SECONDS, RESTING_SECONDS = 0.004, 0.05
+# Signals wait for a launch to end.
+TRIAL_SECONDS, LAUNCH_SECONDS = 0.02, 0.15
+MAX_GROWTH = 8
+
+
+def resized(count: int, seconds: float, target: float) -> int:
+    return max(int(count * min(target / max(seconds, 1e-9), MAX_GROWTH)), 1)
+
+
+class Pace:
+    """The length of a specialization's launches. It learns where side exits come at intervals."""
+
+    def __init__(self, least: int, most: int, unit_seconds: float) -> None:
+        self.least, self._most = least, most
+        self._trips = max(int(TRIAL_SECONDS / max(unit_seconds, 1e-6)), 1)
+        self._last_exit, self._gap, self._foreseen, self._trusted = -1, 0, 0, 8
+        self._gap_before = 0
+        # Plain iterations to run after a launch that achieved nothing.
+        self.rest = 1
+
+    def trips(self, position: int, remaining: int | None) -> int:
+        """Zero if the next iteration is to be left to Python."""
+        trips = min(max(self._trips, self.least), self._most)
+        if self._gap and position > self._last_exit:
+            ahead = (self._last_exit - position) % self._gap
+            if not ahead:
+                self._foreseen += 1
+                if self._foreseen > self._trusted:  # See for once whether it still comes.
+                    self._foreseen, self._trusted, self._gap, ahead = 0, 4 * self._trusted, 0, trips
+                    self._last_exit = position - self._gap_before
+            trips = min(trips, ahead)
+        trips = trips if remaining is None else min(trips, remaining)
+        return trips if trips >= self.least else 0
+
+    def ran(self, trips: int, seconds: float, *, is_trial: bool) -> None:
+        target, self.rest = TRIAL_SECONDS if is_trial else LAUNCH_SECONDS, 1
+        if trips >= self._trips or seconds > target:
+            self._trips = resized(trips, seconds, target)
+
+    def stopped(self, position: int, achieved: int) -> None:
+        gap = position - self._last_exit if 0 <= self._last_exit < position else 0
+        self._gap = gap if gap > 1 and self._gap_before in (0, gap) else 0
+        self._gap_before, self._last_exit = gap, position
+        self.rest = 1 if achieved else min(2 * self.rest, 1 << 16)
+
+    def alarmed(self, trips: int) -> None:
+        self._trips = max(trips // 4, 1)

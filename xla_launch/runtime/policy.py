@@ -1,0 +1,147 @@
+"""When a region has cost enough, or is about to, that tracing and compiling it will pay.
+
+It loads before the script, so it imports neither NumPy nor JAX.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from xla_launch.metrics.events import Reason, Refusal, RegionRecord
+
+if TYPE_CHECKING:
+    from xla_launch.runtime.engine import Engine
+
+JAX_START_SECONDS = 0.7
+# The time to come must be this much for a trace. The first one has the tracer to import.
+FIRST_TRACE_SECONDS, TRACE_SECONDS = 0.35, 0.12
+# Less says too little about the time to come.
+MIN_OBSERVED_SECONDS = 0.01
+# A launch, with its guard and its commit, takes about this long.
+LAUNCH_SECONDS = 120e-6
+# Code around a region gets the first chance, if it repeats at least this often.
+OUTER_UNIT_SECONDS = 0.25
+MAX_TRACES = 32
+
+
+class Visit:
+    """One run of a region. Its units are a loop's iterations; any other region is one unit."""
+
+    __slots__ = ("done", "policy", "started", "total", "unit_started", "units")
+
+    def __init__(self, policy: RegionPolicy, total: int | None) -> None:
+        self.policy, self.total, self.done = policy, total, 0
+        self.started = self.unit_started = plain_clock()
+        # How many units began at `unit_started`.
+        self.units = 1
+        THREAD.visits.append(self)
+
+    def leave(self) -> None:
+        visits = THREAD.visits
+        if self in visits:
+            del visits[visits.index(self) :]
+
+    def remaining_seconds(self, now: float) -> float:
+        if self.total is None or not self.done:
+            return 0.0
+        return (now - self.started) / self.done * max(self.total - self.done, 0)
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.visits: list[Visit] = []
+        # Spent tracing, waiting or inside executables: time that no other region could win.
+        self.set_aside = 0.0
+
+
+THREAD = _Thread()
+
+
+def plain_clock() -> float:
+    return perf_counter() - THREAD.set_aside
+
+
+class RegionPolicy:
+    any_traced = False
+
+    def __init__(self, engine: Engine, record: RegionRecord, identity: Callable[[], str]) -> None:
+        self.engine, self.record, self._identity = engine, record, identity
+        self.always = engine.settings.compile == "always"
+        # Plain time for which there was no specialization.
+        self.uncovered = 0.0
+        self.traces = self.fruitful_traces = 0
+        # Whether it may yet launch, and so make compiling the regions inside it pointless.
+        self.is_hopeful = True
+        self._verdict: dict[str, Any] | None = None
+
+    @property
+    def verdict(self) -> dict[str, Any]:
+        """What an earlier run of the same script found."""
+        if self._verdict is None:
+            self._verdict = self.engine.verdicts.get(self._identity()) or {}
+        return self._verdict
+
+    def remember(self, verdict: dict[str, Any]) -> None:
+        if verdict != self.verdict:
+            self._verdict = verdict
+            self.engine.verdicts.put(self._identity(), verdict)
+
+    def should_trace(self, visit: Visit) -> bool:
+        if self.traces >= MAX_TRACES:
+            self.refuse(Reason.MEGAMORPHIC, "its inputs keep changing in type or shape")
+            return False
+        if self.always:
+            return self.engine.can_compile
+        if self.uncovered < MIN_OBSERVED_SECONDS or not self.engine.can_compile:
+            return False
+        if not self.traces and self.verdict.get("pays"):
+            return True
+        needed = TRACE_SECONDS if RegionPolicy.any_traced else FIRST_TRACE_SECONDS
+        needed *= 2 ** (self.traces - self.fruitful_traces)
+        return self.future_seconds(visit, self.uncovered) >= needed and not self.is_overshadowed(
+            visit
+        )
+
+    def traced(self) -> None:
+        self.traces, self.uncovered, RegionPolicy.any_traced = self.traces + 1, 0.0, True
+
+    def future_seconds(self, visit: Visit, spent: float) -> float:
+        """As much again as so far, or what the loops around it have left, if that is more."""
+        now = plain_clock()
+        own = ahead = visit.remaining_seconds(now)
+        best = max(spent, own)
+        for outer in reversed(THREAD.visits[:-1]):
+            if outer.total is not None:
+                begun = outer.done + outer.units
+                elapsed = now - outer.started + ahead
+                ahead += elapsed / begun * max(outer.total - begun, 0)
+                best = max(best, ahead * min((spent + own) / max(elapsed, 1e-9), 1))
+        return best
+
+    def is_overshadowed(self, visit: Visit) -> bool:
+        now = plain_clock()
+        end = now + visit.remaining_seconds(now)
+        return any(
+            outer.policy.is_hopeful
+            and outer.policy is not self
+            and end - outer.unit_started < OUTER_UNIT_SECONDS
+            for outer in THREAD.visits[:-1]
+            if outer.total != 1 or outer.policy.record.plain_seconds
+        )
+
+    def refuse(self, reason: Reason, detail: str, advice: str = "") -> None:
+        record = self.record
+        self.report(Refusal(reason, record.file, record.first_line, detail, advice))
+
+    def report(self, refusal: Refusal) -> None:
+        self.is_hopeful = False
+        self.engine.recorder.refusal(refusal, self.record)
+
+    def note_side_exit(self, refusal: Refusal) -> None:
+        self.engine.recorder.refusal(refusal, self.record)
+
+    def count_fallback(self, reason: Reason) -> None:
+        self.engine.recorder.fallback(reason)

@@ -1,0 +1,245 @@
+"""Plain Python against the ways of compiling one plan, timed on the script's own work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from time import perf_counter
+
+from xla_launch.graph import Function, TensorType
+from xla_launch.metrics.events import Reason
+from xla_launch.runtime.background import Cancelled
+from xla_launch.runtime.plan import Plan
+from xla_launch.runtime.policy import JAX_START_SECONDS, LAUNCH_SECONDS, THREAD, RegionPolicy, Visit
+from xla_launch.runtime.program import Program
+from xla_launch.runtime.traits import Traits, traits_of
+from xla_launch.runtime.variants import Variant
+
+# A contender must take at most this share of the leader's time.
+MARGIN = 0.95
+TRIAL_SAMPLES, TRIAL_SECONDS, LONG_TRIAL_SECONDS = 3, 0.004, 0.25
+# The leader is judged again after this long.
+WINDOW_SECONDS = 0.5
+COPIED_BYTES_PER_SECOND = 4e9
+# Longer than this, a launch would hold up Ctrl-C.
+MAX_UNIT_SECONDS = 0.5
+
+
+@dataclass
+class Timing:
+    seconds: float = 0.0
+    units: int = 0
+    samples: int = 0
+
+    def add(self, seconds: float, units: int) -> None:
+        self.seconds, self.units, self.samples = (
+            self.seconds + seconds,
+            self.units + units,
+            self.samples + 1,
+        )
+
+    @property
+    def rate(self) -> float:
+        return self.seconds / self.units if self.units else float("inf")
+
+    @property
+    def is_enough(self) -> bool:
+        return self.seconds >= (
+            TRIAL_SECONDS if self.samples >= TRIAL_SAMPLES else LONG_TRIAL_SECONDS
+        )
+
+
+class Contender:
+    def __init__(self, variant: Variant, program: Program) -> None:
+        self.variant, self.program = variant, program
+        self.timing, self.window, self.is_warm = Timing(), Timing(), False
+
+
+class Race:
+    def __init__(
+        self,
+        policy: RegionPolicy,
+        plan: Plan,
+        function: Function,
+        types: Sequence[TensorType],
+        unit_seconds: float,
+    ) -> None:
+        self._policy, self._plan, self._types = policy, plan, types
+        self._traits, self._estimate = traits_of(function, types), unit_seconds
+        self._variants = list(_variants(self._traits, plan.has_slow_ops(types)))
+        self._plain, self._plain_seconds, self._seconds_since_request = Timing(), 0.0, 0.0
+        self._trial: Contender | None = None
+        self._leader: Contender | None = None
+        self._runner_up: Contender | None = None
+        self._next_look = self._saved = 0.0
+        self.has_launched = False
+
+    @property
+    def is_settled(self) -> bool:
+        return self._trial is None
+
+    @property
+    def plain_rate(self) -> float:
+        return self._plain.rate
+
+    def contender(self, visit: Visit) -> Contender | None:
+        """Who runs next. None stands for plain Python."""
+        if self._trial is None:
+            self._trial = self._next_trial(visit)
+        if (trial := self._trial) and self._is_ready(trial):
+            if self._policy.always or self._leader or self._plain.is_enough:
+                return trial
+        elif trial and self._trial is None:
+            return self.contender(visit)
+        return self._leader if self._leader and self._is_ready(self._leader) else None
+
+    def ran_plain(self, seconds: float, units: int, winnable_seconds: float) -> None:
+        if self._plain.seconds > WINDOW_SECONDS and self._plain.samples > 2 * TRIAL_SAMPLES:
+            self._plain = Timing(
+                self._plain.seconds / 2, (self._plain.units + 1) // 2, TRIAL_SAMPLES
+            )
+        self._plain.add(seconds, units)
+        self._plain_seconds += winnable_seconds
+        self._seconds_since_request += seconds
+
+    def launched(self, contender: Contender, seconds: float, units: int) -> None:
+        THREAD.set_aside += max(seconds - LAUNCH_SECONDS, 0)
+        self._seconds_since_request += seconds
+        if units and not self.has_launched:
+            self.has_launched = True
+            self._policy.fruitful_traces += 1
+        if self._policy.always:
+            return
+        if not contender.is_warm:  # The first launch pays for page faults and lazy set-up.
+            contender.is_warm = True
+            if seconds < LONG_TRIAL_SECONDS or seconds < 2 * units * self._plain.rate:
+                return
+        if contender is self._trial:
+            contender.timing.add(seconds, units)
+            if contender.timing.is_enough:
+                self._judge(contender)
+        elif contender is self._leader:
+            self._watch(contender, seconds, units)
+
+    def failed(self, contender: Contender, reason: Reason, error: object) -> None:
+        self._trial = None if contender is self._trial else self._trial
+        self._leader = None if contender is self._leader else self._leader
+        if isinstance(error, Cancelled):
+            self._variants.clear()
+        elif not self._leader and not (reason is Reason.COMPILE_ERROR and self._variants):
+            self._policy.refuse(reason, str(error).partition("\n")[0])
+
+    def _is_ready(self, contender: Contender) -> bool:
+        program = contender.program
+        if not program.ready:
+            started = perf_counter()
+            if self._policy.always:
+                program.wait()
+            elif not self._leader:
+                program.wait_for_lowering()  # Running on would only fight it for the GIL.
+            else:
+                program.request()
+            THREAD.set_aside += perf_counter() - started
+            if program.error:
+                self.failed(contender, Reason.COMPILE_ERROR, program.error)
+        return program.ready
+
+    def _next_trial(self, visit: Visit) -> Contender | None:
+        policy = self._policy
+        if self._variants and (policy.always or self._is_worth_compiling(visit)):
+            known = [
+                v
+                for v in self._variants
+                if not policy.always and asdict(v) == policy.verdict.get("variant")
+            ]
+            variant = (known or self._variants)[0]
+            self._variants = (
+                [] if known else [other for other in self._variants if other != variant]
+            )
+            self._seconds_since_request = 0.0
+            return Contender(variant, self._plan.specialize(self._types, variant, policy.record))
+        if self._runner_up and not self._leader and self._plain_seconds > self._next_look:
+            self._runner_up.timing = Timing()
+            return self._runner_up
+        return None
+
+    def _is_worth_compiling(self, visit: Visit) -> bool:
+        policy, compile_seconds = self._policy, self._traits.compile_seconds
+        if earlier := self._leader or self._runner_up:
+            future = policy.future_seconds(visit, 0) * bool(not self._leader)
+            if self._leader and visit.total:
+                future = (visit.total - visit.done) * self._leader.timing.rate
+            return max(self._seconds_since_request, future / 2) > 3 * max(
+                earlier.program.compile_seconds, 0.1
+            )
+        if not self._plain.units or not policy.engine.can_compile:
+            return False
+        started, expected = policy.engine.jax_started, self._estimate
+        expected += (LAUNCH_SECONDS + self._traits.moved_bytes / COPIED_BYTES_PER_SECOND) / (
+            visit.total or 100
+        )
+        # Estimates are rough, so code that runs long enough is tried in any case.
+        gain = max(1 - expected / self._plain.rate, 0.15 if started else 0.04)
+        if self._estimate > 2 * MAX_UNIT_SECONDS:
+            policy.refuse(Reason.TOO_LARGE, "one launch of it would take too long")
+            return False
+        if policy.verdict.get("pays") and policy.traces == 1:
+            return True
+        cost = 1.2 * (compile_seconds + JAX_START_SECONDS * (not started))
+        future = policy.future_seconds(visit, self._plain_seconds)
+        if gain < 0.2 and future * gain < cost:
+            policy.refuse(Reason.NO_GAIN, "compiling is not expected to make it faster")
+        return future * gain >= cost and not policy.is_overshadowed(visit)
+
+    def _judge(self, trial: Contender) -> None:
+        self._trial, rate = None, trial.timing.rate
+        if (
+            rate < MARGIN * (self._leader.timing.rate if self._leader else self._plain.rate)
+            and rate < MAX_UNIT_SECONDS
+        ):
+            self._leader, self._policy.is_hopeful = trial, True
+            self._publish(trial)
+        elif not self._leader:
+            self._lose(trial)
+
+    def _watch(self, leader: Contender, seconds: float, units: int) -> None:
+        leader.window.add(seconds, units)
+        self._saved += units * self._plain.rate - seconds
+        if leader.window.seconds >= WINDOW_SECONDS:
+            leader.timing, leader.window = leader.window, Timing()
+            self._publish(leader)
+            if leader.timing.rate > self._plain.rate:
+                self._leader = None
+                self._lose(leader)
+        if self._saved > JAX_START_SECONDS and self._leader:
+            self._saved = -WINDOW_SECONDS
+            self._policy.remember(
+                {"pays": True, "variant": None if self._variants else asdict(leader.variant)}
+            )
+
+    def _lose(self, contender: Contender) -> None:
+        self._publish(contender)
+        if not self._runner_up or contender.timing.rate < self._runner_up.timing.rate:
+            self._runner_up = contender
+        self._next_look = 2 * self._plain_seconds + 20 * contender.timing.seconds + 1
+        self._plain = Timing()
+        self._policy.refuse(Reason.SLOWER, "compiled, it was no faster")
+        if self._policy.verdict:
+            self._policy.remember({})
+
+    def _publish(self, contender: Contender) -> None:
+        for record in contender.program.records:
+            record.speedup = self._plain.rate / contender.timing.rate
+
+
+def _variants(traits: Traits, has_slow_ops: bool) -> Iterator[Variant]:
+    """The likeliest winner first."""
+    base = Variant(threads=not traits.is_small)
+    whole = (
+        [Variant(whole_loops=True, threads=False)] if traits.has_loop and traits.fuses_whole else []
+    )
+    hosted = [replace(base, slow_ops_on_host=True)] if has_slow_ops else []
+    if traits.is_small:
+        yield from (*whole, base, *hosted) if traits.has_loop else (base, *hosted)
+    else:
+        yield from (base, *whole, *hosted) if traits.has_loop else (*hosted, base)
