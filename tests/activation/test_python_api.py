@@ -227,4 +227,6 @@ def test_the_extension_in_a_real_ipython_shell(sandbox):
     )
     done = sandbox.python("shell.py", XLA_LAUNCH_COMPILE="always", IPYTHONDIR=str(sandbox.folder))
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.endswith(f"{smooth(smooth(smooth(smooth(np.arange(9.0))))).tolist()}\n")
+    assert done.stdout.endswith(
+        f"{functools.reduce(lambda u, _: smooth(u), range(5), np.arange(9.0)).tolist()}\n"
+    )

@@ -8,6 +8,7 @@ import os
 import sys
 import weakref
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from types import FunctionType
 
@@ -104,6 +105,10 @@ class Session:
             for instrumenter in filter(None, self._instrumenters.values()):
                 instrumenter.engine.close()
             self._outputs.finish()
+        if getattr(sys, "last_type", None) is KeyboardInterrupt and not hasattr(sys, "ps1"):
+            # Python forgets to die by SIGINT once any text is executed, as imports do.
+            with suppress(KeyboardInterrupt):
+                exec("raise KeyboardInterrupt")
 
 
 def _new_instrumenter(settings: Settings) -> Instrumenter | None:

@@ -113,7 +113,7 @@ class While(Loop):
         return list(
             xla.lax.while_loop(
                 lambda state: xla.call(cond, [*state, *fixed])[0],
-                lambda state: xla.call(body, [*state, *fixed]),
+                lambda state: xla.call_in_loop(body, [*state, *fixed]),
                 list(initial),
             )
         )
@@ -153,7 +153,7 @@ class Scan(Loop):
         body, carried = node.attr("body", Function), node.attr("carried", int)
 
         def step(state: list[Array], rows: list[Array]) -> tuple[list[Array], list[Array]]:
-            results = xla.call(body, [*state, *rows])
+            results = xla.call_in_loop(body, [*state, *rows])
             return results[:carried], results[carried:]
 
         state, stacks = xla.lax.scan(

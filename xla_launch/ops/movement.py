@@ -10,6 +10,7 @@ import numpy as np
 from xla_launch.graph import Node, Shape, TensorType
 from xla_launch.ops.lowering import Lowering
 from xla_launch.ops.registry import NANOSECOND, Array, Host, Op, register
+from xla_launch.ops.terms import Term
 
 
 class Movement(Op):
@@ -101,7 +102,8 @@ class Broadcast(Movement):
         return np.broadcast_to(inputs[0], node.attr("shape", Shape))
 
     def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
-        return broadcast(xla, inputs[0], tuple(node.attr("shape", Shape)))
+        x = Term(xla, inputs[0]).hiding_zero().array
+        return broadcast(xla, x, tuple(node.attr("shape", Shape)))
 
     def sources(self, node: Node, marked: np.ndarray, *inputs: Array) -> dict[int, np.ndarray]:
         return {0: any_over_broadcast(marked, inputs[0].shape)}

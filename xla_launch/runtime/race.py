@@ -98,7 +98,9 @@ class Race:
             self._plain = Timing(
                 self._plain.seconds / 2, (self._plain.units + 1) // 2, TRIAL_SAMPLES
             )
-        self._plain.add(seconds, units)
+        # A compilation in the background slows Python down.
+        if not (self._trial and self._plain.is_enough):
+            self._plain.add(seconds, units)
         self._plain_seconds += winnable_seconds
         self._seconds_since_request += seconds
 

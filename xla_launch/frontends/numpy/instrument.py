@@ -36,6 +36,7 @@ _NEVER_COMPILED = (
     ast.Try, ast.TryStar, ast.With, ast.Match, ast.Import, ast.ImportFrom, ast.ClassDef,
     ast.FunctionDef, ast.Delete, ast.Global, ast.Nonlocal, ast.JoinedStr,
 )  # fmt: skip
+_NEVER_COPIED = (ast.For, ast.While, ast.FunctionDef, ast.ClassDef, ast.Global, ast.Nonlocal)
 
 
 def instrument(tree: ast.Module, filename: str, engine: Engine) -> CodeType:
@@ -117,9 +118,10 @@ class _Rewriter:
             region = Region("loop", [node], owner, self.file)
             marker = self._add(LoopSite(region, self.engine))
             body = self._with_runs(node.body, owner, depth + 2)
-            return hooks.loop_hook(
-                region, marker, body, self.block(node.orelse, owner, depth, True)
-            )
+            orelse = self.block(node.orelse, owner, depth, True)
+            hook = hooks.loop_hook(region, marker, body, orelse)
+            is_copyable = not summarize([*node.body, *node.orelse]).has(*_NEVER_COPIED)
+            return hooks.with_bypass(hook, node, marker) if is_copyable else hook
         if not any(statement_lists(node)):
             return node
         node = shallow_copy(node)

@@ -8,7 +8,11 @@ from xla_launch.frontends.numpy.looping.state import LoopState
 from xla_launch.frontends.numpy.model.emitter import INT, Condition
 from xla_launch.frontends.numpy.model.frames import Frame
 from xla_launch.frontends.numpy.model.integers import Index
-from xla_launch.frontends.numpy.model.refusal import unsupported_syntax, unsupported_type
+from xla_launch.frontends.numpy.model.refusal import (
+    NothingToRun,
+    unsupported_syntax,
+    unsupported_type,
+)
 from xla_launch.frontends.numpy.model.trace import Trace, type_of
 from xla_launch.frontends.numpy.model.values import Iterable
 from xla_launch.frontends.numpy.semantics.slicing import MAX_BOUND
@@ -53,7 +57,10 @@ class LaunchedLoop(Loop):
         return result
 
     def starts(self) -> Condition:
-        self.t.stop_if(self.t.g.negate(self.holds()), "the loop has ended")
+        holds = self.holds()
+        if holds is False and not self.peeled:
+            raise NothingToRun
+        self.t.stop_if(self.t.g.negate(holds), "the loop is too short")
         return True
 
     def finish(

@@ -58,7 +58,8 @@ class Dispatcher:
                     return Match(self, entry, known, visit)
             if may_trace and self.policy.should_trace(visit) and (new := self._trace(inputs)):
                 known = new.specialization.guard(*inputs)
-                return None if known is None else Match(self, new, known, visit, is_new=True)
+                assert known is not None, "a guard rejects the inputs that it was made for"
+                return Match(self, new, known, visit, is_new=True)
         except Exception as error:
             self.give_up(Reason.INTERNAL_ERROR, error)
         return None
@@ -101,9 +102,9 @@ class Dispatcher:
             self.policy.traced()
             result = self._specialize(inputs)
             if isinstance(result, tracer.Declined):
-                assert result.refusal
                 self._declined = [result, *self._declined[: MAX_SPECIALIZATIONS - 1]]
-                self.policy.report(result.refusal)
+                if result.refusal:
+                    self.policy.report(result.refusal)
                 return None
             return self._admit(result)
         finally:

@@ -7,6 +7,8 @@ import sys
 from types import FrameType
 from typing import Any
 
+import numpy as np
+
 
 def locals_of(frame: FrameType) -> dict[str, Any]:
     if not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
@@ -21,4 +23,4 @@ def locals_of(frame: FrameType) -> dict[str, Any]:
 def inputs_of(frame: FrameType, cells: Any, description: Any) -> tuple[Any, ...]:
     """The arguments of a guard. `cells` is a function that closes over the frame's cells."""
     by_name = cells and dict(zip(cells.__code__.co_freevars, cells.__closure__, strict=True))
-    return locals_of(frame), frame.f_globals, by_name, (description,)
+    return locals_of(frame), frame.f_globals, by_name, (description,), np.geterr()

@@ -18,7 +18,7 @@ from xla_launch.frontends.numpy.library.builtins import enumerated, zipped
 from xla_launch.frontends.numpy.model.frames import Frame
 from xla_launch.frontends.numpy.model.guards import CELLS, GLOBALS, LOOP, GuardFunction, Guards
 from xla_launch.frontends.numpy.model.hints import Hints, Restart
-from xla_launch.frontends.numpy.model.refusal import Refused, unstable_type
+from xla_launch.frontends.numpy.model.refusal import NothingToRun, Refused, unstable_type
 from xla_launch.frontends.numpy.model.trace import Trace
 from xla_launch.frontends.numpy.model.values import Items, Iterable, Known, Value, is_none
 from xla_launch.frontends.numpy.semantics import draws, error_state, iteration
@@ -67,6 +67,8 @@ def _specialize(region: Region, new_trace: Callable[[Hints], Trace]) -> Speciali
             return _attempt(t, region, place)
         except Restart:
             continue
+        except NothingToRun:
+            return Declined(None, t.guards.build([]))
         except Refused as refusal:
             return Declined(refusal.record(place), t.guards.build([]))
     return Declined(
@@ -117,7 +119,9 @@ def _iterable(t: Trace, described: Value) -> Iterable:
     assert isinstance(described, Items)
     kind, *parts = described.items
     if static(t, kind) == "items":
-        return iteration.iterable_of(t, parts[0])
+        is_list = isinstance(parts[0], Known) and type(parts[0].sample) is list
+        table = iteration.table_of(t, parts[0]) if is_list else None  # type: ignore[arg-type]
+        return table or iteration.iterable_of(t, parts[0])
     if static(t, kind) == "enumerate":
         return enumerated(t, _iterable(t, parts[0]), parts[1])
     return zipped(t, *(_iterable(t, part) for part in parts))

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xla_launch.graph import Shape, TensorType
+from xla_launch.graph import Attribute, Shape, TensorType
 from xla_launch.ops.builder import Builder, Tensor
 
 # A bool tensor, or a truth that is settled at trace time.
@@ -20,7 +20,15 @@ def made_by(tensor: Tensor, op: str) -> bool:
     return tensor.step.node.op == op
 
 
+_MIRRORED = {"Greater": "Less", "GreaterEqual": "LessEqual"}
+
+
 class Emitter(Builder):
+    def op(self, op: str, /, *inputs: Tensor, **attrs: Attribute) -> Tensor:
+        if op in _MIRRORED:  # One spelling, so that equal comparisons are built once.
+            op, inputs = _MIRRORED[op], inputs[::-1]
+        return super().op(op, *inputs, **attrs)
+
     def tensor(self, value: Tensor | bool | int) -> Tensor:
         if isinstance(value, Tensor):
             return value
@@ -64,8 +72,14 @@ class Emitter(Builder):
             return x
         if 0 in sizes:
             return self.zeros(TensorType(x.dtype, tuple(sizes)))
-        steps = tuple(steps or [1] * len(sizes))
-        return self.op("Slice", x, *map(self.tensor, starts), sizes=Shape(sizes), steps=steps)
+        steps, corner = tuple(steps or [1] * len(sizes)), tuple(map(self.tensor, starts))
+        if _is_update_of(x, corner, sizes, steps):
+            return x.step.inputs[1]
+        if made_by(x, "Broadcast") and x.step.inputs[0].type.size == 1:
+            return self.broadcast(self.reshape(x.step.inputs[0], ()), sizes)
+        if made_by(x, "Concatenate") and max(steps) == 1 and (part := _part_at(x, corner, sizes)):
+            return part
+        return self.op("Slice", x, *corner, sizes=Shape(sizes), steps=steps)
 
     def slice_axis(self, x: Tensor, axis: int, start: Tensor | int, size: int) -> Tensor:
         starts = [start if a == axis else 0 for a in range(len(x.shape))]
@@ -82,8 +96,10 @@ class Emitter(Builder):
             return update
         if 0 in update.shape:
             return x
-        steps = tuple(steps or [1] * len(starts))
-        return self.op("UpdateSlice", x, update, *map(self.tensor, starts), steps=steps)
+        steps, corner = tuple(steps or [1] * len(starts)), tuple(map(self.tensor, starts))
+        if _is_update_of(x, corner, update.shape, steps):
+            x = x.step.inputs[0]
+        return self.op("UpdateSlice", x, update, *corner, steps=steps)
 
     def concatenate(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         parts = [part for part in parts if part.shape[axis]] or parts[:1]
@@ -167,6 +183,24 @@ class Emitter(Builder):
         if mask.type.size <= 1:
             return mask.type.size == 1 and self.condition(self.reshape(mask, ()))
         return self.op("Any", mask, axes=tuple(range(len(mask.shape))))
+
+
+def _is_update_of(
+    x: Tensor, corner: Sequence[Tensor], sizes: Sequence[int], steps: Sequence[int]
+) -> bool:
+    """Whether the last thing written to `x` was exactly this window."""
+    if not made_by(x, "UpdateSlice") or x.step.node.attrs["steps"] != steps:
+        return False
+    return x.step.inputs[1].shape == tuple(sizes) and tuple(x.step.inputs[2:]) == corner
+
+
+def _part_at(joined: Tensor, corner: Sequence[Tensor], sizes: Sequence[int]) -> Tensor | None:
+    axis, offset = joined.step.node.attr("axis", int), 0
+    for part in joined.step.inputs:
+        if part.shape == tuple(sizes) and corner[axis].constant == offset:
+            return part
+        offset += part.shape[axis]
+    return None
 
 
 def _opposite(a: Tensor, b: Tensor) -> bool:

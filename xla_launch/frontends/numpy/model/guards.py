@@ -14,10 +14,10 @@ import numpy as np
 from xla_launch.frontends.numpy.model.values import Known
 
 # The variables that the site passes in.
-LOCALS, GLOBALS, CELLS, LOOP = range(4)
+LOCALS, GLOBALS, CELLS, LOOP, ERROR_STATE = range(5)
 
 # It returns the variables asked for, or None if a check fails.
-GuardFunction = Callable[[Any, Any, Any, Any], tuple[Any, ...] | None]
+GuardFunction = Callable[[Any, Any, Any, Any, Any], tuple[Any, ...] | None]
 
 
 class _Step(NamedTuple):
@@ -93,7 +93,8 @@ class Guards:
     def prefer_constant(self, value: Known) -> bool:
         """Hold an int constant, unless it was seen to change. Constants compile to better code."""
         origins = self._origins_of(self._folded(value))
-        if not all(isinstance(origin.sample, int | np.integer) for origin in origins):
+        is_truth = isinstance(value.sample, bool | np.bool_)
+        if is_truth or not all(isinstance(origin.sample, int | np.integer) for origin in origins):
             origins = (value,)
         origins = tuple(origin for origin in origins if origin.variable not in self._pinned)
         if any(self._path(origin) in self._unstable for origin in origins):
@@ -118,7 +119,9 @@ class Guards:
             lines.append(f"if not {call}: return" if variable is None else f"v{variable} = {call}")
         lines.append(f"return ({''.join(name(x) + ', ' for x in wanted)})")
         text = "\n   ".join(["  with strict():" if self._may_warn else "  if True:", *lines])
-        exec(f"def guard(v0, v1, v2, v3):\n try:\n{text}\n except FAILURES:\n  return", namespace)
+        exec(
+            f"def guard(v0, v1, v2, v3, v4):\n try:\n{text}\n except FAILURES:\n  return", namespace
+        )
         namespace["FAILURES"] = (
             ArithmeticError,
             ValueError,

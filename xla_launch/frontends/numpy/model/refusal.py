@@ -34,6 +34,10 @@ class NeedsPeeling(Refused):
     """The trouble may be gone once the first iteration is traced apart from the others."""
 
 
+class NothingToRun(Exception):
+    """The region is a `while` loop whose condition is already false."""
+
+
 def unsupported_type(detail: str) -> Refused:
     return Refused(Reason.UNSUPPORTED_TYPE, detail)
 

@@ -13,14 +13,23 @@ from xla_launch.frontends.numpy.model.trace import Trace
 from xla_launch.frontends.numpy.model.values import (
     UNBOUND,
     Array,
+    Choice,
     Items,
     Known,
     Slice,
     Value,
     describe,
+    number_kind,
     options_of,
 )
-from xla_launch.frontends.numpy.semantics import appends, indexing, iteration, slicing, tables
+from xla_launch.frontends.numpy.semantics import (
+    appends,
+    indexing,
+    iteration,
+    slicing,
+    stores,
+    tables,
+)
 from xla_launch.frontends.numpy.semantics.operands import (
     index_of,
     is_sequence,
@@ -69,6 +78,8 @@ def _get(t: Trace, container: Value, index: Value) -> Value:
 
 def _put(t: Trace, container: Value, index: Value, value: Value) -> None:
     if isinstance(container, Array):
+        if isinstance(value, Choice) and all(number_kind(x) for _, x in value.options):
+            value = paths.distribute(t, partial(_as_element, t, container), value)
         paths.distribute(t, partial(indexing.put, t, container, index), value)
     elif isinstance(container, Known) and type(container.sample) is dict:
         slot = dict_slot(t, container, index)
@@ -84,6 +95,10 @@ def _put(t: Trace, container: Value, index: Value, value: Value) -> None:
         t.store(_item_slot(t, container, k), value)
     else:
         raise unsupported_type(f"an item of {describe(container)} is assigned")
+
+
+def _as_element(t: Trace, array: Array, number: Value) -> Value:
+    return t.scalar(stores.assignable(t, number, array).tensor, array.dtype.type)
 
 
 def dict_slot(t: Trace, holder: Known, index: Value) -> Slot:

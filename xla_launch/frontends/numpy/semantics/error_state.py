@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-import numpy as np
-
+from xla_launch.frontends.numpy.model.guards import ERROR_STATE
 from xla_launch.frontends.numpy.model.refusal import Refused, would_raise
 from xla_launch.frontends.numpy.model.trace import Trace
 from xla_launch.metrics.events import Reason
@@ -16,7 +15,7 @@ _MODES = ("ignore", "warn", "raise", "call", "print", "log")
 
 
 def adopt_current(t: Trace) -> None:
-    _apply(t, t.guards.keep_value(t.guards.read(np.geterr)))
+    _apply(t, t.guards.keep_value(t.guards.inputs[ERROR_STATE]))
 
 
 @contextmanager

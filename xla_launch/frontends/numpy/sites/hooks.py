@@ -81,6 +81,13 @@ def loop_hook(
     return outer
 
 
+def with_bypass(hook: ast.stmt, loop: LoopNode, marker: str) -> ast.stmt:
+    """A second copy of the loop, as written, for when it is too short to bear its hook."""
+    choice = cast(ast.If, _parse(f"if {marker!r}.on: pass", hook)[0])
+    choice.body, choice.orelse = [hook], [loop]
+    return choice
+
+
 def block_hook(
     region: Region, marker: str, body: list[ast.stmt], depth: int, check: bool
 ) -> list[ast.stmt]:

@@ -1,0 +1,153 @@
+"""Runs a program as written and with `compile="always"`, and compares all that it leaves behind."""
+
+import ast
+import contextlib
+import io
+import itertools
+import textwrap
+import types
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from xla_launch.frontends.numpy.instrument import instrument
+from xla_launch.metrics.events import Reason
+from xla_launch.metrics.recorder import Recorder
+from xla_launch.runtime.engine import Engine
+from xla_launch.settings import Settings
+
+OUR_FAULTS = {Reason.INTERNAL_ERROR, Reason.COMPILE_ERROR, Reason.LAUNCH_ERROR, Reason.CHECK_FAILED}
+PRELUDE = "import math\nimport numpy as np\n"
+
+
+@dataclass
+class Report:
+    launches: int
+    compilations: int
+    fallbacks: dict
+    refusals: list
+    # The kind and first line of each region with a cluster that was launched.
+    regions: set
+    variables: dict
+
+    def reasons(self):
+        return {refusal.reason for refusal in self.refusals}
+
+
+def execute(code):
+    namespace, output, error = {"__name__": "program"}, io.StringIO(), None
+    with (
+        warnings.catch_warnings(record=True) as caught,
+        contextlib.redirect_stdout(output),
+        np.errstate(),
+    ):
+        warnings.simplefilter("always")
+        try:
+            exec(code, namespace)
+        except Exception as raised:
+            error = type(raised).__name__, str(raised)
+    namespace = {name: value for name, value in namespace.items() if not name.endswith("__")}
+    said = [(w.category.__name__, str(w.message), w.lineno) for w in caught]
+    return namespace, {"output": output.getvalue(), "error": error, "warnings": said}
+
+
+def run_both(source, *, tolerance=0.0, **settings):
+    """`tolerance` is in units of each dtype's epsilon. Zero asks for equal bits."""
+    tree = ast.parse(PRELUDE + textwrap.dedent(source))
+    recorder = Recorder()
+    engine = Engine(Settings(**{"compile": "always", "disk_cache": False, **settings}), recorder)
+    expected, expected_events = execute(compile(tree, "program.py", "exec"))
+    found, found_events = execute(instrument(tree, "program.py", engine))
+    engine.close()
+    snapshot, stats = recorder.snapshot(), recorder.stats()
+    refusals = list(snapshot.refusals)
+    assert not [refusal for refusal in refusals if refusal.reason in OUR_FAULTS], refusals
+    assert found_events == expected_events, f"{expected_events} became {found_events}"
+    Comparison(tolerance).of(dict(sorted(expected.items())), dict(sorted(found.items())))
+    regions = {(c.region.kind, c.region.first_line) for c in snapshot.clusters if c.launches}
+    return Report(
+        stats.launches, stats.compilations, dict(snapshot.fallbacks), refusals, regions, found
+    )
+
+
+def compiled(source, **options):
+    """As `run_both`, for a program that must launch and be refused nowhere."""
+    report = run_both(source, **options)
+    assert not [refusal for refusal in report.refusals if refusal.reason is not Reason.TOO_SMALL], (
+        report.refusals
+    )
+    assert report.launches, "nothing was launched"
+    assert Reason.RUNTIME_CHECK not in report.fallbacks, "a launch was discarded"
+    return report
+
+
+class Comparison:
+    def __init__(self, tolerance):
+        self.tolerance, self.twins, self.arrays = tolerance, {}, []
+
+    def of(self, expected, found):
+        self.values(expected, found, "")
+        assert len({id(twin) for _, twin in self.twins.values()}) == len(self.twins), (
+            "objects were merged"
+        )
+        for (a, b, name), (c, d, other) in itertools.combinations(self.arrays, 2):
+            assert np.shares_memory(a, c) == np.shares_memory(b, d), (
+                f"{name} and {other} overlap differently"
+            )
+
+    def values(self, expected, found, name):
+        assert type(expected).__name__ == type(found).__name__, (
+            f"{name}: {expected!r} became {found!r}"
+        )
+        if isinstance(expected, types.ModuleType | type) or callable(expected):
+            return
+        if isinstance(expected, np.ndarray | list | dict):
+            if id(expected) in self.twins:
+                assert self.twins[id(expected)][1] is found, f"{name} is no longer an alias"
+                return
+            self.twins[id(expected)] = expected, found
+        if isinstance(expected, np.random.Generator | np.random.RandomState):
+            assert expected.random(3).tolist() == found.random(3).tolist(), (
+                f"{name} is in another state"
+            )
+        elif isinstance(expected, np.ndarray):
+            self.arrays.append((expected, found, name))
+            assert layout(expected) == layout(found), (
+                f"{name}: {layout(expected)} became {layout(found)}"
+            )
+            self.numbers(expected, found, name)
+        elif isinstance(expected, np.generic | float | complex):
+            self.numbers(np.asarray(expected), np.asarray(found), name)
+        elif isinstance(expected, list | tuple):
+            assert len(expected) == len(found), name
+            for position, pair in enumerate(zip(expected, found, strict=True)):
+                self.values(*pair, f"{name}[{position}]")
+        elif isinstance(expected, dict):
+            assert expected.keys() == found.keys(), f"{name}: {expected.keys() ^ found.keys()}"
+            for key in expected:
+                self.values(expected[key], found[key], f"{name}.{key}")
+        elif hasattr(expected, "__dict__") or hasattr(expected, "__slots__"):
+            self.values(fields(expected), fields(found), name)
+        elif not hasattr(expected, "__next__"):
+            assert expected == found, f"{name}: {expected!r} became {found!r}"
+
+    def numbers(self, expected, found, name):
+        if expected.dtype.kind not in "fc" or not self.tolerance:
+            np.testing.assert_array_equal(found, expected, err_msg=name)
+            return
+        slack = self.tolerance * np.finfo(expected.dtype).eps
+        with np.errstate(all="ignore"):
+            scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=1))
+            np.testing.assert_allclose(found, expected, rtol=0, atol=slack * scale, err_msg=name)
+
+
+def layout(array):
+    steps = [stride for stride, size in zip(array.strides, array.shape, strict=True) if size > 1]
+    return array.dtype, array.shape, steps if array.size else [], array.flags.writeable
+
+
+def fields(instance):
+    if hasattr(instance, "__dict__"):
+        return vars(instance)
+    return {name: getattr(instance, name, None) for name in instance.__slots__}
