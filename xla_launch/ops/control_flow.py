@@ -80,11 +80,14 @@ class Loop(Op):
         from jax.experimental.xla_metadata import set_xla_metadata
 
         def loop(one: Array | None, *operands: Array) -> list[Array]:
-            return self.lower_loop(node, replace(xla, one=one, whole_loops=False), operands)
+            results = self.lower_loop(node, replace(xla, one=one, whole_loops=False), operands)
+            # XLA aborts the process if simplifying leaves such a call with an unused parameter.
+            return [results, xla.lax.optimization_barrier((one, operands))]
 
         tag: Callable[..., Any] = set_xla_metadata
         results = xla.jax.jit(loop)(xla.one, *inputs)
-        return tag(results, xla_cpu_small_call="true", inlineable="false")
+        results = tag(results, xla_cpu_small_call="true", inlineable="false")
+        return xla.lax.optimization_barrier(results)[0]
 
     def lower_loop(self, node: Node, xla: Lowering, inputs: Sequence[Array]) -> list[Array]:
         raise NotImplementedError

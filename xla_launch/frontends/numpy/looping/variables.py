@@ -66,7 +66,7 @@ class Variables:
             b.frozen and b.depth == t.scope.depth and b not in appended for b in self._references
         ):
             raise aliasing("a variable keeps an array that is also inside a list")
-        self.least_trips = max(self._exporter.least_trips, bool(self._rotation.private))
+        self.least_trips = max(self._exporter.least_trips, int(bool(self._rotation.private)))
 
     def results(self, trips: Index) -> dict[Slot, Value]:
         """`PREVIOUS` stands for a variable's value before the loop."""
