@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xla_launch.graph import Function, Node
-from xla_launch.ops import in_place
+from xla_launch.graph import Function
 from xla_launch.ops.evaluation import evaluate
+from xla_launch.ops.in_place import InPlaceBody
 from xla_launch.ops.registry import Array, lookup
 
 
@@ -41,12 +41,6 @@ class Lowering:
         return evaluate(function, arguments, lambda node, xs: lookup(node).lower(node, self, *xs))
 
     def call_in_loop(self, body: Function, arguments: Sequence[Array]) -> list[Array]:
-        reads = in_place.reads_of_updated_arrays(body) if self.platform == "cpu" else set()
-
-        def lower(node: Node, inputs: list[Array]) -> Array:
-            result = lookup(node).lower(node, self, *inputs)
-            if node.name in reads and 0 < result.size <= in_place.MAX_SHARE * inputs[0].size:
-                return in_place.isolated(self.lax, result)
-            return result
-
-        return evaluate(body, arguments, lower)
+        if self.platform != "cpu":
+            return self.call(body, arguments)
+        return evaluate(body, arguments, InPlaceBody(self, body).lower)

@@ -107,8 +107,6 @@ def _compiler_options(
         options["xla_cpu_enable_fast_min_max"] = False
         options["xla_gpu_enable_fast_min_max"] = False
     if platform == "cpu":
-        # Without this, a loop that stores one element may copy the whole array each iteration.
-        options["xla_cpu_copy_insertion_use_region_analysis"] = True
         options["xla_cpu_prefer_vector_width"] = 512
         if jax_version < (0, 11):  # Later versions lack the older emitters, which compile faster.
             options["xla_cpu_use_fusion_emitters"] = False

@@ -24,9 +24,14 @@ _MIRRORED = {"Greater": "Less", "GreaterEqual": "LessEqual"}
 
 
 class Emitter(Builder):
+    def __init__(self) -> None:
+        super().__init__()
+        self._read: set[Tensor] = set()
+
     def op(self, op: str, /, *inputs: Tensor, **attrs: Attribute) -> Tensor:
         if op in _MIRRORED:  # One spelling, so that equal comparisons are built once.
             op, inputs = _MIRRORED[op], inputs[::-1]
+        self._read.update(inputs)
         return super().op(op, *inputs, **attrs)
 
     def tensor(self, value: Tensor | bool | int) -> Tensor:
@@ -97,7 +102,7 @@ class Emitter(Builder):
         if 0 in update.shape:
             return x
         steps, corner = tuple(steps or [1] * len(starts)), tuple(map(self.tensor, starts))
-        if _is_update_of(x, corner, update.shape, steps):
+        if _is_update_of(x, corner, update.shape, steps) and x not in self._read:
             x = x.step.inputs[0]
         return self.op("UpdateSlice", x, update, *corner, steps=steps)
 
