@@ -8,6 +8,7 @@ to depend on it. XLA's own cure, `xla_cpu_copy_insertion_use_region_analysis`, g
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -41,7 +42,10 @@ class InPlaceBody:
         result = lookup(node).lower(node, self._xla, *inputs)
         if node.op in _READS and 0 < result.size <= MAX_SHARE * inputs[0].size:
             if (array := self._source(node.inputs[0])) in self._updated:
-                result = _isolated(lax, result)
+                if self._graph[array.node].op in _UPDATES:
+                    result = self._read_apart(node, inputs)
+                else:
+                    result = _isolated(lax, result)
                 self._reads[array].append(result)
         elif node.op == "While":
             finished = [x for x in as_list(result) if x.size == 1][:1]
@@ -49,8 +53,18 @@ class InPlaceBody:
                 self._reads[self._source(fixed)] += finished
         return result
 
+    def _read_apart(self, node: Node, inputs: list[Array]) -> Array:
+        """In a call of its own. Otherwise the update before it would be repeated inside the read."""
+        from jax.experimental.xla_metadata import set_xla_metadata
+
+        tag: Callable[..., Any] = set_xla_metadata
+        read = self._xla.jax.jit(lambda: lookup(node).lower(node, self._xla, *inputs))
+        return tag(read(), inlineable="false")
+
     def _targets(self, node: Node) -> list[Output]:
-        count = len(node.attr("body", Function).results) if node.op == "While" else node.op in _UPDATES
+        count = (
+            len(node.attr("body", Function).results) if node.op == "While" else node.op in _UPDATES
+        )
         return [self._source(output) for output in node.inputs[:count]]
 
     def _source(self, output: Output) -> Output:

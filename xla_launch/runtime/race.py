@@ -159,7 +159,13 @@ class Race:
                 [] if known else [other for other in self._variants if other != variant]
             )
             self._seconds_since_request = 0.0
-            return Contender(variant, self._plan.specialize(self._types, variant, policy.record))
+            program = self._plan.specialize(self._types, variant, policy.record)
+            if program.records or program.error:
+                return Contender(variant, program)
+            if not policy.always and variant.slow_ops_on_host and not self._traits.has_loop:
+                self._variants.clear()  # NumPy is faster at all that matters here.
+                policy.refuse(Reason.NO_GAIN, "NumPy runs its costly operations faster than XLA")
+            return self._next_trial(visit)
         if self._runner_up and not self._leader and self._plain_seconds > self._next_look:
             self._runner_up.timing = Timing()
             return self._runner_up
