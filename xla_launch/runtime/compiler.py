@@ -35,6 +35,7 @@ class Compilation:
         self.seconds = 0.0
         self.size_bytes = 0
         self.last_used = time.monotonic()
+        # `lowered` is clear whenever the work needs the GIL, as saving does too.
         self.lowered, self.done = threading.Event(), threading.Event()
         # Those who wait, first of all the one that the compilation is charged to.
         self.records = [record]
@@ -149,6 +150,9 @@ class Compiler:
         start = time.perf_counter()
         executable = lowered.compile()
         compilation.seconds += time.perf_counter() - start
+        with BACKGROUND.lock:
+            if not compilation.done.is_set():
+                compilation.lowered.clear()
         compilation.size_bytes = self._store.save(jax, compilation.source, device, executable)
         compilation.records[0].device = device.name
         self._recorder.compilation(compilation.records[0], compilation.seconds)

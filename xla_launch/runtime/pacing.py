@@ -16,9 +16,10 @@ def resized(count: int, seconds: float, target: float) -> int:
 class Pace:
     """The length of a specialization's launches. It learns where side exits come at intervals."""
 
-    def __init__(self, least: int, most: int, unit_seconds: float) -> None:
-        self.least, self._most = least, most
-        self._trips = max(int(TRIAL_SECONDS / max(unit_seconds, 1e-6)), 1)
+    def __init__(self, least: int, most: int, unit_seconds: float, fixed_seconds: float) -> None:
+        self.least, self._most, self._fixed = least, most, fixed_seconds
+        self._trial_seconds = min(max(TRIAL_SECONDS, 8 * fixed_seconds), LAUNCH_SECONDS)
+        self._trips = max(int(self._trial_seconds / max(unit_seconds, 1e-6)), 1)
         self._last_exit, self._gap, self._foreseen, self._trusted = -1, 0, 0, 8
         self._gap_before = 0
         # Plain iterations to run after a launch that achieved nothing.
@@ -39,9 +40,12 @@ class Pace:
         return trips if trips >= self.least else 0
 
     def ran(self, trips: int, seconds: float, *, is_trial: bool) -> None:
-        target, self.rest = TRIAL_SECONDS if is_trial else LAUNCH_SECONDS, 1
-        if trips >= self._trips or seconds > target:
-            self._trips = resized(trips, seconds, target)
+        seconds, self.rest = max(seconds - self._fixed, seconds / 2), 1
+        if seconds > LAUNCH_SECONDS:
+            self._trips = resized(trips, seconds, LAUNCH_SECONDS)
+        else:
+            target = self._trial_seconds if is_trial else LAUNCH_SECONDS
+            self._trips = max(self._trips, resized(trips, seconds, target))
 
     def stopped(self, position: int, achieved: int) -> None:
         gap = position - self._last_exit if 0 <= self._last_exit < position else 0

@@ -95,7 +95,7 @@ class Program:
             launch.request()
 
     def wait_for_lowering(self) -> None:
-        """Wait until all that is left to do releases the GIL."""
+        """Wait for as long as the work on it needs the GIL."""
         self.request()
         for launch in self._launches:
             launch.compilation.lowered.wait()

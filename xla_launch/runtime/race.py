@@ -20,7 +20,7 @@ MARGIN = 0.95
 TRIAL_SAMPLES, TRIAL_SECONDS, LONG_TRIAL_SECONDS = 3, 0.004, 0.25
 # The leader is judged again after this long.
 WINDOW_SECONDS = 0.5
-COPIED_BYTES_PER_SECOND = 4e9
+COPIED_BYTES_PER_SECOND = 2e9
 # Longer than this, a launch would hold up Ctrl-C.
 MAX_UNIT_SECONDS = 0.5
 
@@ -66,12 +66,14 @@ class Race:
     ) -> None:
         self._policy, self._plan, self._types = policy, plan, types
         self._traits, self._estimate = traits_of(function, types), unit_seconds
+        # What each launch costs, however little it computes.
+        self.fixed_seconds = LAUNCH_SECONDS + self._traits.moved_bytes / COPIED_BYTES_PER_SECOND
         self._variants = list(_variants(self._traits, plan.has_slow_ops(types)))
         self._plain, self._plain_seconds, self._seconds_since_request = Timing(), 0.0, 0.0
         self._trial: Contender | None = None
         self._leader: Contender | None = None
         self._runner_up: Contender | None = None
-        self._next_look = self._saved = 0.0
+        self._next_look = self._saved = self._launched_seconds = 0.0
         self.has_launched = False
 
     @property
@@ -79,8 +81,9 @@ class Race:
         return self._trial is None
 
     @property
-    def plain_rate(self) -> float:
-        return self._plain.rate
+    def has_repaid_compiling(self) -> bool:
+        """If not, an executable that serves more inputs is worth being a little slower."""
+        return self._launched_seconds > 2 * self._traits.compile_seconds
 
     def contender(self, visit: Visit) -> Contender | None:
         """Who runs next. None stands for plain Python."""
@@ -107,6 +110,7 @@ class Race:
     def launched(self, contender: Contender, seconds: float, units: int) -> None:
         THREAD.set_aside += max(seconds - LAUNCH_SECONDS, 0)
         self._seconds_since_request += seconds
+        self._launched_seconds += seconds
         if units and not self.has_launched:
             self.has_launched = True
             self._policy.fruitful_traces += 1
@@ -183,9 +187,7 @@ class Race:
         if not self._plain.units or not policy.engine.can_compile:
             return False
         started, expected = policy.engine.jax_started, self._estimate
-        expected += (LAUNCH_SECONDS + self._traits.moved_bytes / COPIED_BYTES_PER_SECOND) / (
-            visit.total or 100
-        )
+        expected += self.fixed_seconds / (visit.total or 100)
         # Estimates are rough, so code that runs long enough is tried in any case.
         gain = max(1 - expected / self._plain.rate, 0.15 if started else 0.04)
         if self._estimate > 2 * MAX_UNIT_SECONDS:

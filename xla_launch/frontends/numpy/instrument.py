@@ -121,7 +121,7 @@ class _Rewriter:
             orelse = self.block(node.orelse, owner, depth, True)
             hook = hooks.loop_hook(region, marker, body, orelse)
             is_copyable = not summarize([*node.body, *node.orelse]).has(*_NEVER_COPIED)
-            return hooks.with_bypass(hook, node, marker) if is_copyable else hook
+            return hooks.with_bypass([hook], [node], marker) if is_copyable else hook
         if not any(statement_lists(node)):
             return node
         node = shallow_copy(node)
@@ -145,9 +145,10 @@ class _Rewriter:
         worthwhile = summary.operations >= MIN_FUNCTION_OPERATIONS or summary.has(ast.For)
         if worthwhile and not recursive:
             region = Region("function", statements, definition, self.file)
-            body = hooks.block_hook(
-                region, self._add(BlockSite(region, self.engine)), body, 0, self.check
-            )
+            marker = self._add(BlockSite(region, self.engine))
+            body = hooks.block_hook(region, marker, body, 0, self.check)
+            if not summary.has(*_NEVER_COPIED):
+                body = [hooks.with_bypass(body, statements, marker)]
         node = copy.copy(node)
         node.body = [*docstring, *body]
         return node

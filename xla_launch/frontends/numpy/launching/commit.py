@@ -82,7 +82,8 @@ class CommitPlan:
         commit = Commit()
         steps = commit.steps
         for position, window, contents in self._arrays:
-            target, new = results.known[position], contents(results)
+            target = results.known[position]
+            new = contents(results)[*map(slice, target[window].shape), ...]  # Without padding.
             if position in snapshots:
                 changed = _bits(snapshots[position][window]) != _bits(new)
                 steps.append((np.copyto, target[window], new, "no", changed))

@@ -5,16 +5,18 @@ from __future__ import annotations
 import threading
 import traceback
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from xla_launch.frontends.numpy.code.source import Region
-from xla_launch.frontends.numpy.launching import tracer
+from xla_launch.frontends.numpy.launching import generalizing, tracer
 from xla_launch.frontends.numpy.launching.check import Check
 from xla_launch.frontends.numpy.launching.commit import Commit
 from xla_launch.frontends.numpy.launching.frames import inputs_of
 from xla_launch.frontends.numpy.launching.specialization import Outcome, Specialization
+from xla_launch.frontends.numpy.model.hints import Assumptions
 from xla_launch.metrics.events import Reason
 from xla_launch.ownership import is_library_file, is_our_file
 from xla_launch.runtime.pacing import Pace
@@ -43,8 +45,7 @@ class Dispatcher:
         self.entries: list[Entry] = []
         self._declined: list[tracer.Declined] = []
         self._races: dict[object, Race] = {}
-        self._unstable: frozenset[object] = frozenset()
-        self._precise, self._alarms, self.is_broken = False, 0, False
+        self._assumed, self._alarms, self.is_broken = Assumptions(), 0, False
 
     def find(
         self, frame: FrameType, cells: Cells, description: Any, visit: Visit, may_trace: bool
@@ -77,9 +78,11 @@ class Dispatcher:
     def alarmed(self) -> bool:
         """Whether the specializations were dropped, to be traced with precise checks."""
         self._alarms += 1
-        if self._precise or (self._alarms < ALARMS_BEFORE_PRECISE and not self.policy.always):
+        if self._assumed.precise or (
+            self._alarms < ALARMS_BEFORE_PRECISE and not self.policy.always
+        ):
             return False
-        self._precise, self.entries = True, []
+        self._assumed, self.entries = self._assumed._replace(precise=True), []
         self.policy.uncovered, self.policy.fruitful_traces = (
             self.policy.record.plain_seconds,
             self.policy.traces,
@@ -112,21 +115,25 @@ class Dispatcher:
             THREAD.set_aside += perf_counter() - started
 
     def _specialize(self, inputs: tuple[Any, ...]) -> Specialization | tracer.Declined:
-        settings = self.policy.engine.settings
-        result = tracer.specialize(self.region, inputs, settings, self._unstable, self._precise)
-        if isinstance(result, Specialization):
-            # Other shapes need another executable anyway, which may as well have its own constants.
-            changed = {
-                path
-                for entry in self.entries
-                if entry.specialization.layouts == result.layouts
-                for path, value in entry.specialization.constants.items()
-                if result.constants.get(path, value) != value
-            }
-            if not changed <= self._unstable:
-                self._unstable |= changed
-                return self._specialize(inputs)
-        return result
+        trace = partial(tracer.specialize, self.region, inputs, self.policy.engine.settings)
+        exact = trace(self._assumed)
+        if not self.entries or isinstance(exact, tracer.Declined):
+            return exact
+        earlier = [entry.specialization for entry in self.entries]
+        assumed = generalizing.with_varying_ints(self._assumed, exact, earlier)
+        if assumed != self._assumed:
+            self._assumed = assumed
+        elif not self.entries[0].race.has_repaid_compiling:
+            assumed = generalizing.with_varying_sizes(assumed, exact, earlier[0])
+            if not assumed.capacities:
+                return exact
+        else:
+            return exact
+        general = trace(assumed)
+        fits = isinstance(general, Specialization) and len(general.side_exits) <= len(
+            exact.side_exits
+        )
+        return general if fits else exact
 
     def _admit(self, new: Specialization) -> Entry | None:
         policy, function = self.policy, new.function
@@ -146,11 +153,9 @@ class Dispatcher:
             }
         else:
             policy.fruitful_traces += 1
-        entry = Entry(
-            new,
-            self._races[plan, new.types],
-            Pace(new.least_trips, new.most_trips, new.seconds_per_unit),
-        )
+        race = self._races[plan, new.types]
+        pace = Pace(new.least_trips, new.most_trips, new.seconds_per_unit, race.fixed_seconds)
+        entry = Entry(new, race, pace)
         self.entries, policy.is_hopeful = [entry, *self.entries[: MAX_SPECIALIZATIONS - 1]], True
         return entry
 

@@ -14,7 +14,7 @@ from xla_launch.frontends.numpy.launching.outputs import Outputs, Results
 from xla_launch.frontends.numpy.model.frames import Slot
 from xla_launch.frontends.numpy.model.trace import PACK_SIZE, Trace
 from xla_launch.frontends.numpy.model.values import Value
-from xla_launch.graph import Location
+from xla_launch.graph import Location, TensorType
 from xla_launch.ops.builder import build_function
 from xla_launch.ops.evaluation import estimate_seconds
 
@@ -56,9 +56,7 @@ class Specialization:
         used = t.inputs_of(fetches)
         feeds = {tensor: known for tensor, known in t.feeds.items() if tensor in used}
         packs = {tensor: members for tensor, members in t.packs.items() if tensor in used}
-        self._feeds = [
-            (outputs.position_of(known), tensor.dtype) for tensor, known in feeds.items()
-        ]
+        self._feeds = [(outputs.position_of(known), tensor.type) for tensor, known in feeds.items()]
         self._packs = [
             (list(map(outputs.position_of, members)), x.dtype) for x, members in packs.items()
         ]
@@ -68,7 +66,7 @@ class Specialization:
         self.function = build_function(parameters, fetches)
         self.types = tuple(tensor.type for tensor in parameters)
         self.guard = t.guards.build(outputs.wanted)
-        self.layouts = [buffer.type for buffer in t.heap.buffers]
+        self.types_of_arrays = {t.guards.path(b.source): b.type for b in t.heap.buffers if b.source}
         self.constants = t.guards.preferences
         self.least_trips, self.most_trips = t.least_trips, t.most_trips
         self.side_exits = list(dict.fromkeys(refusal.record(place) for refusal in t.side_exits))
@@ -85,7 +83,7 @@ class Specialization:
     ) -> Outcome:
         snapshots = self._commits.snapshots(known)
         inputs = [snapshots.get(i, value) for i, value in enumerate(known)] if snapshots else known
-        arguments = [np.asarray(inputs[position], dtype) for position, dtype in self._feeds]
+        arguments = [_padded(inputs[position], type_) for position, type_ in self._feeds]
         for positions, dtype in self._packs:
             arguments.append(
                 np.array([known[i] for i in positions] + [0] * (PACK_SIZE - len(positions)), dtype)
@@ -107,3 +105,12 @@ class Specialization:
         commit = self._commits.prepare(results, snapshots)
         commit.steps += filter(None, steps)
         return Outcome(commit, done)
+
+
+def _padded(value: Any, type_: TensorType) -> np.ndarray:
+    array = np.asarray(value, type_.dtype)
+    if array.shape == type_.shape:
+        return array
+    padded = np.zeros(type_.shape, type_.dtype)
+    padded[*map(slice, array.shape)] = array
+    return padded

@@ -16,8 +16,8 @@ from xla_launch.frontends.numpy.interpreter.launched_loop import LaunchedLoop
 from xla_launch.frontends.numpy.launching.specialization import Specialization
 from xla_launch.frontends.numpy.library.builtins import enumerated, zipped
 from xla_launch.frontends.numpy.model.frames import Frame
-from xla_launch.frontends.numpy.model.guards import CELLS, GLOBALS, LOOP, GuardFunction, Guards
-from xla_launch.frontends.numpy.model.hints import Hints, Restart
+from xla_launch.frontends.numpy.model.guards import CELLS, GLOBALS, LOOP, GuardFunction
+from xla_launch.frontends.numpy.model.hints import Assumptions, Hints, Restart
 from xla_launch.frontends.numpy.model.refusal import NothingToRun, Refused, unstable_type
 from xla_launch.frontends.numpy.model.trace import Trace
 from xla_launch.frontends.numpy.model.values import Items, Iterable, Known, Value, is_none
@@ -39,19 +39,13 @@ class Declined(NamedTuple):
 
 
 def specialize(
-    region: Region,
-    inputs: Sequence[Any],
-    settings: Settings,
-    unstable: frozenset[object],
-    precise: bool,
+    region: Region, inputs: Sequence[Any], settings: Settings, assumed: Assumptions
 ) -> Specialization | Declined:
     # A trace's cycles refer to the script's objects. Kept young, they are cheap to free at once.
     was_collecting = gc.isenabled()
     gc.disable()
     try:
-        return _specialize(
-            region, lambda hints: Trace(Guards(inputs, unstable), hints, settings, precise)
-        )
+        return _specialize(region, lambda hints: Trace(inputs, assumed, hints, settings))
     finally:
         gc.collect(0)
         if was_collecting:

@@ -28,9 +28,9 @@ class _Step(NamedTuple):
 
 
 class Guards:
-    def __init__(self, inputs: Sequence[Any], unstable: frozenset[object]) -> None:
+    def __init__(self, inputs: Sequence[Any], varying: frozenset[object]) -> None:
         self.inputs = [Known(sample, variable) for variable, sample in enumerate(inputs)]
-        self._unstable = unstable
+        self._varying = varying
         self._steps: list[_Step] = []
         self._done: dict[object, Known] = {}
         # How each variable is reached, in a form that is the same in every trace of a region.
@@ -43,7 +43,7 @@ class Guards:
 
     def read(self, function: Callable[..., Any], *operands: Known) -> Known:
         """`function(*operands)`, which must run none of the user's code."""
-        path = (function, *map(self._path, operands))
+        path = (function, *map(self.path, operands))
         if path not in self._done:
             result = Known(function(*(x.sample for x in operands)), len(self._paths))
             self._paths.append(path)
@@ -66,7 +66,7 @@ class Guards:
         return result
 
     def require(self, test: Callable[..., Any], *operands: Known) -> None:
-        path = ("check", test, *map(self._path, operands))
+        path = ("check", test, *map(self.path, operands))
         if path not in self._done and any(x.variable is not None for x in operands):
             self._done[path] = operands[0]
             self._steps.append(_Step(test, operands, None))
@@ -97,10 +97,10 @@ class Guards:
         if is_truth or not all(isinstance(origin.sample, int | np.integer) for origin in origins):
             origins = (value,)
         origins = tuple(origin for origin in origins if origin.variable not in self._pinned)
-        if any(self._path(origin) in self._unstable for origin in origins):
+        if any(self.path(origin) in self._varying for origin in origins):
             return False
         for origin in origins:
-            self.preferences[self._path(origin)] = origin.sample
+            self.preferences[self.path(origin)] = origin.sample
             self.keep_value(origin)
         return True
 
@@ -137,7 +137,7 @@ class Guards:
     def _origins_of(self, value: Known) -> tuple[Known, ...]:
         return () if value.variable is None else self._origins.get(value.variable, (value,))
 
-    def _path(self, value: Known) -> object:
+    def path(self, value: Known) -> object:
         if value.variable is not None:
             return self._paths[value.variable]
         sample = value.sample

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+from collections.abc import Callable, Mapping
 from types import BuiltinFunctionType, ModuleType
 from typing import Any, Literal
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from xla_launch.frontends.numpy.model.frames import Slot
 from xla_launch.frontends.numpy.model.guards import LOCALS, Guards
+from xla_launch.frontends.numpy.model.hints import Capacity
 from xla_launch.frontends.numpy.model.refusal import aliasing, unsupported_type, would_raise
 from xla_launch.frontends.numpy.model.values import (
     UNBOUND,
@@ -22,8 +24,9 @@ from xla_launch.frontends.numpy.model.values import (
     is_supported,
     owner_of,
 )
-from xla_launch.frontends.numpy.model.views import View, memory_order
+from xla_launch.frontends.numpy.model.views import View, dense_strides, memory_order
 from xla_launch.graph import TensorType
+from xla_launch.ops.builder import Tensor
 
 MISSING = object()
 MAX_TUPLE_ITEMS = 64
@@ -35,8 +38,13 @@ _SINGLETONS = (type(None), type(...), type, ModuleType, np.ufunc, BuiltinFunctio
 
 
 class Heap:
-    def __init__(self, guards: Guards) -> None:
-        self.guards = guards
+    def __init__(
+        self,
+        guards: Guards,
+        capacities: Mapping[object, Capacity],
+        length: Callable[[Known, int], Tensor],
+    ) -> None:
+        self.guards, self._capacities, self._length = guards, capacities, length
         self._values: dict[int, Value] = {}
         self._arrays: dict[int, Array] = {}
         self.holders: dict[int, Known] = {}
@@ -105,14 +113,33 @@ class Heap:
         if not is_supported(array.dtype):
             self.guards.require(_has_dtype, known, Known(array.dtype))
             return known
-        self.guards.require(
-            _has_layout, known, Known((array.dtype, array.dtype.num, array.shape, array.strides))
-        )
-        view = View.whole(array.shape, array.strides)
-        value = self._arrays[id(array)] = owner_of(
-            Buffer(TensorType.of(array), view, 0, True, known)
-        )
+        capacity = self._capacities.get(self.guards.path(known))
+        if capacity and array.flags.c_contiguous:
+            view = self._padded_view(known, capacity)
+        else:
+            layout = array.dtype, array.dtype.num, array.shape, array.strides
+            self.guards.require(_has_layout, known, Known(layout))
+            view = View.whole(array.shape, array.strides)
+        value = owner_of(Buffer(TensorType(array.dtype, view.shape), view, 0, True, known))
+        self._arrays[id(array)] = value
         return value
+
+    def _padded_view(self, known: Known, capacity: Capacity) -> View:
+        array, guards = known.sample, self.guards
+        most = tuple(limit or size for limit, size in zip(capacity, array.shape, strict=True))
+        # An axis of length one would broadcast.
+        least = tuple(
+            min(max(c // 3, 2), n) if c else n for c, n in zip(capacity, array.shape, strict=True)
+        )
+        guards.require(_fits, known, Known((array.dtype, least, most)))
+        shape = guards.read(getattr, known, Known("shape"))
+        lengths = tuple(
+            self._length(guards.read(operator.getitem, shape, Known(axis)), limit)
+            if limit
+            else None
+            for axis, limit in enumerate(capacity)
+        )
+        return View.whole(most, dense_strides(most, array.itemsize), lengths)
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -158,6 +185,15 @@ def _has_layout(array: Any, layout: tuple[Any, ...]) -> bool:
     return (
         type(array) is np.ndarray
         and (array.dtype, array.dtype.num, array.shape, array.strides) == layout
+    )
+
+
+def _fits(array: Any, room: tuple[Any, ...]) -> bool:
+    dtype, least, most = room
+    if not _has_dtype(array, dtype) or array.dtype.num != dtype.num or not array.flags.c_contiguous:
+        return False
+    return array.ndim == len(most) and all(
+        map(operator.le, (*least, *array.shape), (*array.shape, *most))
     )
 
 

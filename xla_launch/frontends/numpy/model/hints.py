@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from types import MappingProxyType
+from typing import Literal, NamedTuple, TypeAlias
 
 # How a variable changes from one iteration to the next: not at all, between numbers of these
 # types, between arrays of one type, or item by item.
 Pattern: TypeAlias = None | frozenset[type] | Literal["array"] | tuple["Pattern", ...]
+
+
+# For each axis of an array, the size that it is padded to, or None if it is fixed.
+Capacity: TypeAlias = tuple[int | None, ...]
+
+
+class Assumptions(NamedTuple):
+    """What earlier traces and launches teach a new trace. Inputs are named by their guard paths."""
+
+    varying: frozenset[object] = frozenset()
+    capacities: Mapping[object, Capacity] = MappingProxyType({})
+    # The data holds NaNs or infinities on purpose.
+    precise: bool = False
 
 
 class Restart(Exception):

@@ -12,7 +12,7 @@ from xla_launch.frontends.numpy.model.emitter import BOOL, FLOAT, INT, Condition
 from xla_launch.frontends.numpy.model.frames import Path, Slot
 from xla_launch.frontends.numpy.model.guards import Guards
 from xla_launch.frontends.numpy.model.heap import Heap
-from xla_launch.frontends.numpy.model.hints import Hints
+from xla_launch.frontends.numpy.model.hints import Assumptions, Hints
 from xla_launch.frontends.numpy.model.integers import INT_MAX, INT_MIN, Integers
 from xla_launch.frontends.numpy.model.refusal import (
     Refused,
@@ -49,10 +49,13 @@ PACK_SIZE = 16
 
 
 class Trace:
-    def __init__(self, guards: Guards, hints: Hints, settings: Settings, precise: bool) -> None:
+    def __init__(
+        self, inputs: Sequence[Any], assumed: Assumptions, hints: Hints, settings: Settings
+    ) -> None:
         self.g = Emitter()
         self.ints, self.coverage = Integers(self.g), Coverage(self.g)
-        self.guards, self.heap, self.hints, self.settings = guards, Heap(guards), hints, settings
+        self.guards, self.hints, self.settings = Guards(inputs, assumed.varying), hints, settings
+        self.heap = Heap(self.guards, assumed.capacities, self._length)
         self.scope, self.path = Scope(), Path(True, {})
         # The graph's inputs that the guards supply.
         self.feeds: dict[Tensor, Known] = {}
@@ -60,7 +63,7 @@ class Trace:
         self._fed: dict[int, Tensor] = {}
         # The floating-point events that NumPy would report, and how exactly to look for them.
         self.watched = frozenset({"divide", "over", "invalid"})
-        self.precise = precise
+        self.precise = assumed.precise
         self.arrays_made = self._statements = 0
         self.suspects: set[Tensor] = set()
         self.side_exits: list[Refused] = []
@@ -101,6 +104,9 @@ class Trace:
         pack = pack or self.g.placeholder(type_of(dtype, [PACK_SIZE]), 0)
         self.packs.setdefault(pack, []).append(known)
         return self.g.op("Element", pack, index=len(self.packs[pack]) - 1)
+
+    def _length(self, known: Known, most: int) -> Tensor:
+        return self.ints.bounded(self.feed(known, type_of(INT)), (min(known.sample, 2), most))
 
     def inputs_of(self, results: Sequence[Tensor]) -> set[Tensor]:
         return {step.outputs[0] for step in reachable(results, 0)[0] if not step.inputs}

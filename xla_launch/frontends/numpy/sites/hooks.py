@@ -81,10 +81,10 @@ def loop_hook(
     return outer
 
 
-def with_bypass(hook: ast.stmt, loop: LoopNode, marker: str) -> ast.stmt:
-    """A second copy of the loop, as written, for when it is too short to bear its hook."""
-    choice = cast(ast.If, _parse(f"if {marker!r}.on: pass", hook)[0])
-    choice.body, choice.orelse = [hook], [loop]
+def with_bypass(hooked: list[ast.stmt], written: list[ast.stmt], marker: str) -> ast.stmt:
+    """With a second copy of the code, as written, for when it is too short to bear its hook."""
+    choice = cast(ast.If, _parse(f"if {marker!r}.on: pass", written[0])[0])
+    choice.body, choice.orelse = hooked, written
     return choice
 
 

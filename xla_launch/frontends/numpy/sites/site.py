@@ -23,6 +23,8 @@ Cells = Callable[[], object] | None
 # A site whose visits are too short to beat a launch switches its hook off, for a while.
 SHORT_VISITS, SHORT_VISITS_AFTER_WAKING = 200, 8
 NAP_SECONDS = 0.2
+# Code that was refused is watched only where the hook's own time cannot be felt.
+HOPELESS_SECONDS = 0.005
 
 
 class Site:
@@ -83,7 +85,12 @@ class Site:
             _wake_sleepers()
 
     def visited(self, seconds: float) -> None:
-        if seconds > LAUNCH_SECONDS / 2 or self.policy.always:
+        # `--explain` wants the time of code that cannot be compiled.
+        is_of_interest = self.policy.is_hopeful or self.engine.settings.explain
+        if (
+            seconds > (LAUNCH_SECONDS / 2 if is_of_interest else HOPELESS_SECONDS)
+            or self.policy.always
+        ):
             self._patience = SHORT_VISITS
         elif self._patience:
             self._patience -= 1
