@@ -98,8 +98,8 @@ PROGRAMS = {
             now: float = 0
         class Cells:
             decay = 0.75
-            def __init__(self):
-                self.v, self.spikes, self.clock = np.linspace(0, 1, 6), np.zeros(6, int), Clock()
+            def __init__(self, clock):
+                self.v, self.spikes, self.clock = np.linspace(0, 1, 6), np.zeros(6, int), clock
             @property
             def firing(self):
                 return self.v > 1.5
@@ -111,7 +111,7 @@ PROGRAMS = {
                 self.spikes += self.firing
                 self.v[self.firing] = 0
                 self.clock.now += 0.125
-        cells = Cells()
+        cells = Cells(Clock())
         for _ in range(40):
             cells()
     """,
