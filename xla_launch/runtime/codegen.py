@@ -11,11 +11,13 @@ import numpy as np
 from xla_launch.graph import Function, Shape, TensorType, canonicalize
 from xla_launch.ops.evaluation import infer_results
 from xla_launch.ops.lowering import Lowering
-from xla_launch.ops.registry import Array, lookup
+from xla_launch.ops.registry import Array, as_list, lookup
 from xla_launch.runtime.devices import Device
 from xla_launch.runtime.executable import Executable, Packing
 from xla_launch.runtime.typed_nodes import Types, typed_nodes
 from xla_launch.runtime.variants import Variant
+
+SHORT_SUM = 2048
 
 
 class CompileError(RuntimeError):
@@ -110,8 +112,21 @@ def _compiler_options(
         options["xla_cpu_prefer_vector_width"] = 512
         if jax_version < (0, 11):  # Later versions lack the older emitters, which compile faster.
             options["xla_cpu_use_fusion_emitters"] = False
+        if _sums_are_short(source):
+            disabled_passes.append("tree_reduction_rewriter")
         if not source.variant.threads:
             disabled_passes.append("cpu-parallel-task-assigner")
     if disabled_passes:
         options["xla_disable_hlo_passes"] = ",".join(disabled_passes)
     return options
+
+
+def _sums_are_short(source: Source) -> bool:
+    """Adding in a tree is more accurate for long sums, but keeps a sum from fusing."""
+    for node, inputs in typed_nodes(source.function, source.types):
+        if node.op in ("Sum", "MatMul", "Einsum", "AllFinite", "FiniteWhere"):
+            (result,) = as_list(lookup(node).infer(node, *inputs))
+            terms = inputs[0].shape[-1] if node.op == "MatMul" else max(x.size for x in inputs)
+            if terms > SHORT_SUM * (result.size if node.op == "Sum" else 1):
+                return False
+    return True

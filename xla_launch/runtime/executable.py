@@ -14,6 +14,10 @@ from xla_launch.runtime.background import BACKGROUND, Cancelled
 from xla_launch.runtime.devices import Device
 from xla_launch.runtime.startup import our_settings
 
+# From this size on NumPy asks for huge pages, which makes its copy cheaper than XLA's.
+HUGE_PAGE_BYTES = 1 << 22
+ALIGNMENT = 64
+
 
 class Packing:
     """Scalars of one dtype travel as one vector: each buffer costs a launch about 6 µs."""
@@ -57,9 +61,12 @@ class Executable:
         self._jax, self._compiled, self._inputs, self._outputs = jax, compiled, inputs, outputs
         self._hidden = (np.float64(1.0),) if exact else ()
         self._needs_our_settings = False
+        self._has_large_inputs = any(t.nbytes >= HUGE_PAGE_BYTES for t in inputs.types)
 
     def __call__(self, arguments: tuple[Array, ...]) -> list[np.ndarray]:
         buffers = self._inputs.pack(arguments + self._hidden)
+        if self._has_large_inputs:
+            buffers = list(map(_aligned, buffers))
         BACKGROUND.launching.append(None)
         try:
             if BACKGROUND.stopped is not None:
@@ -98,3 +105,15 @@ class Executable:
         handle = device.handle
         compiled = deserialize_and_load(code, in_tree, out_tree, handle.client, [handle])
         return cls(jax, compiled, inputs, outputs, exact)
+
+
+def _aligned(array: Array) -> Array:
+    """XLA reads an aligned, contiguous array where it lies."""
+    if array.nbytes < HUGE_PAGE_BYTES or (
+        array.flags.c_contiguous and not array.ctypes.data % ALIGNMENT
+    ):
+        return array
+    room = np.empty(array.nbytes + ALIGNMENT, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, room, -room.ctypes.data % ALIGNMENT)
+    copy[...] = array
+    return copy

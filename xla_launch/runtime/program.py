@@ -118,8 +118,8 @@ class Program:
             )
         if self._shortcut is not None:
             launch, inputs, outputs = self._shortcut
-            found = launch(*[arguments[position] for position in inputs])
-            return [found[position] for position in outputs]
+            made = launch(*[arguments[position] for position in inputs])
+            return [made[position] for position in outputs]
         if self._has_host_ops:
             with np.errstate(all="ignore"):
                 results = self._executor.call(self._function, arguments)

@@ -16,7 +16,7 @@ from xla_launch.runtime.traits import Traits, traits_of
 from xla_launch.runtime.variants import Variant
 
 # A contender must take at most this share of the leader's time.
-MARGIN = 0.95
+MARGIN, NARROW_LEAD = 0.95, 0.6
 TRIAL_SAMPLES, TRIAL_SECONDS, LONG_TRIAL_SECONDS = 3, 0.004, 0.25
 # The leader is judged again after this long.
 WINDOW_SECONDS = 0.5
@@ -73,7 +73,7 @@ class Race:
         self._trial: Contender | None = None
         self._leader: Contender | None = None
         self._runner_up: Contender | None = None
-        self._next_look = self._saved = self._launched_seconds = 0.0
+        self._next_look = self._next_plain_look = self._saved = self._launched_seconds = 0.0
         self.has_launched = False
 
     @property
@@ -87,6 +87,8 @@ class Race:
 
     def contender(self, visit: Visit) -> Contender | None:
         """Who runs next. None stands for plain Python."""
+        if self._leader and not self._policy.always and not self._plain.is_enough:
+            return None
         if self._trial is None:
             self._trial = self._next_trial(visit)
         if (trial := self._trial) and self._is_ready(trial):
@@ -104,6 +106,8 @@ class Race:
         # A compilation in the background slows Python down.
         if not (self._trial and self._plain.is_enough):
             self._plain.add(seconds, units)
+            if self._leader and self._plain.is_enough:
+                self._confirm(self._leader)
         self._plain_seconds += winnable_seconds
         self._seconds_since_request += seconds
 
@@ -209,23 +213,37 @@ class Race:
         ):
             self._leader, self._policy.is_hopeful = trial, True
             self._publish(trial)
+            self._look_at_plain_again(trial)
         elif not self._leader:
             self._lose(trial)
 
     def _watch(self, leader: Contender, seconds: float, units: int) -> None:
         leader.window.add(seconds, units)
-        self._saved += units * self._plain.rate - seconds
+        self._saved += units * self._plain.rate - seconds if self._plain.units else 0
         if leader.window.seconds >= WINDOW_SECONDS:
             leader.timing, leader.window = leader.window, Timing()
+            if (
+                self._launched_seconds > self._next_plain_look
+                or leader.timing.rate > self._plain.rate
+            ):
+                self._look_at_plain_again(leader)
             self._publish(leader)
-            if leader.timing.rate > self._plain.rate:
-                self._leader = None
-                self._lose(leader)
         if self._saved > JAX_START_SECONDS and self._leader:
             self._saved = -WINDOW_SECONDS
             self._policy.remember(
                 {"pays": True, "variant": None if self._variants else asdict(leader.variant)}
             )
+
+    def _look_at_plain_again(self, leader: Contender) -> None:
+        """A narrow lead may come from a change in the machine's load, or in the data."""
+        if leader.timing.rate > NARROW_LEAD * self._plain.rate:
+            self._plain, self._next_plain_look = Timing(), 2 * self._launched_seconds
+
+    def _confirm(self, leader: Contender) -> None:
+        self._publish(leader)
+        if leader.timing.rate > MARGIN * self._plain.rate:
+            self._leader = None
+            self._lose(leader)
 
     def _lose(self, contender: Contender) -> None:
         self._publish(contender)
@@ -238,7 +256,7 @@ class Race:
             self._policy.remember({})
 
     def _publish(self, contender: Contender) -> None:
-        for record in contender.program.records:
+        for record in contender.program.records if self._plain.units else ():
             record.speedup = self._plain.rate / contender.timing.rate
 
 

@@ -97,7 +97,7 @@ def code_key(code: CodeType) -> CodeKey:
 def node_key(node: FunctionNode) -> CodeKey:
     if isinstance(node, ast.Lambda):
         return "<lambda>", node.lineno
-    return node.name, min(item.lineno for item in (node, *node.decorator_list))
+    return node.name, min([node.lineno, *(item.lineno for item in node.decorator_list)])
 
 
 def find_definitions(tree: ast.Module, original: CodeType) -> dict[CodeKey, Definition]:

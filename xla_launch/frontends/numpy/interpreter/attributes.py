@@ -20,7 +20,7 @@ from xla_launch.frontends.numpy.model.values import UNBOUND, Known, Method, Valu
 
 _PLAIN_LOOKUPS = tuple(cls.__getattribute__ for cls in (object, SimpleNamespace, tuple))
 _PLAIN_STORES = (object.__setattr__, SimpleNamespace.__setattr__)
-_TupleField = type(vars(collections.namedtuple("Pair", "first"))["first"])  # type: ignore[misc]
+_TupleField = type(vars(collections.namedtuple("Pair", "first"))["first"])
 _LAZY_SUBMODULES = ("fft", "linalg", "random")
 
 

@@ -36,7 +36,7 @@ def _shape(t: Trace, a: Value) -> Value:
 @field(np.ndarray, "size")
 @field(np.generic, "size")
 def _size(t: Trace, a: Value) -> Value:
-    return t.scalar(reduce(t.ints.multiply, _sizes(t, a), 1), int)
+    return t.scalar(reduce(t.ints.multiply, _sizes(t, a) or [1]), int)
 
 
 @function(np.ndim)

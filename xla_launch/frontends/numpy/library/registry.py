@@ -108,7 +108,8 @@ def _owners(value: Value) -> tuple[type, ...]:
     if isinstance(value, Array | Selection):
         return (np.ndarray,)
     if kind := number_kind(value):
-        return (np.generic, numbers.Number) if issubclass(kind, np.generic) else (numbers.Number,)
+        families: tuple[type, ...] = np.generic, numbers.Number
+        return families if issubclass(kind, np.generic) else families[1:]
     if isinstance(value, Known):
         return (np.dtype,) if isinstance(value.sample, np.dtype) else (type(value.sample),)
     return ()

@@ -140,8 +140,8 @@ class NumberHead(Head):
     def _pack(self, value: Value, position: int) -> Tensor:
         t, options = self._state.t, options_of(value)
         if position >= len(self._dtypes):
-            kind = self._kinds[position - len(self._dtypes)]
-            return t.g.tensor(t.g.any_of(c for c, option in options if _kind(option) is kind))
+            flagged = self._kinds[position - len(self._dtypes)]
+            return t.g.tensor(t.g.any_of(c for c, option in options if _kind(option) is flagged))
         dtype = self._dtypes[position]
         stored = [
             (condition, t.number(option, varying=value is self.entry))

@@ -97,7 +97,7 @@ class Rotation:
             source = self._source(head)
             if source not in self._by_buffer:
                 return []
-            head = self._by_buffer[source]  # type: ignore[index]
+            head = self._by_buffer[source]
         if head is not group[0] or len(cycle) < len(group):
             raise aliasing(_SHARED)
         return cycle

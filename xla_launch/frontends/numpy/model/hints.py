@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 # How a variable changes from one iteration to the next: not at all, between numbers of these
 # types, between arrays of one type, or item by item.
@@ -38,4 +38,4 @@ class Hints:
     peeled: dict[object, int] = field(default_factory=dict)
     unrolled: set[object] = field(default_factory=set)
     # How many numbers to draw ahead from each generator.
-    draws: dict[object, int] = field(default_factory=dict)
+    draws: dict[Any, int] = field(default_factory=dict)

@@ -149,7 +149,8 @@ def fork(t: Trace, cases: Sequence[tuple[Condition, Callable[[], Value | None]]]
     if len(cases) == 1:
         return cases[0][1]() or NONE
     ends: list[tuple[Condition, Path, Value]] = []
-    refusals, jumped = [], False
+    refusals: list[Refused] = []
+    jumped = False
     for condition, run in cases:
         if len(refusals) == len(cases) - 1:
             condition = True  # Where it does not hold, the iteration is discarded.

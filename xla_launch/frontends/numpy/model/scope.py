@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,7 +49,8 @@ class Scope:
 
     def checkpoint(self) -> Callable[[], None]:
         """A function that forgets the writes and checks made from now on."""
-        written, lists = dict(self.written), (self.stops, self.events, self.alarms)
+        written = dict(self.written)
+        lists: tuple[list[Any], ...] = self.stops, self.events, self.alarms
         lengths = [len(items) for items in lists]
 
         def roll_back() -> None:

@@ -45,7 +45,7 @@ class Column(Value):
 class Entry(NamedTuple):
     """The appends made at one place."""
 
-    count: Buffer
+    rows_used: Buffer
     # The position of each row among all that the launch appends to the list.
     places: Column
     # The appended value, with columns in place of what varies.

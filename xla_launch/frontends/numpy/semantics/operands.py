@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from types import EllipsisType, NoneType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -264,7 +264,7 @@ def static_dtype(t: Trace, value: Value) -> DType:
     known = isinstance(name, str | np.dtype) or name in (*PYTHON_NUMBERS, *NUMPY_NUMBERS, None)
     try:
         if known and is_supported(dtype := np.dtype(name)):
-            return dtype
+            return cast(DType, dtype)
     except TypeError as error:
         raise would_raise(error) from None
     raise unsupported_type(f"the dtype {name!r} is not compiled")

@@ -61,8 +61,8 @@ def _sliced(t: Trace, piece: Slice, axis: Axis) -> tuple[Index, int, int, Tensor
     if step == 0:
         raise would_raise("the step of a slice is zero")
     start, stop = (None if is_none(x) else index_of(t, x) for x in (piece.start, piece.stop))
-    if not any(isinstance(x, Tensor) for x in (start, stop, count)):
-        picked = range(axis.size)[start:stop:step]  # type: ignore[misc]
+    if not (isinstance(start, Tensor) or isinstance(stop, Tensor) or isinstance(count, Tensor)):
+        picked = range(axis.size)[start:stop:step]
         return (picked.start, picked.step, len(picked), None) if picked else (0, 1, 0, None)
     for bound in (start, stop):
         t.stop_if(bound is not None and ints.outside(bound, -MAX_BOUND, MAX_BOUND))

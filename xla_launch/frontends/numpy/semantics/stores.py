@@ -76,7 +76,8 @@ def write(t: Trace, target: Array, tensor: Tensor, mask: Condition = True) -> No
         if not view.is_ragged:
             tensor = events.keep_visible(t, tensor, old)
     contents = windows.write(t.ints, view, contents, tensor, t.write_condition(buffer))
-    t.write(buffer, contents, buffer.source and windows.reach(t.ints, view, buffer.type.shape))
+    reach = windows.reach(t.ints, view, buffer.type.shape) if buffer.source else None
+    t.write(buffer, contents, reach)
 
 
 def _refuse_unsafe_overlap(target: Array, source: Array) -> None:

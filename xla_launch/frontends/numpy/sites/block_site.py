@@ -61,7 +61,7 @@ class BlockSite(Site):
                 run.commit, run.match = commit, match
                 return
             match.finished(perf_counter() - run.started, bool(commit))
-            run.check = commit and match.check(commit, frame)
+            run.check = match.check(commit, frame) if commit else None
             if not match.is_outdated:
                 break
         run.match, run.started, run.visit.unit_started = match, perf_counter(), plain_clock()

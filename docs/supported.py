@@ -1,0 +1,42 @@
+"""Writes supported.md from the registry. Run it after adding a model: a test compares the two."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from xla_launch.frontends.numpy.library import registry
+
+PAGE = Path(__file__).with_suffix(".md")
+INTRODUCTION = """\
+# Supported functions
+
+`python docs/supported.py` generates this page. These compile for bool, integer, float and complex
+data, with their common arguments. A call with another argument runs as written, and `--explain`
+says so. [Limits](limits.md) covers syntax and data.
+
+| Module or type | Names |
+|---|---|
+"""
+TITLES = {
+    "": "built-ins",
+    "_operator": "operator",
+    "generic": "NumPy scalars",
+    "Number": "numbers",
+    "RandomState": "RandomState, np.random",
+}
+
+
+def page() -> str:
+    names = defaultdict(set)
+    for table in (registry.FUNCTIONS, registry.METHODS, registry.ATTRIBUTES):
+        for model in table.values():
+            owner, _, name = model.name.rpartition(".")
+            names[TITLES.get(owner, owner)].add(name)
+    rows = (
+        f"| {owner} | `{'` `'.join(sorted(names[owner]))}` |\n"
+        for owner in sorted(names, key=str.lower)
+    )
+    return INTRODUCTION + "".join(rows)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
