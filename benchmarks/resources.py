@@ -1,4 +1,4 @@
-"""Peak memory beside plain Python, memory over many launches and shapes, and the wait for Ctrl-C."""
+"""Peak memory, its growth over many launches and shapes, and the wait for Ctrl-C."""
 
 import os
 import signal
@@ -67,9 +67,7 @@ def main(scratch: Path) -> None:
         plain = peak_megabytes(start(scratch, None, STENCIL, size, steps))
         ours = peak_megabytes(start(scratch, "always", STENCIL, size, steps))
         count = launches(scratch / "metrics")
-        print(
-            f"{size} x {size}: plain {plain} MB, ours {ours} MB, limit {2 * plain + 400} MB, {count} launches"
-        )
+        print(f"{size} x {size}: plain {plain} MB, ours {ours} MB, {count} launches")
     for calls, shapes in (100_000, 1), (1000, 1000):
         peaks = start(scratch, "always", REPEATED, calls, shapes).communicate()[0]
         count = launches(scratch / "metrics")

@@ -76,9 +76,9 @@ class Writer:
 
     def integer(self):
         return self.pick(
-            "1", "3", "-2", "{whole}", "{counter}", "({whole} + {counter})", "({whole} * 3 % 7)", "({whole} // 2)",
-            "int({real})", "len({vec})", "({vec} > 0).sum()", "{vec}.argmax()", "min({whole}, {counter})",
-            "first_above({vec}, 1)", "({whole} & 6)", "box.count",
+            "1", "3", "-2", "{whole}", "{counter}", "({whole} + {counter})", "({whole} * 3 % 7)",
+            "({whole} // 2)", "int({real})", "len({vec})", "({vec} > 0).sum()", "{vec}.argmax()",
+            "min({whole}, {counter})", "first_above({vec}, 1)", "({whole} & 6)", "box.count",
         )  # fmt: skip
 
     def number(self):
@@ -87,10 +87,12 @@ class Writer:
                 "0.5", "2", "-1.25", "{real}", "{real}", "{vec}[{index}]", "{mat}[{index}, {index}]"
             )
         return self.pick(
-            "{integer}", "({number} + {real})", "({real} - {number})", "({vec}[{index}] * {number})", "({number} / 4)",
-            "abs({number})", "max({real}, {number})", "{array}.max()", "limited({number})", "box.level",
-            "({real} if {test} else {number})", "float({vec}[{index}])", "math.sqrt(abs({real}))", "rng.random()",
-            "{mat}[{index}, :{counter} % 5 + 1].min()", "({real} / {number})", "{vec}[{index}]", "{real}",
+            "{integer}", "({number} + {real})", "({real} - {number})",
+            "({vec}[{index}] * {number})", "({number} / 4)", "abs({number})",
+            "max({real}, {number})", "{array}.max()", "limited({number})", "box.level",
+            "({real} if {test} else {number})", "float({vec}[{index}])", "math.sqrt(abs({real}))",
+            "rng.random()", "{mat}[{index}, :{counter} % 5 + 1].min()", "({real} / {number})",
+            "{vec}[{index}]", "{real}",
         )  # fmt: skip
 
     def view(self):
@@ -108,39 +110,67 @@ class Writer:
         if self.rarely(0.5):
             return self.view()
         return self.pick(
-            "({array} + {view})", "({view} - {number})", "({array} * 0.5)", "({view} * {view})", "({view} / 2)",
-            "np.where({mask}, {array}, {number})", "np.maximum({view}, {array})", "np.roll({view}, {integer})",
-            "{view}.copy()", "{mat}.max(axis=0)", "np.clip({array}, 0, 4)", "box.blend({view})", "np.abs({array})",
-            "{view}[[0, 2, 2, -1, 1]]", "({view} % 3)", "np.cumsum({view})", "rng.random(5)", "nudge({view}, {index})",
-            "np.concatenate([{view}[3:], {view}[:3]])", "({view} / {view})", "np.full(5, {number})",
+            "({array} + {view})", "({view} - {number})", "({array} * 0.5)", "({view} * {view})",
+            "({view} / 2)", "np.where({mask}, {array}, {number})", "np.maximum({view}, {array})",
+            "np.roll({view}, {integer})", "{view}.copy()", "{mat}.max(axis=0)",
+            "np.clip({array}, 0, 4)", "box.blend({view})", "np.abs({array})",
+            "{view}[[0, 2, 2, -1, 1]]", "({view} % 3)", "np.cumsum({view})", "rng.random(5)",
+            "nudge({view}, {index})", "np.concatenate([{view}[3:], {view}[:3]])",
+            "({view} / {view})", "np.full(5, {number})",
         )  # fmt: skip
 
     def matrix(self):
-        return self.pick("{mat}", "{mat}.T", "({mat} + {array})", "({mat}.T * 0.5)", "np.outer({view}, {view})",
-                         "{mat}.copy()", "({mat} - {mat}[::-1])", "{mat}.ravel()[::-1].reshape(5, 5)")  # fmt: skip
+        return self.pick(
+            "{mat}",
+            "{mat}.T",
+            "({mat} + {array})",
+            "({mat}.T * 0.5)",
+            "np.outer({view}, {view})",
+            "{mat}.copy()",
+            "({mat} - {mat}[::-1])",
+            "{mat}.ravel()[::-1].reshape(5, 5)",
+        )
 
     def mask(self):
         return self.pick("{view} > {number}", "{vec} < {vec}", "({vec} > 0) & ({vec} < 3)")
 
     def test(self):
-        return self.pick("{number} > {number}", "{counter} % 2", "{counter} == 3", "{real} < 1", "{vec}[{index}] > 1",
-                         "({mask}).any()", "{whole} > 2 and {real} > 0", "not 0 < {number} <= 2")  # fmt: skip
+        return self.pick(
+            "{number} > {number}",
+            "{counter} % 2",
+            "{counter} == 3",
+            "{real} < 1",
+            "{vec}[{index}] > 1",
+            "({mask}).any()",
+            "{whole} > 2 and {real} > 0",
+            "not 0 < {number} <= 2",
+        )
 
     def simple(self):
         if self.rarely(0.04):
-            return self.pick("print({counter})", "assert {test}", "raise ValueError({whole})", "{vec} = {vec}[:4]",
-                             "{whole} = {whole} * 2**40", "{vec}[{index}] = np.inf", "{real} = None")  # fmt: skip
+            return self.pick(
+                "print({counter})",
+                "assert {test}",
+                "raise ValueError({whole})",
+                "{vec} = {vec}[:4]",
+                "{whole} = {whole} * 2**40",
+                "{vec}[{index}] = np.inf",
+                "{real} = None",
+            )
         mask, vector = self.mask(), self.vec()
         return self.pick(
-            "{real} = {number}", "{real} += {number}", "{whole} = {integer}", "{whole} += 1", "{vec} = {array}",
-            "{vec} = {array} * 0.5 + 1", "{vec}[{index}] = {number}", "{vec}[{index}] += {number}", "{vec}[:] = {array}",
-            "{vec} += {view}", "{vec}[1:] = {view}[:-1]", "{vec}[1:-1] -= {vec}[2:]", "{vec}[::2] = {number}",
-            "{mat}[{index}, {index}] = {number}", "{mat}[{index}] = {array}", "{mat}[:, {index}] += {view}",
-            "{mat} = {matrix}", "{mat}[...] = {matrix}", "{mat}[1:, :-1] = {mat}[:-1, 1:]", "u, v = v, u",
-            "u, v, w = v, w, {array}", "x, y = y, {number}", "{vec}[{mask}] = {number}", "{vec}[:{counter} % 6] *= 2",
-            f"keep = {mask}; {vector}[keep] = {{vec}}[keep] + 1", "{vec}[[1, 3, 1]] = {view}[:3]", "log.append({number})",
-            "log.append(({counter}, {view}.copy()))", "log.append({vec})", "box.level = {number}", "box.data = {array}",
-            "np.add({view}, {view}, out={vec})", "u[0], u[{index}] = u[{index}], u[0]", "w = u; u = {array}",
+            "{real} = {number}", "{real} += {number}", "{whole} = {integer}", "{whole} += 1",
+            "{vec} = {array}", "{vec} = {array} * 0.5 + 1", "{vec}[{index}] = {number}",
+            "{vec}[{index}] += {number}", "{vec}[:] = {array}", "{vec} += {view}",
+            "{vec}[1:] = {view}[:-1]", "{vec}[1:-1] -= {vec}[2:]", "{vec}[::2] = {number}",
+            "{mat}[{index}, {index}] = {number}", "{mat}[{index}] = {array}",
+            "{mat}[:, {index}] += {view}", "{mat} = {matrix}", "{mat}[...] = {matrix}",
+            "{mat}[1:, :-1] = {mat}[:-1, 1:]", "u, v = v, u", "u, v, w = v, w, {array}",
+            "x, y = y, {number}", "{vec}[{mask}] = {number}", "{vec}[:{counter} % 6] *= 2",
+            f"keep = {mask}; {vector}[keep] = {{vec}}[keep] + 1", "{vec}[[1, 3, 1]] = {view}[:3]",
+            "log.append({number})", "log.append(({counter}, {view}.copy()))", "log.append({vec})",
+            "box.level = {number}", "box.data = {array}", "np.add({view}, {view}, out={vec})",
+            "u[0], u[{index}] = u[{index}], u[0]", "w = u; u = {array}",
             "A[{counter} % 5, {counter} % 5:] = {number}", "A, B = B, A",
         )  # fmt: skip
 
@@ -170,9 +200,13 @@ class Writer:
             f"i{self.loops}",
             self.pick("2", "3", "10", "11", "12", "{counter} % 4" if self.counters else "7"),
         )
-        header = self.pick(*[f"for {name} in range({count}):"] * 4, f"for {name} in range({count}, 0, -1):",
-                           f"for {name}, y in enumerate({{view}}):", f"{name} = 0\nwhile {name} < {count}:",
-                           f"{name} = 0\nwhile {name} < 9 and ({{test}}):")  # fmt: skip
+        header = self.pick(
+            *[f"for {name} in range({count}):"] * 4,
+            f"for {name} in range({count}, 0, -1):",
+            f"for {name}, y in enumerate({{view}}):",
+            f"{name} = 0\nwhile {name} < {count}:",
+            f"{name} = 0\nwhile {name} < 9 and ({{test}}):",
+        )
         self.counters.append(name)
         body = f"{name} += 1\n" * ("while" in header) + self.block(depth, 4 if depth == 1 else 2)
         self.counters.pop()

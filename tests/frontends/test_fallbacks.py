@@ -1,4 +1,4 @@
-"""Guards, side exits and refusals: where compiled code hands back to Python, and what it records."""
+"""Where compiled code hands back to Python, and what it records."""
 
 import pytest
 
@@ -108,7 +108,8 @@ def test_a_size_that_changes_a_little_is_padded():
 
 def test_inputs_that_never_settle_are_left_alone():
     report = run_both(
-        "def f(x):\n    return x.reshape(1, -1)[0, 0] + 1\nresults = [f(np.ones(n)) for n in range(1, 60)]"
+        "def f(x):\n    return x.reshape(1, -1)[0, 0] + 1\n"
+        "results = [f(np.ones(n)) for n in range(1, 60)]"
     )
     assert Reason.MEGAMORPHIC in report.reasons()
 
@@ -116,38 +117,54 @@ def test_inputs_that_never_settle_are_left_alone():
 @pytest.mark.parametrize(
     ("source", "reason", "detail"),
     [
-        ("for i in range(20):\n    x = np.append(x, i) * 2", Reason.UNSTABLE_TYPE, "changes its shape"),
+        (
+            "for i in range(20):\n    x = np.append(x, i) * 2",
+            Reason.UNSTABLE_TYPE,
+            "changes its shape",
+        ),
         ("for i in range(20):\n    x[:2] = np.unique(x)[:2]", Reason.UNSUPPORTED_CALL, "np.unique"),
         ("y = x[1:]\nfor i in range(20):\n    x[1:] += y * 0.5", Reason.ALIASING, "overlaps"),
-        ("x = np.ma.array(x)\nfor i in range(20):\n    x += x * 0.5", Reason.UNSUPPORTED_TYPE, "MaskedArray"),
-        ("np.seterr(under='warn')\nfor i in range(20):\n    x += x / 2", Reason.ERROR_STATE, "underflow"),
+        (
+            "x = np.ma.array(x)\nfor i in range(20):\n    x += x * 0.5",
+            Reason.UNSUPPORTED_TYPE,
+            "MaskedArray",
+        ),
+        (
+            "np.seterr(under='warn')\nfor i in range(20):\n    x += x / 2",
+            Reason.ERROR_STATE,
+            "underflow",
+        ),
         ("for i in {1: 2}:\n    x += x * i", Reason.UNSUPPORTED_TYPE, "dict"),
         ("for i in range(20):\n    x += len({i})", Reason.UNSUPPORTED_SYNTAX, "{i}"),
         ("for i in range(20):\n    x[: i % 3] = x[x > 0]", Reason.DATA_DEPENDENT_SHAPE, "masked"),
-        ("def f(n):\n    return f(n - 1) if n else 0\nfor i in range(20):\n    x += f(3)", Reason.TOO_LARGE, "recursive"),
+        (
+            "def f(n):\n    return f(n - 1) if n else 0\nfor i in range(20):\n    x += f(3)",
+            Reason.TOO_LARGE,
+            "recursive",
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_refusal_names_its_cause(source, reason, detail):
     report = run_both(f"x = np.arange(4.0)\n{source}")
     assert any(r.reason is reason and detail in r.detail for r in report.refusals), report.refusals
 
 
 def test_a_region_past_the_size_limit_is_refused():
-    body = (
-        "x = [[[x + i + j + k for i in range(30)][0] for j in range(30)][0] for k in range(30)][0]"
-    )
+    body = "x = [x + i + j + k for i in range(30) for j in range(30) for k in range(30)][0]"
     report = run_both(f"x = np.ones(2)\nfor _ in range(1):\n    {body}")
     assert not report.launches and report.reasons() == {Reason.TOO_LARGE}
 
 
 def test_an_excluded_op_stays_on_numpy_with_clusters_around_it():
-    source = "def f(A):\n    B = (A * 2 + 1) * A - 3\n    return (B @ B - 1) * A * 2 + 1\nr = f(np.eye(3))"
+    source = "def f(A):\n    B = (A * 2 + 1) * A - 3\n    return (B @ B - 1) * A * 2 + 1\n"
+    source += "result = f(np.eye(3))"
     assert run_both(source).launches == 1
     assert run_both(source, exclude_ops=("MatMul",)).launches == 2
 
 
 def test_check_passes_on_right_code():
-    source = f"{SCALE}x, log = scale(np.ones(9), 12), []\nfor i in range(20):\n    x = x * 2 + 1\n    log.append(x[0])"
+    source = f"{SCALE}x, log = scale(np.ones(9), 12), []\n"
+    source += "for i in range(20):\n    x = x * 2 + 1\n    log.append(x[0])"
     assert len(run_both(source, check=True).regions) >= 2
 
 

@@ -1,4 +1,4 @@
-"""Code as people write it. Each program must launch, be refused nowhere, and match Python's bits."""
+"""Code as people write it. Each must launch, be refused nowhere, and match Python's bits."""
 
 import pytest
 
@@ -190,9 +190,9 @@ PROGRAMS = {
     """,
 }
 DRAWS = {
-    "one kind, drawn only sometimes": "x += rng.standard_normal(4)\n    if x[0] > 0: x -= rng.normal(1, 2, 4)",
-    "several kinds": "x += rng.uniform(-1, 1) * rng.normal(size=4) + rng.random() - rng.exponential(2)",
-    "in an inner loop": "for i in range(11): x[INTEGER(4)] += rng.random(2)[1] * rng.standard_exponential()",
+    "only sometimes": "x += rng.standard_normal(4)\n    if x[0] > 0: x -= rng.normal(1, 2, 4)",
+    "several kinds": "x += rng.uniform(-1, 1) * rng.normal(size=4) - rng.exponential(2)",
+    "nested": "for i in range(11): x[INTEGER(4)] += rng.random(2)[1] * rng.standard_exponential()",
     "until one is accepted": "while rng.random() < 0.7: x += 1",
 }
 

@@ -75,13 +75,14 @@ def test_a_signal_handler_never_sees_half_a_commit(sandbox):
     sandbox.write(
         "script.py",
         """
-        import signal
+        import signal, traceback
         import numpy as np
-        import xla_launch
+        from xla_launch import stats
         def stop_once_compiled(*_):
-            if xla_launch.stats().launches > 3:
+            if stats().launches > 3:
                 signal.setitimer(signal.ITIMER_REAL, 0)
                 raise TimeoutError
+        stats()
         signal.signal(signal.SIGALRM, stop_once_compiled)
         signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
         a, b, n = np.zeros(4), np.zeros(4), 0
@@ -90,7 +91,8 @@ def test_a_signal_handler_never_sees_half_a_commit(sandbox):
                 a += 1
                 b -= 1
                 n += 1
-        except TimeoutError:
+        except TimeoutError as error:
+            assert {f.filename for f in traceback.extract_tb(error.__traceback__)} == {__file__}
             print(n > 0, 0 <= a[0] - n <= 1, 0 <= a[0] + b[0] <= 1)
         """,
     )

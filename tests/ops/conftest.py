@@ -63,7 +63,8 @@ class Batch:
             return Lowering(jax, "cpu", one if exact else None, whole_loops).call(function, arrays)
 
         arguments = [np.float64(1), *(array for _, array in self.fed.values())]
-        source = Source(function, (), "cpu:0", exact, Variant(whole_loops=whole_loops))
+        types = tuple(tensor.type for tensor, _ in self.fed.values())
+        source = Source(function, types, "cpu:0", exact, Variant(whole_loops=whole_loops))
         options = _compiler_options(source, "cpu", jax.__version_info__)
         with jax.enable_x64():
             executable = jax.jit(traced).lower(*arguments).compile(options)

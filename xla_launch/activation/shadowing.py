@@ -77,7 +77,9 @@ def forget_our_imports() -> None:
     first_of_ours = names.index("__main__" if sys.flags.no_site else "site") + 1
     for name in names[first_of_ours:]:
         if name.partition(".")[0] in SHADOWED:
-            sys.modules[f"{PRIVATE_PACKAGE}.{name}"] = sys.modules.pop(name)
+            module = sys.modules[private := f"{PRIVATE_PACKAGE}.{name}"] = sys.modules.pop(name)
+            if not hasattr(module, "__path__"):
+                module.__name__ = private  # Some modules look themselves up by it.
 
 
 def _hidden_libraries(folder: str, other_folders: list[str]) -> list[str]:

@@ -54,7 +54,7 @@ class InPlaceBody:
         return result
 
     def _read_apart(self, node: Node, inputs: list[Array]) -> Array:
-        """In a call of its own. Otherwise the update before it would be repeated inside the read."""
+        """In a call of its own. Otherwise XLA would repeat the last update inside the read."""
         from jax.experimental.xla_metadata import set_xla_metadata
 
         tag: Callable[..., Any] = set_xla_metadata

@@ -20,7 +20,7 @@ class Gather(Op):
         return TensorType(x.dtype, rows.shape + x.shape[1:])
 
     def run(self, node: Node, host: Host, *inputs: Array) -> Array:
-        return np.take(*inputs, axis=0, mode="clip")
+        return np.take(inputs[0], inputs[1], axis=0, mode="clip")
 
     def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
         return xla.jnp.take(*inputs, axis=0, mode="clip")

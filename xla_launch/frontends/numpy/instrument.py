@@ -29,8 +29,35 @@ MIN_RUN_OPERATIONS = 4
 
 _NUMERIC_MODULES = frozenset({"np", "numpy", "math"})
 _NUMERIC_CALLS = frozenset(
-    "abs all any astype clip conj copy cumsum dot enumerate fill flatten float int len max mean "
-    "min prod range ravel reshape std sum transpose var zip".split()
+    [
+        "abs",
+        "all",
+        "any",
+        "astype",
+        "clip",
+        "conj",
+        "copy",
+        "cumsum",
+        "dot",
+        "enumerate",
+        "fill",
+        "flatten",
+        "float",
+        "int",
+        "len",
+        "max",
+        "mean",
+        "min",
+        "prod",
+        "range",
+        "ravel",
+        "reshape",
+        "std",
+        "sum",
+        "transpose",
+        "var",
+        "zip",
+    ]
 )
 _NEVER_COMPILED = (
     ast.Try, ast.TryStar, ast.With, ast.Match, ast.Import, ast.ImportFrom, ast.ClassDef,

@@ -53,11 +53,16 @@ def evaluate(t: Trace, frame: Frame, node: ast.Call) -> Value:
     if isinstance(callee, Known) and not _may_be_compiled(callee.sample):
         t.guards.keep_identity(callee)
         raise unsupported_call(f"{excerpt(node.func)} is not compiled")
-    if isinstance(callee, Known) and any(callee.sample is consumer for consumer in _CONSUMERS):
-        if len(node.args) == 1 and not node.keywords and isinstance(node.args[0], ast.GeneratorExp):
-            return call(
-                t, frame, node, callee, [Items(comprehensions.items(t, frame, node.args[0]))], {}
-            )
+    if (
+        isinstance(callee, Known)
+        and any(callee.sample is consumer for consumer in _CONSUMERS)
+        and (
+            len(node.args) == 1 and not node.keywords and isinstance(node.args[0], ast.GeneratorExp)
+        )
+    ):
+        return call(
+            t, frame, node, callee, [Items(comprehensions.items(t, frame, node.args[0]))], {}
+        )
     arguments = expressions.evaluate_all(t, frame, node.args)
     return call(t, frame, node, callee, arguments, keyword_arguments(t, frame, node))
 

@@ -1,4 +1,4 @@
-"""`--check`: a launch's commit is held back, Python runs the same code, and the two are compared."""
+"""`--check`: a commit is held back, Python runs the same code, and the two are compared."""
 
 from __future__ import annotations
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import traceback
 from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
@@ -17,8 +16,8 @@ from xla_launch.frontends.numpy.launching.commit import Commit
 from xla_launch.frontends.numpy.launching.frames import inputs_of
 from xla_launch.frontends.numpy.launching.specialization import Outcome, Specialization
 from xla_launch.frontends.numpy.model.hints import Assumptions
+from xla_launch.frontends.numpy.sites.interruptions import scripts_part
 from xla_launch.metrics.events import Reason
-from xla_launch.ownership import is_library_file, is_our_file
 from xla_launch.runtime.pacing import Pace
 from xla_launch.runtime.policy import THREAD, RegionPolicy, Visit
 from xla_launch.runtime.race import Contender, Race
@@ -66,11 +65,8 @@ class Dispatcher:
         return None
 
     def give_up(self, reason: Reason, error: Exception) -> None:
-        """A fault of ours must not reach the script. What a signal handler raised is the script's."""
-        files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
-        if not all(
-            is_our_file(file) or is_library_file(file) or file.startswith("<") for file in files
-        ):
+        """Our own fault must not reach the script. What a signal handler raised must."""
+        if scripts_part(error):
             raise error
         self.is_broken = True
         self.policy.refuse(reason, f"{type(error).__name__}: {error}".partition("\n")[0])

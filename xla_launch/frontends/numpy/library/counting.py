@@ -20,7 +20,7 @@ from xla_launch.frontends.numpy.semantics.operands import (
 
 
 @function(np.bincount)
-def _bincount(t: Trace, x: Value, /, weights: Value = NONE, minlength: Value = Known(0)) -> Value:  # noqa: B008
+def _bincount(t: Trace, x: Value, /, weights: Value = NONE, minlength: Value = Known(0)) -> Value:
     data, size, g = fixed_data(t, x), static_int(t, minlength), t.g
     if size <= 0:
         raise varying_shape("`np.bincount` without `minlength` has a length known only at run time")

@@ -231,8 +231,21 @@ def _from_inputs(target: Callable[..., Any], t: Trace, /, *args: Value, **keywor
     return tables.constant(t, target, *(static(t, x) for x in args), **named)
 
 
-for _target in (np.linspace, np.logspace, np.eye, np.identity, np.tri, np.indices, np.hanning,
-                np.hamming, np.blackman, np.triu_indices, np.tril_indices, np.fft.fftfreq, np.fft.rfftfreq):  # fmt: skip
+for _target in (
+    np.linspace,
+    np.logspace,
+    np.eye,
+    np.identity,
+    np.tri,
+    np.indices,
+    np.hanning,
+    np.hamming,
+    np.blackman,
+    np.triu_indices,
+    np.tril_indices,
+    np.fft.fftfreq,
+    np.fft.rfftfreq,
+):
     function(_target)(partial(_from_inputs, _target))
 
 

@@ -66,7 +66,7 @@ def _parts(t: Trace, arrays: Value) -> list[Data]:
 
 
 def _join(t: Trace, parts: Sequence[Data], axis: int) -> Value:
-    outlines = {data.shape[:axis] + (0,) + data.shape[axis + 1 :] for data in parts}
+    outlines = {(*data.shape[:axis], 0, *data.shape[axis + 1 :]) for data in parts}
     if len(outlines) > 1 or any(len(data.shape) <= axis for data in parts):
         raise would_raise("the arrays to join differ in shape")
     dtype = np.result_type(*(data.dtype for data in parts))
@@ -157,7 +157,7 @@ def _roll(t: Trace, a: Value, shift: Value, axis: Value = NONE) -> Value:
 
 
 @function(np.tile)
-def _tile(t: Trace, A: Value, reps: Value) -> Value:  # noqa: N803
+def _tile(t: Trace, A: Value, reps: Value) -> Value:
     counts = static_ints(t, reps)
     data = _at_least(t, fixed_data(t, A), len(counts))
     if min(counts, default=0) < 0 or not is_row_major(data.shape, data.strides):
@@ -192,7 +192,7 @@ def _pad(
     pad_width: Value,
     mode: Value = Known("constant"),
     *,
-    constant_values: Value = ZERO,  # noqa: B008
+    constant_values: Value = ZERO,
 ) -> Value:
     data, how, g = fixed_data(t, array), static(t, mode), t.g
     widths = np.asarray(static(t, pad_width))
@@ -281,7 +281,7 @@ def _take(t: Trace, a: Value, indices: Value, axis: Value = NONE) -> Value:
 
 
 @function(np.meshgrid)
-def _meshgrid(t: Trace, /, *xi: Value, indexing: Value = Known("xy")) -> Value:  # noqa: B008
+def _meshgrid(t: Trace, /, *xi: Value, indexing: Value = Known("xy")) -> Value:
     vectors, style = [_flat(t, fixed_data(t, x)).tensor for x in xi], static(t, indexing)
     if style not in ("xy", "ij"):
         raise would_raise("the indexing is neither 'xy' nor 'ij'")

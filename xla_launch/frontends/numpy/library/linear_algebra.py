@@ -218,7 +218,7 @@ def _cov(t: Trace, m: Value, *, rowvar: Value = TRUE) -> Value:
 
 
 @function(np.convolve)
-def _convolve(t: Trace, a: Value, v: Value, mode: Value = Known("full")) -> Value:  # noqa: B008
+def _convolve(t: Trace, a: Value, v: Value, mode: Value = Known("full")) -> Value:
     signal, kernel = sorted((fixed_data(t, x) for x in (a, v)), key=lambda x: x.shape, reverse=True)
     how, g = static(t, mode), t.g
     if len(signal.shape) != 1 or len(kernel.shape) != 1 or how not in ("full", "same", "valid"):

@@ -1,4 +1,4 @@
-"""The methods of `np.random.Generator` and `RandomState`, which the `np.random` functions also are."""
+"""The methods of `Generator` and `RandomState`, which the `np.random` functions also are."""
 
 from __future__ import annotations
 

@@ -75,9 +75,10 @@ def _member(
 
 
 def models(callee: Any) -> bool:
-    if type(callee) in (BuiltinFunctionType, MethodType):
-        if (type(callee.__self__), getattr(callee, "__name__", "")) in METHODS:
-            return True
+    if type(callee) in (BuiltinFunctionType, MethodType) and (
+        (type(callee.__self__), getattr(callee, "__name__", "")) in METHODS
+    ):
+        return True
     return id(callee) in FUNCTIONS
 
 
@@ -111,7 +112,8 @@ def _owners(value: Value) -> tuple[type, ...]:
         families: tuple[type, ...] = np.generic, numbers.Number
         return families if issubclass(kind, np.generic) else families[1:]
     if isinstance(value, Known):
-        return (np.dtype,) if isinstance(value.sample, np.dtype) else (type(value.sample),)
+        owner: type = np.dtype if isinstance(value.sample, np.dtype) else type(value.sample)
+        return (owner,)
     return ()
 
 

@@ -91,9 +91,13 @@ def open_head(state: LoopState, entry: Value, pattern: Pattern) -> Head:
         return NumberHead(state, entry, pattern | kinds)
     if pattern == "array" and _is_arrays(entry):
         return ArrayHead(state, entry)
-    if isinstance(pattern, tuple) and isinstance(entry, Items) and _is_tuple(entry):
-        if len(pattern) == len(entry.items):
-            return TupleHead(entry, list(map(partial(open_head, state), entry.items, pattern)))
+    if (
+        isinstance(pattern, tuple)
+        and isinstance(entry, Items)
+        and _is_tuple(entry)
+        and (len(pattern) == len(entry.items))
+    ):
+        return TupleHead(entry, list(map(partial(open_head, state), entry.items, pattern)))
     return Head(entry)
 
 

@@ -26,12 +26,14 @@ _MIRRORED = {"Greater": "Less", "GreaterEqual": "LessEqual"}
 class Emitter(Builder):
     def __init__(self) -> None:
         super().__init__()
+        self.ops_asked = 0
         self._read: set[Tensor] = set()
 
     def op(self, op: str, /, *inputs: Tensor, **attrs: Attribute) -> Tensor:
         if op in _MIRRORED:  # One spelling, so that equal comparisons are built once.
             op, inputs = _MIRRORED[op], inputs[::-1]
         self._read.update(inputs)
+        self.ops_asked += 1
         return super().op(op, *inputs, **attrs)
 
     def tensor(self, value: Tensor | bool | int) -> Tensor:

@@ -56,7 +56,7 @@ class Heap:
         return Slot(kind, self.hold(holder), key)
 
     def hold(self, holder: Known) -> int:
-        """An identity for the object, which is guarded to be the same by each way of reaching it."""
+        """An identity for the object, guarded to be the same by each way of reaching it."""
         first = self.holders.setdefault(id(holder.sample), holder)
         if first.variable != holder.variable:
             self.guards.require(operator.is_, holder, first)

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 # How a variable changes from one iteration to the next: not at all, between numbers of these
 # types, between arrays of one type, or item by item.
-Pattern: TypeAlias = None | frozenset[type] | Literal["array"] | tuple["Pattern", ...]
+Pattern: TypeAlias = frozenset[type] | Literal["array"] | tuple["Pattern", ...] | None
 
 
 # For each axis of an array, the size that it is padded to, or None if it is fixed.

@@ -6,7 +6,7 @@ from xla_launch.graph import Location
 from xla_launch.metrics.events import Reason, Refusal
 
 _ADVICE = {
-    Reason.UNSUPPORTED_CALL: "move the call out of the loop, or under a condition that is rarely true",
+    Reason.UNSUPPORTED_CALL: "move the call out of the loop, or under a rarely true condition",
     Reason.UNSUPPORTED_SYNTAX: "move the array work into a function of its own",
     Reason.UNSUPPORTED_TYPE: "keep the data in plain numeric arrays and numbers",
     Reason.DATA_DEPENDENT_SHAPE: "keep the shape fixed, for example with np.where(mask, x, 0)",

@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from xla_launch.frontends.numpy.semantics.draws import Stream
     from xla_launch.settings import Settings
 
-MAX_STEPS = 20_000
+MAX_STEPS = 10_000
 # Numbers reach the graph in vectors of this size, since each separate input slows a launch.
 PACK_SIZE = 16
 
@@ -74,7 +74,7 @@ class Trace:
 
     def count_statement(self) -> None:
         self._statements += 1
-        if max(self._statements, self.g.steps_built) > MAX_STEPS:
+        if max(self._statements, self.g.ops_asked) > MAX_STEPS:
             raise too_large(f"the code expands to more than {MAX_STEPS} operations")
 
     def stop_if(self, condition: Condition, cause: str = "a value is out of range") -> None:

@@ -1,4 +1,4 @@
-"""Random numbers. The script's own generator draws them ahead, and the graph reads them in order."""
+"""Random numbers. The script's generator draws them ahead, and the graph reads them in order."""
 
 from __future__ import annotations
 

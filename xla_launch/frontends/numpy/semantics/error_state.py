@@ -1,4 +1,4 @@
-"""`np.seterr` and `np.errstate`, which decide the floating-point events that a launch must notice."""
+"""`np.seterr` and `np.errstate`, which decide the events that a launch must notice."""
 
 from __future__ import annotations
 

@@ -53,9 +53,13 @@ def iterable_of(t: Trace, value: Value) -> Iterable:
             t.heap.load(getattr, value, Known(x)) for x in ("start", "stop", "step")
         )
         return range_of(t, index_of(t, start), index_of(t, stop), static_int(t, step))
-    if isinstance(value, Known) and is_sequence(value) and len(value.sample) > MAX_SHORT_LIST:
-        if table := table_of(t, value):
-            return table
+    if (
+        isinstance(value, Known)
+        and is_sequence(value)
+        and len(value.sample) > MAX_SHORT_LIST
+        and (table := table_of(t, value))
+    ):
+        return table
     if isinstance(value, Known) and type(value.sample) is list:
         count = len(items_of(t, value))
         # Read late, since the loop may change the items ahead of it.

@@ -6,6 +6,7 @@ import sys
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
+from xla_launch.frontends.numpy.sites.interruptions import scripts_part
 from xla_launch.frontends.numpy.sites.site import Cells, Site
 from xla_launch.runtime.policy import Visit, plain_clock
 
@@ -47,7 +48,8 @@ class BlockSite(Site):
         run = Run(self)
         try:
             self._try_launch(run, cells)
-        except BaseException:
+        except BaseException as error:
+            error.__traceback__ = scripts_part(error)
             run.visit.leave()
             raise
         return run

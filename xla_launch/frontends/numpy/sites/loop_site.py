@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from xla_launch.frontends.numpy.code.syntax import ends_early
 from xla_launch.frontends.numpy.sites.cursors import FOREVER, Cursor, cursor_for
+from xla_launch.frontends.numpy.sites.interruptions import scripts_part
 from xla_launch.frontends.numpy.sites.site import Cells, Site
 from xla_launch.metrics.events import Reason
 from xla_launch.runtime import pacing
@@ -85,6 +86,9 @@ class LoopSite(Site):
                     size = yield from self._plain(match, cursor, visit, size)
                 else:
                     size = 1
+        except BaseException as error:
+            error.__traceback__ = scripts_part(error)
+            raise
         finally:
             visit.leave()
             self.visited(perf_counter() - entered)

@@ -10,7 +10,8 @@ from types import FrameType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from xla_launch.frontends.numpy.pause import PAUSE
-from xla_launch.metrics.events import RegionRecord
+from xla_launch.frontends.numpy.sites.interruptions import scripts_part
+from xla_launch.metrics.events import Reason, RegionRecord
 from xla_launch.runtime.policy import LAUNCH_SECONDS, THREAD, RegionPolicy, Visit
 
 if TYPE_CHECKING:
@@ -66,12 +67,18 @@ class Site:
             if not (may_trace and self.policy.should_trace(visit)):
                 return None
             self.dispatcher = self._new_dispatcher()
-        return self.dispatcher.find(frame, cells, description, visit, may_trace)
+        return self.dispatcher and self.dispatcher.find(frame, cells, description, visit, may_trace)
 
-    def _new_dispatcher(self) -> Dispatcher:
+    def _new_dispatcher(self) -> Dispatcher | None:
         started = perf_counter()
-        from xla_launch.frontends.numpy.launching.dispatcher import Dispatcher
-
+        try:
+            from xla_launch.frontends.numpy.launching.dispatcher import Dispatcher
+        except Exception as error:  # The script may be at its recursion limit, or exiting.
+            if scripts_part(error):
+                raise
+            self.policy.traced()
+            self.policy.refuse(Reason.INTERNAL_ERROR, f"the tracer cannot be loaded: {error!r}")
+            return None
         THREAD.set_aside += perf_counter() - started
         return Dispatcher(self.region, self.policy)
 
