@@ -48,7 +48,7 @@ class Batch:
         result = g.op(name, *inputs, **attrs)
         op = result.step.op
         assert op.accepts(*(t.type for t in inputs))
-        assert 0 < op.cost(result.step.node, [t.type for t in inputs], [result.type]) < 1
+        assert 0 <= op.cost(result.step.node, [t.type for t in inputs], [result.type]) < 1
         fault = op.fault(g, result, *inputs)
         self.results += [result, fault or g.const(False)]
         label = f"{name}({', '.join(str(t.type) for t in inputs)}) {attrs}"

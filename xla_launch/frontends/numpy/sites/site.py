@@ -67,7 +67,9 @@ class Site:
             if not (may_trace and self.policy.should_trace(visit)):
                 return None
             self.dispatcher = self._new_dispatcher()
-        return self.dispatcher and self.dispatcher.find(frame, cells, description, visit, may_trace)
+        if self.dispatcher is None:
+            return None
+        return self.dispatcher.find(frame, cells, description, visit, may_trace)
 
     def _new_dispatcher(self) -> Dispatcher | None:
         started = perf_counter()
