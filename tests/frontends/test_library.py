@@ -84,6 +84,10 @@ GROUPS = {
         np.finfo(v.dtype).eps * v; T.dtype.type(2); np.shape(A); np.size(A); np.ndim(A); A.shape
         A.size; A.ndim; np.dtype("f4").itemsize
     """,
+    "memory order and rounding": """
+        np.round(F[::2], 2); np.round(F, 1); np.round(T.swapaxes(0, 1), 2); np.pad(F[::2], 1)
+        math.floor(k[0] + 2**53); math.ceil(k[0]); math.trunc(int(k[0])); np.append(T, 1.0)
+    """,
     "products": """
         A @ v; np.matmul(S, A); np.dot(v, w); A.dot(F.T); T.dot(S); np.vdot(z, v); np.inner(A, v)
         k @ k; np.outer(v, k); np.cross(A[:, :3], v[:3]); np.einsum("ij,kj->ik", A, F)
@@ -141,6 +145,20 @@ def program(group):
 @pytest.mark.parametrize("name", GROUPS)
 def test_functions_agree_with_the_real_ones(name):
     assert compiled(program(GROUPS[name]), tolerance=32, min_cluster_size=1).launches
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "np.ndarray(3, float, 'C')", "np.array(v, copy='no')", "np.sum(A, keepdims=None)",
+        "np.concatenate([T, 1.0], axis=None)", "np.allclose(v, v, atol=np.inf)",
+        "np.maximum(v, 1, v)", "np.add(v, 1, (v,))", "A.swapaxes(axis1=0, axis2=1)", "round(b[0])",
+        "np.einsum('ij,k->k', small.reshape(2, 3) * 50, v, optimize=True)", "math.trunc(k[0])",
+        "np.fft.fftshift(np.array(2.0))", "(x := (2 * z)[b]), x.real",
+    ],
+)  # fmt: skip
+def test_unusual_arguments_are_left_to_python(expression):
+    assert run_both(program(f"v + w; {expression}"), min_cluster_size=1).fallbacks
 
 
 def test_every_model_is_tested():

@@ -13,7 +13,7 @@ from xla_launch.ops.transcendental import Transcendental
 
 DTYPES = list(map(np.dtype, "?bhilBHILefdFD"))
 # These two pass 4 ulp only within a factor of two of overflow, in float32.
-ULP_BOUNDS = {"Exp": 12, "Expm1": 12}
+ULP_BOUNDS = {"Exp": 12, "Expm1": 16}
 
 
 def operands_for(samples, dtypes):

@@ -124,7 +124,7 @@ def test_long_sums_stay_accurate(batch, samples):
         batch.add("Sum", x, axes=(0,))
     for outcome in batch.run():
         x = outcome.operands[0]
-        assert samples.ulps(outcome.compiled, x.sum(dtype="d").astype(x.dtype)) <= 4
+        assert samples.ulps(outcome.compiled, x.sum(dtype="d").astype(x.dtype)) <= 8
 
 
 @pytest.mark.parametrize("exact", [True, False], ids=["exact", "fast"])

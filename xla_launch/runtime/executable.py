@@ -12,6 +12,7 @@ from xla_launch.graph import TensorType
 from xla_launch.ops.registry import Array
 from xla_launch.runtime.background import BACKGROUND, Cancelled
 from xla_launch.runtime.devices import Device
+from xla_launch.runtime.interruptions import scripts_part
 from xla_launch.runtime.startup import our_settings
 
 # From this size on NumPy asks for huge pages, which makes its copy cheaper than XLA's.
@@ -75,7 +76,9 @@ class Executable:
                 try:
                     with self._jax.enable_x64(True):
                         return self._launch(buffers)
-                except Exception:
+                except Exception as error:
+                    if scripts_part(error):
+                        raise
                     # The program's `debug_nans` or transfer guard may be the cause. Overriding
                     # them all costs as much as a launch, so it waits until one gets in the way.
                     self._needs_our_settings = True

@@ -53,16 +53,10 @@ def evaluate(t: Trace, frame: Frame, node: ast.Call) -> Value:
     if isinstance(callee, Known) and not _may_be_compiled(callee.sample):
         t.guards.keep_identity(callee)
         raise unsupported_call(f"{excerpt(node.func)} is not compiled")
-    if (
-        isinstance(callee, Known)
-        and any(callee.sample is consumer for consumer in _CONSUMERS)
-        and (
-            len(node.args) == 1 and not node.keywords and isinstance(node.args[0], ast.GeneratorExp)
-        )
-    ):
-        return call(
-            t, frame, node, callee, [Items(comprehensions.items(t, frame, node.args[0]))], {}
-        )
+    only = node.args[0] if len(node.args) == 1 and not node.keywords else None
+    consumes = isinstance(callee, Known) and any(callee.sample is x for x in _CONSUMERS)
+    if consumes and isinstance(only, ast.GeneratorExp):
+        return call(t, frame, node, callee, [Items(comprehensions.items(t, frame, only))], {})
     arguments = expressions.evaluate_all(t, frame, node.args)
     return call(t, frame, node, callee, arguments, keyword_arguments(t, frame, node))
 
@@ -92,14 +86,14 @@ def _entries(t: Trace, mapping: Value) -> Keywords:
         raise unsupported_syntax("`**` is applied to something other than a dict")
     if not all(type(key) is str for key in mapping.sample):
         raise would_raise("keywords must be strings")
-    keys = t.guards.keep_value(t.guards.read(tuple, mapping))
+    keys = t.heap.keys(mapping)
     return {key: paths.load(t, t.heap.slot("item", mapping, key)) for key in keys}
 
 
 def call(
     t: Trace, frame: Frame, node: ast.AST, callee: Value, args: Sequence[Value], keywords: Keywords
 ) -> Value:
-    def forward(callee: Value, *leading: Value, **defaults: Value) -> Value:
+    def forward(callee: Value, /, *leading: Value, **defaults: Value) -> Value:
         return call(t, frame, node, callee, [*leading, *args], defaults | keywords)
 
     def field(name: str) -> Value:
@@ -193,6 +187,9 @@ def define(t: Trace, frame: Frame, node: FunctionNode) -> Value:
     if getattr(node, "decorator_list", ()) or body.is_opaque or body.has(ast.Global):
         raise unsupported_syntax(f"{excerpt(node)} is not compiled")
     a = node.args
+    notes = [p.annotation for p in ast.walk(a) if isinstance(p, ast.arg)]
+    for note in filter(None, [*notes, getattr(node, "returns", None)]):
+        expressions.evaluate(t, frame, note)
     positional = [*a.posonlyargs, *a.args][len(a.posonlyargs) + len(a.args) - len(a.defaults) :]
     given = zip([*positional, *a.kwonlyargs], [*a.defaults, *a.kw_defaults], strict=True)
     return Closure(node, frame, {p.arg: expressions.evaluate(t, frame, x) for p, x in given if x})

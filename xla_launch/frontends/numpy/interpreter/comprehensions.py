@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from xla_launch.frontends.numpy.code.syntax import summarize
 from xla_launch.frontends.numpy.interpreter import expressions, names, statements
 from xla_launch.frontends.numpy.model.frames import Frame
-from xla_launch.frontends.numpy.model.refusal import unsupported_syntax, varying_shape
+from xla_launch.frontends.numpy.model.refusal import aliasing, unsupported_syntax, varying_shape
 from xla_launch.frontends.numpy.model.trace import Trace
-from xla_launch.frontends.numpy.model.values import Value
+from xla_launch.frontends.numpy.model.values import Value, buffers_in
 from xla_launch.frontends.numpy.semantics import iteration
 
 
@@ -39,6 +39,11 @@ def items(t: Trace, frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> tupl
             raise varying_shape("the length of a filtered list is known only at run time")
         return result
 
-    result = tuple(produce(0))
+    result, contents = [], []
+    for item in produce(0):
+        result.append(item)
+        contents += [(buffer, t.contents(buffer)) for buffer in buffers_in(item)]
+    if isinstance(node, ast.GeneratorExp) and any(t.contents(b) is not x for b, x in contents):
+        raise aliasing("a generator changes an array that it has already given out")
     names.forget(t, inner)
-    return result
+    return tuple(result)

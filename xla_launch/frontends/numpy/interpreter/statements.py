@@ -14,7 +14,7 @@ from xla_launch.frontends.numpy.model import paths
 from xla_launch.frontends.numpy.model.frames import RESULT, RETURNED, Frame, Path
 from xla_launch.frontends.numpy.model.refusal import Refused, unsupported_syntax, would_raise
 from xla_launch.frontends.numpy.model.trace import Trace
-from xla_launch.frontends.numpy.model.values import NONE, Items, Known, Value
+from xla_launch.frontends.numpy.model.values import NONE, Array, Items, Known, Value
 from xla_launch.frontends.numpy.semantics import containers, error_state, iteration, operators
 from xla_launch.frontends.numpy.semantics.operands import static
 from xla_launch.graph import Location
@@ -102,7 +102,7 @@ def _augmented(t: Trace, frame: Frame, node: ast.AugAssign) -> None:
     if isinstance(target, ast.Name):
         current = names.load(t, frame, target.id)
         result = updated(current)
-        if result is not current:
+        if result is not names.load(t, frame, target.id):
             names.store(t, frame, target.id, result)
     elif isinstance(target, ast.Attribute):
         holder = expressions.evaluate(t, frame, target.value)
@@ -110,7 +110,7 @@ def _augmented(t: Trace, frame: Frame, node: ast.AugAssign) -> None:
     else:
         container, index = expressions.evaluate_all(t, frame, (target.value, target.slice))
         current = containers.get(t, container, index)
-        containers.put(t, container, index, updated(current, is_copy=True))
+        containers.put(t, container, index, updated(current, is_copy=isinstance(container, Array)))
 
 
 def _if(t: Trace, frame: Frame, node: ast.If) -> None:

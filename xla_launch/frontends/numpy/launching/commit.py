@@ -14,7 +14,7 @@ from xla_launch.frontends.numpy.launching.outputs import Getter, Outputs, Result
 from xla_launch.frontends.numpy.launching.rebuilding import UNCHANGED, Rebuilder
 from xla_launch.frontends.numpy.model.frames import Slot
 from xla_launch.frontends.numpy.model.trace import Trace
-from xla_launch.frontends.numpy.model.values import Value
+from xla_launch.frontends.numpy.model.values import NONE, Value
 from xla_launch.ownership import THREAD_PREFIX
 
 # A function that is written in C and returns None, and its arguments.
@@ -40,6 +40,7 @@ class CommitPlan:
         self, t: Trace, outputs: Outputs, slots: Mapping[Slot, Value], result: Value | None
     ) -> None:
         rebuilder = Rebuilder(t, outputs)
+        t.refuse_buried([result or NONE, *(x for slot, x in slots.items() if slot.kind != "last")])
         self._result = result and rebuilder.getter(result)
         self._locals = [(s.key, rebuilder.getter(x)) for s, x in slots.items() if s.kind == "local"]
         self._stores = [

@@ -16,8 +16,8 @@ from xla_launch.frontends.numpy.launching.commit import Commit
 from xla_launch.frontends.numpy.launching.frames import inputs_of
 from xla_launch.frontends.numpy.launching.specialization import Outcome, Specialization
 from xla_launch.frontends.numpy.model.hints import Assumptions
-from xla_launch.frontends.numpy.sites.interruptions import scripts_part
 from xla_launch.metrics.events import Reason
+from xla_launch.runtime.interruptions import scripts_part
 from xla_launch.runtime.pacing import Pace
 from xla_launch.runtime.policy import THREAD, RegionPolicy, Visit
 from xla_launch.runtime.race import Contender, Race

@@ -165,6 +165,8 @@ def _int(t: Trace, x: Value, /) -> Value:
 
 @function(round)
 def _round(t: Trace, number: Value) -> Value:
+    if not hasattr(number_kind(number), "__round__"):
+        raise unsupported_type(f"{describe(number)} is rounded")
     return (
         known_result(t, round, number)
         if _is_known_number(number)
@@ -226,10 +228,10 @@ def _isinstance(t: Trace, value: Value, classes: Value, /) -> Value:
         raise would_raise("the second argument of `isinstance` is not a class")
     if isinstance(value, Scalar | Items):
         return Known(issubclass(value.kind, wanted))
-    if isinstance(value, Array | Selection | Known):
-        return Known(
-            issubclass(type(value.sample) if isinstance(value, Known) else np.ndarray, wanted)
-        )
+    kind = type(value.sample) if isinstance(value, Known) else np.ndarray
+    is_disguised = any("__class__" in vars(base) for base in kind.__mro__[:-1])
+    if isinstance(value, Array | Selection | Known) and not is_disguised:
+        return Known(issubclass(kind, wanted))
     raise unsupported_type(f"`isinstance` is applied to {describe(value)}")
 
 

@@ -38,6 +38,7 @@ from xla_launch.frontends.numpy.semantics.operands import (
     is_sequence,
     items_of,
     static,
+    static_bool,
     static_dtype,
     static_int,
 )
@@ -120,10 +121,15 @@ def _full_like(
     )
 
 
-function(np.zeros, np.empty, np.ndarray)(partial(_uniform, 0))
+function(np.zeros, np.empty)(partial(_uniform, 0))
 function(np.ones)(partial(_uniform, 1))
 function(np.zeros_like, np.empty_like)(partial(_uniform_like, 0))
 function(np.ones_like)(partial(_uniform_like, 1))
+
+
+@function(np.ndarray)
+def _ndarray(t: Trace, shape: Value, dtype: Value = NONE) -> Value:
+    return _uniform(0, t, shape, dtype)
 
 
 def _converted(t: Trace, value: Value, dtype: Value, order: Value, *, copies: bool) -> Value:
@@ -153,7 +159,7 @@ def _array(
 ) -> Value:
     if static(t, copy) is False:
         raise unsupported_call("`np.array` with `copy=False` is not compiled")
-    return _converted(t, object, dtype, order, copies=bool(static(t, copy)))
+    return _converted(t, object, dtype, order, copies=static_bool(t, copy))
 
 
 @function(np.asarray, np.asanyarray)
@@ -180,7 +186,7 @@ def _copy_object(t: Trace, x: Value) -> Value:
 
 @method(np.ndarray, "astype")
 def _astype(t: Trace, a: Value, dtype: Value, *, copy: Value = TRUE) -> Value:
-    return _converted(t, a, Known(static_dtype(t, dtype)), KEEP_ORDER, copies=bool(static(t, copy)))
+    return _converted(t, a, Known(static_dtype(t, dtype)), KEEP_ORDER, copies=static_bool(t, copy))
 
 
 @method(np.generic, "astype")

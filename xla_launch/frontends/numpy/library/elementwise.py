@@ -19,7 +19,6 @@ from xla_launch.frontends.numpy.model.values import (
     PYTHON_NUMBERS,
     STORAGE,
     Array,
-    Items,
     Known,
     Selection,
     Value,
@@ -27,6 +26,7 @@ from xla_launch.frontends.numpy.model.values import (
     number_kind,
 )
 from xla_launch.frontends.numpy.semantics import gathering, indexing, slicing, ufuncs
+from xla_launch.frontends.numpy.semantics.broadcasting import fortran_or_c_strides
 from xla_launch.frontends.numpy.semantics.operands import (
     Data,
     DType,
@@ -46,8 +46,6 @@ ZERO = Known(0)
 
 
 def output_array(out: Value) -> Array | None:
-    if isinstance(out, Items) and out.kind is tuple and len(out.items) == 1:
-        out = out.items[0]
     if not (isinstance(out, Array) or is_none(out)):
         raise unsupported_type("`out` is not an array")
     return out if isinstance(out, Array) else None
@@ -59,7 +57,7 @@ def result_in(t: Trace, result: Data, out: Value) -> Value:
 
 
 def _ufunc(ufunc: np.ufunc, t: Trace, /, *operands: Value, out: Value = NONE) -> Value:
-    if len(operands) == ufunc.nin + 1 and out is NONE:
+    if len(operands) == ufunc.nin + 1 and out is NONE and ufunc not in (np.maximum, np.minimum):
         *inputs, out = operands
         operands = tuple(inputs)
     if len(operands) != ufunc.nin:
@@ -140,7 +138,8 @@ def _round(t: Trace, a: Value, decimals: Value = ZERO) -> Value:
         return value_of(t, ufuncs.apply(t, np.rint, x))
     scale = data_of(t, Known(10.0**digits))
     rounded = ufuncs.apply(t, np.rint, ufuncs.apply(t, np.multiply, x, scale))
-    return value_of(t, ufuncs.apply(t, np.divide, rounded, scale))
+    result = ufuncs.apply(t, np.divide, rounded, scale)
+    return value_of(t, result._replace(strides=fortran_or_c_strides(x, x.shape)))
 
 
 def _part(name: str, t: Trace, val: Value) -> Value:
@@ -155,7 +154,7 @@ def _part(name: str, t: Trace, val: Value) -> Value:
         return Array(val.buffer, replace(val.view, is_owner=False), name)
     tensor = t.g.op(name.title(), data.tensor)
     if isinstance(val, Selection):
-        return Selection(tensor, val.mask)
+        raise unsupported_call(f"`{name}` of a masked selection is a view, which is not compiled")
     return t.scalar(tensor, float if kind is complex else tensor.dtype.type)
 
 
@@ -200,6 +199,8 @@ def closeness(t: Trace, a: Value, b: Value, rtol: Value, atol: Value) -> Data:
     apply = partial(ufuncs.apply, t)
     gap = apply(np.absolute, apply(np.subtract, x, y))
     t.stop_if(t.g.both(events.not_finite(t.g, gap.tensor), gap.lanes(t)))
+    for tolerance in (rtol, atol):
+        t.stop_if(events.not_finite(t.g, convert(t, fixed_data(t, tolerance), FLOAT)))
     scaled = apply(np.multiply, data_of(t, rtol), apply(np.absolute, y))
     if y.weak and all(number_kind(tolerance) in PYTHON_NUMBERS for tolerance in (rtol, atol)):
         return apply(

@@ -74,6 +74,8 @@ def _along_many(
 
 def _shift(sign: int, t: Trace, x: Value, axes: Value = NONE) -> Value:
     data = fixed_data(t, x)
+    if not data.shape:
+        raise would_raise("the array has no axes")
     tensor = data.tensor
     for axis in _axes(t, axes, len(data.shape)):
         tensor = rolled(t, tensor, axis, sign * (data.shape[axis] // 2))

@@ -17,6 +17,7 @@ from xla_launch.frontends.numpy.model.trace import Trace
 from xla_launch.frontends.numpy.model.values import (
     NONE,
     Array,
+    Choice,
     Items,
     Known,
     Value,
@@ -25,7 +26,7 @@ from xla_launch.frontends.numpy.model.values import (
 )
 from xla_launch.frontends.numpy.model.views import is_row_major
 from xla_launch.frontends.numpy.semantics import indexing, iteration, slicing, stores, ufuncs
-from xla_launch.frontends.numpy.semantics.broadcasting import strides_from
+from xla_launch.frontends.numpy.semantics.broadcasting import fortran_or_c_strides, strides_from
 from xla_launch.frontends.numpy.semantics.operands import (
     Data,
     array_of,
@@ -94,13 +95,18 @@ def _at_least(t: Trace, data: Data, rank: int) -> Data:
 def _concatenate(t: Trace, arrays: Value, /, axis: Value = ZERO) -> Value:
     parts = _parts(t, arrays)
     if is_none(axis):
+        if any(
+            data_of(t, item).weak or isinstance(item, Choice)
+            for item in iteration.unpack(t, arrays)
+        ):
+            raise unsupported_call("`np.concatenate` is not compiled for Python numbers")
         return _join(t, [_flat(t, data) for data in parts], 0)
     return _join(t, parts, static_axis(t, axis, len(parts[0].shape)))
 
 
 @function(np.append)
 def _append(t: Trace, arr: Value, values: Value, axis: Value = NONE) -> Value:
-    return _concatenate(t, Items((arr, values)), axis)
+    return _concatenate(t, Items((as_array(t, arr), as_array(t, values))), axis)
 
 
 @function(np.stack)
@@ -216,7 +222,7 @@ def _pad(
             _border(g, x, axis, after, how, fill, at_end=True),
         )
         x = g.concatenate([sides[0], x, sides[1]], axis)
-    return rearranged(t, x, partial(np.pad, pad_width=widths.max().clip(0, 1)), data)
+    return t.new_array(x, fortran_or_c_strides(data, x.shape))
 
 
 def _border(

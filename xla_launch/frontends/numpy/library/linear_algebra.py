@@ -119,6 +119,8 @@ def _einsum(t: Trace, subscripts: Value, /, *operands: Value, optimize: Value = 
     if len(data) == 1 and set(terms[0]) == set(output):
         raise unsupported_call("`np.einsum` is not compiled where it gives a view")
     dtype = np.result_type(*(x.dtype for x in data))
+    if static(t, optimize) is not False and any(x.dtype != dtype for x in data):
+        raise unsupported_call("an optimised `np.einsum` is compiled only for one dtype")
     try:
         tensors = [convert(t, x, dtype) for x in data]
         result = events.compute(t, "Einsum", *tensors, equation=f"{','.join(terms)}->{output}")

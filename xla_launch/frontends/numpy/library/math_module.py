@@ -43,6 +43,11 @@ def _model(target: Callable[..., Any], t: Trace, /, *operands: Value) -> Value:
     if name in _AHEAD_ONLY or len(operands) != (2 if name in _BINARY else 1):
         raise unsupported_call(f"`math.{name}` is not compiled with these arguments")
     if name in _ROUNDING:
+        kind = number_kind(operands[0])
+        if not hasattr(kind, f"__{name}__"):
+            if name == "trunc":
+                raise unsupported_call("`math.trunc` does not take this type")
+            operands = (t.scalar(t.g.cast(real_number(t, operands[0]), FLOAT), float),)
         return whole_number(t, operands[0], _ROUNDING[name])
     tensors = [t.g.cast(real_number(t, x), FLOAT) for x in operands]
     if name in _SCALING:

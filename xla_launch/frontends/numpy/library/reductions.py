@@ -24,9 +24,9 @@ from xla_launch.frontends.numpy.semantics.operands import (
     convert,
     data_of,
     fixed_data,
-    static,
     static_axes,
     static_axis,
+    static_bool,
     static_dtype,
     static_int,
     value_of,
@@ -40,7 +40,7 @@ class Reduction:
     """Some axes of some data. `axes` counts those of the tensor, where a mask may span several."""
 
     def __init__(self, t: Trace, data: Data, axis: Value = NONE, keepdims: Value = FALSE) -> None:
-        self.t, self.data, self.keepdims = t, data._replace(weak=None), bool(static(t, keepdims))
+        self.t, self.data, self.keepdims = t, data._replace(weak=None), static_bool(t, keepdims)
         self.axes = tuple(range(len(data.shape)))
         masked = len(data.mask.shape) if data.mask else 1
         if not is_none(axis):

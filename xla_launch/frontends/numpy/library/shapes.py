@@ -68,7 +68,7 @@ def _transpose_method(t: Trace, a: Value, /, *axes: Value) -> Value:
 
 @function(np.swapaxes)
 @method(np.ndarray, "swapaxes")
-def _swapaxes(t: Trace, a: Value, axis1: Value, axis2: Value) -> Value:
+def _swapaxes(t: Trace, a: Value, axis1: Value, axis2: Value, /) -> Value:
     array = _array(t, a)
     i, j = (static_axis(t, axis, len(array.shape)) for axis in (axis1, axis2))
     return permuted(array, [{i: j, j: i}.get(axis, axis) for axis in range(len(array.shape))])

@@ -48,7 +48,7 @@ class Exporter:
 
     def _export(self, value: Value) -> Later:
         t, state, only_if = self._state.t, self._state, self._only_if
-        if isinstance(value, Known | Marker):
+        if isinstance(value, Known | Marker) or t.depths.get(value, t.scope.depth) < t.scope.depth:
             return lambda trips: value
         if isinstance(value, Scalar):
             tensor = state.export(value.tensor, only_if)
@@ -114,4 +114,8 @@ class Exporter:
 
 
 def _with_items(value: Items, items: tuple[Value, ...]) -> Items:
-    return value if items == value.items else replace(value, items=items, source=None)
+    return (
+        value
+        if items == value.items and value.kind is not list
+        else replace(value, items=items, source=None)
+    )

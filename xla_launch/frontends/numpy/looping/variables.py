@@ -28,6 +28,7 @@ from xla_launch.frontends.numpy.model.values import (
     Choice,
     Value,
     buffers_in,
+    mutable_parts,
     options_of,
     same,
 )
@@ -57,15 +58,11 @@ class Variables:
         self._rotation = Rotation(state, arrays)
         self._exporter = Exporter(state, self._rotation)
         kept = {slot: value for slot, value in t.path.slots.items() if is_live(slot)}
-        self._references = Counter(b for value in kept.values() for b in set(buffers_in(value)))
-        self._sticky_buffers: set[Buffer] = set()
+        self._references = Counter(x for value in kept.values() for x in mutable_parts(value))
+        self._sticky_objects: set[Buffer | Value] = set()
+        t.refuse_buried([value for slot, value in kept.items() if slot.kind != "last"])
         for slot, value in kept.items():
             self._results[slot] = self._export(slot, value)
-        appended = {b for slot in kept if slot.kind == "last" for b in buffers_in(kept[slot])}
-        if any(
-            b.frozen and b.depth == t.scope.depth and b not in appended for b in self._references
-        ):
-            raise aliasing("a variable keeps an array that is also inside a list")
         self.least_trips = max(self._exporter.least_trips, int(bool(self._rotation.private)))
 
     def results(self, trips: Index) -> dict[Slot, Value]:
@@ -106,7 +103,10 @@ class Variables:
         if not changes:
             return lambda trips: PREVIOUS
         if len(changes) < len(options_of(value)):
-            return self._sticky(t.g.any_of(c for c, _ in changes), paths.choose(t, changes))
+            assigned, value = t.g.any_of(c for c, _ in changes), paths.choose(t, changes)
+            if slot.kind != "last" and any(buffer.frozen for buffer in buffers_in(value)):
+                raise aliasing("a variable keeps an object that is also inside a list")
+            return self._sticky(assigned, value)
         exported = self._exporter.export(value)
 
         def result(trips: Index) -> Value:
@@ -124,13 +124,14 @@ class Variables:
     def _sticky(self, assigned: Condition, value: Value) -> Later:
         """A variable that only some iterations assign."""
         t, state = self._state.t, self._state
-        made_here = {buffer for buffer in buffers_in(value) if buffer.depth == state.scope.depth}
-        if made_here & self._sticky_buffers:
-            raise aliasing("two variables keep one array from an earlier iteration")
-        self._sticky_buffers |= made_here
+        depth = state.scope.depth
+        made_here = {x for x in mutable_parts(value) if t.depths.get(x, depth) == depth}
+        if made_here & self._sticky_objects:
+            raise aliasing("two variables keep one object from an earlier iteration")
+        self._sticky_objects |= made_here
         ever, kept = state.ever(assigned), Exporter(state, self._rotation, assigned).export(value)
         # If the last iteration assigned it, other variables refer to the same array.
-        is_shared = any(self._references[buffer] > 1 for buffer in made_here)
+        is_shared = any(self._references[part] > 1 for part in made_here)
         lately = state.last(is_shared and assigned)
         shared = self._exporter.export(value) if is_shared else kept
 

@@ -155,4 +155,4 @@ def _has_type(value: object, kind: type) -> bool:
 
 
 def _same_float(a: Any, b: Any) -> bool:
-    return bool(a == b and (a != 0 or repr(a) == repr(b)))
+    return bool(a == b != 0) or repr(a) == repr(b)

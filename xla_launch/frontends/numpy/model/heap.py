@@ -49,6 +49,7 @@ class Heap:
         self._arrays: dict[int, Array] = {}
         self.holders: dict[int, Known] = {}
         self.changed_holders: set[int] = set()
+        self._listed: set[int] = set()
         # The ways in which each list is used, some of which exclude each other.
         self._list_uses: dict[int, set[str]] = {}
 
@@ -61,6 +62,17 @@ class Heap:
         if first.variable != holder.variable:
             self.guards.require(operator.is_, holder, first)
         return id(holder.sample)
+
+    def change(self, slot: Slot) -> None:
+        if slot.holder in self._listed:
+            raise unsupported_type("a dict is changed here, and is also unpacked with `**`")
+        self.changed_holders.add(slot.holder)
+
+    def keys(self, mapping: Known) -> tuple[Any, ...]:
+        if self.hold(mapping) in self.changed_holders:
+            raise unsupported_type("a dict is changed here, and is also unpacked with `**`")
+        self._listed.add(id(mapping.sample))
+        return tuple(self.guards.keep_value(self.guards.read(tuple, mapping)))
 
     def use_list(
         self, holder: Known, use: Literal["append", "item", "last", "length", "store", "whole"]

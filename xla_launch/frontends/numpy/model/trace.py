@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,6 +31,7 @@ from xla_launch.frontends.numpy.model.values import (
     Known,
     Scalar,
     Value,
+    mutable_parts,
     owner_of,
     parts,
 )
@@ -65,6 +66,10 @@ class Trace:
         self.watched = frozenset({"divide", "over", "invalid"})
         self.precise = assumed.precise
         self.arrays_made = self._statements = 0
+        # The loop depth at which each mutable object was first given a name.
+        self.depths: dict[Buffer | Value, int] = {}
+        self._buried: set[Buffer | Value] = set()
+        self.used_iterators: set[Value] = set()
         self.suspects: set[Tensor] = set()
         self.side_exits: list[Refused] = []
         self.streams: dict[int, Stream] = {}
@@ -197,9 +202,21 @@ class Trace:
     def store(self, slot: Slot, value: Value) -> None:
         if any(isinstance(part, Iterable) and not part.kind for part in parts(value)):
             raise unsupported_type("an iterator is kept in a variable")
+        for part in mutable_parts(value):
+            self.depths.setdefault(
+                part, part.depth if isinstance(part, Buffer) else self.scope.depth
+            )
+        if slot.kind == "last" and slot in self.path.slots:
+            self._buried |= mutable_parts(self.path.slots[slot])
         if slot.kind != "local":
-            self.heap.changed_holders.add(slot.holder)
+            self.heap.change(slot)
         self.path.slots[slot] = value
+
+    def refuse_buried(self, values: Collection[Value]) -> None:
+        """Of the objects appended to a list, only the last is rebuilt so as to be shared."""
+        for part in self._buried.intersection(x for value in values for x in mutable_parts(value)):
+            if not isinstance(part, Array) and not (isinstance(part, Buffer) and part.source):
+                raise aliasing("a variable keeps an object that is also inside a list")
 
     def before_region(self, slot: Slot) -> Value:
         if slot.kind == "local" and (not slot.holder.is_root or slot.key.startswith(".")):

@@ -33,7 +33,7 @@ STORAGE = PYTHON_NUMBERS | NUMPY_NUMBERS
 
 
 def is_supported(dtype: np.dtype[Any]) -> bool:
-    return dtype.type in NUMPY_NUMBERS and dtype.isnative
+    return dtype.type in NUMPY_NUMBERS and dtype.isnative and dtype.metadata is None
 
 
 class Value:
@@ -200,6 +200,20 @@ def parts(value: Value) -> Iterator[Value]:
 
 def buffers_in(value: Value) -> list[Buffer]:
     return [part.buffer for part in parts(value) if isinstance(part, Array)]
+
+
+def mutable_parts(value: Value) -> set[Buffer | Value]:
+    """The objects in the value that the script could tell from a copy."""
+    found: set[Buffer | Value] = set(buffers_in(value))
+    for part in parts(value):
+        is_view = isinstance(part, Array) and not part.view.is_owner
+        if (
+            is_view
+            or isinstance(part, Selection)
+            or (isinstance(part, Items) and part.kind is list)
+        ):
+            found.add(part)
+    return found
 
 
 def same(a: Value, b: Value) -> bool:

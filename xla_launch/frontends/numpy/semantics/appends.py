@@ -88,7 +88,11 @@ def append(t: Trace, target: Known, value: Value) -> None:
             return Items(
                 tuple(Items((column(f, bool), template(x))) for f, (_, x) in options), Choice
             )
-        if isinstance(part, Items) and (part.kind is not list or part is value):
+        if isinstance(part, Items) and part.source:
+            return part.source
+        if isinstance(part, Items) and (
+            part.kind is not list or (part is value and part not in t.depths)
+        ):
             return replace(part, items=tuple(map(template, part.items)), source=None)
         if isinstance(part, Array):
             if part.buffer.source and part.view.is_owner:

@@ -17,6 +17,7 @@ from xla_launch.frontends.numpy.model.views import (
     is_row_major,
     memory_order,
     miniature,
+    shadow,
 )
 from xla_launch.frontends.numpy.semantics.operands import Data
 from xla_launch.ops.builder import Tensor
@@ -99,6 +100,16 @@ def strides_from(
     with np.errstate(all="ignore"):
         result = function(*tiny)
     return dense_strides(shape, itemsize, memory_order(result.strides))
+
+
+def fortran_or_c_strides(like: Data, shape: tuple[int, ...]) -> Strides:
+    """Fortran order if `like` has exactly that, and otherwise C order."""
+    if is_row_major(like.shape, like.strides):
+        return dense_strides(shape, like.dtype.itemsize)
+    if like.strides is None or any(like.lengths):
+        return None
+    is_fortran = shadow(like.shape, like.strides, like.dtype).flags.fnc
+    return dense_strides(shape, like.dtype.itemsize, range(len(shape))[:: -1 if is_fortran else 1])
 
 
 def same_order(shape: Sequence[int], a: Strides, b: Strides) -> bool:

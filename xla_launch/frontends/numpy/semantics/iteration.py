@@ -43,6 +43,9 @@ MAX_SHORT_LIST = 12
 
 def iterable_of(t: Trace, value: Value) -> Iterable:
     if isinstance(value, Iterable):
+        if value in t.used_iterators and not value.kind:
+            raise unsupported_type("one iterator is used twice")
+        t.used_iterators.add(value)
         return value
     if isinstance(value, Array):
         if not value.shape:

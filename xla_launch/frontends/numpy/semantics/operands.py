@@ -177,6 +177,7 @@ def items_of(t: Trace, value: Value) -> tuple[Value, ...]:
         return value.items
     if isinstance(value, Known) and type(value.sample) is list:
         if len(value.sample) <= MAX_LIST_ITEMS:
+            t.heap.use_list(value, "length")
             count = t.guards.keep_value(t.guards.read(len, value))
             return tuple(paths.load(t, list_slot(t, value, i)) for i in range(count))
     elif isinstance(value, Known) and type(value.sample) is tuple and value.variable is None:
@@ -239,13 +240,21 @@ def static(t: Trace, value: Value) -> Any:
         kind = value.kind if isinstance(value, Items) else type(value.sample)  # type: ignore[attr-defined]
         return (list if kind is list else tuple)(static(t, item) for item in items_of(t, value))
     if isinstance(value, Known):
-        if type(value.sample) in (*STORAGE, str, range) or isinstance(value.sample, np.dtype):
+        if type(value.sample) in (*STORAGE, str, range):
             return t.guards.keep_value(value)
-        if type(value.sample) in (type, NoneType, EllipsisType):
+        if type(value.sample) in (type, NoneType, EllipsisType) or isinstance(
+            value.sample, np.dtype
+        ):
             return t.guards.keep_identity(value).sample
     elif isinstance(value, Scalar | Choice | Array):
         raise varying_shape("a size, an axis or an option is known only at run time")
     raise unsupported_type(f"{describe(value)} is used as an option")
+
+
+def static_bool(t: Trace, value: Value) -> bool:
+    if type(flag := static(t, value)) is not bool:
+        raise unsupported_type(f"{describe(value)} is used as a flag")
+    return flag
 
 
 def static_int(t: Trace, value: Value) -> int:

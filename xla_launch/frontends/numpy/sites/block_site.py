@@ -6,8 +6,8 @@ import sys
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from xla_launch.frontends.numpy.sites.interruptions import scripts_part
 from xla_launch.frontends.numpy.sites.site import Cells, Site
+from xla_launch.runtime.interruptions import scripts_part
 from xla_launch.runtime.policy import Visit, plain_clock
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import islice, repeat
+from itertools import chain, islice, repeat
 from operator import length_hint
 from typing import Any
 
@@ -50,7 +50,8 @@ class IteratorCursor(Cursor):
     def __init__(
         self, iterator: Iterator[Any], description: Any, total: int, sources: list[Any]
     ) -> None:
-        self._iterator, self.description, self.total = iterator, description, total
+        # A chain never asks again an iterator that has ended.
+        self._iterator, self.description, self.total = chain(iterator), description, total
         self._sources = [(source, length_hint(source)) for source in sources]
 
     def take(self, count: int) -> Iterable[Any]:

@@ -148,4 +148,7 @@ def _parse(text: str, place: ast.stmt | ast.expr) -> list[ast.stmt]:
     tree = ast.parse(text)
     for node in ast.walk(tree):
         ast.copy_location(node, place)
+        # An attribute is read on its last line, where a debugger would stop.
+        if isinstance(node, ast.Attribute) and node.end_lineno != node.lineno:
+            node.end_lineno, node.end_col_offset = node.lineno, node.col_offset
     return tree.body

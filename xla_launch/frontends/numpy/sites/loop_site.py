@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from xla_launch.frontends.numpy.code.syntax import ends_early
 from xla_launch.frontends.numpy.sites.cursors import FOREVER, Cursor, cursor_for
-from xla_launch.frontends.numpy.sites.interruptions import scripts_part
 from xla_launch.frontends.numpy.sites.site import Cells, Site
 from xla_launch.metrics.events import Reason
 from xla_launch.runtime import pacing
+from xla_launch.runtime.interruptions import scripts_part
 from xla_launch.runtime.policy import FIRST_TRACE_SECONDS, Visit, plain_clock
 
 if TYPE_CHECKING:
