@@ -32,6 +32,12 @@ def test_elements_keep_their_bits(batch, samples, dtype):
             {"steps": (2, 1)},
             stored(x, np.s_[1::2, 2:4], y[:2, :2]),
         ),
+        (
+            "UpdateSlice",
+            [x, y[1:, 1:], one, one],
+            {"steps": (1, 1)},
+            stored(x, np.s_[1:, 1:], y[1:, 1:]),
+        ),
         ("Shift", [x, two], {"axis": 0, "size": 3}, np.vstack([x[2:], np.zeros_like(x[:1])])),
         ("Element", [x[1]], {"index": 4}, x[1, 4]),
         ("Gather", [x, rows], {}, x[rows]),
@@ -39,7 +45,7 @@ def test_elements_keep_their_bits(batch, samples, dtype):
         ("Identity", [x], {}, x),
     ]
     for op, operands, attrs, _ in cases:
-        batch.add(op, *operands, **attrs)
+        batch.add(op, *operands, constants=(2, 3) if op == "UpdateSlice" else (), **attrs)
     for outcome, (*_, expected) in zip(batch.run(), cases, strict=True):
         for found in (outcome.compiled, outcome.host):
             assert samples.identical(found, np.asarray(expected)).all(), outcome.label

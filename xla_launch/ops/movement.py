@@ -238,6 +238,14 @@ class UpdateSlice(Movement):
     def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
         lax, steps = xla.lax, node.list_attr("steps", int)
         x, update, starts = inputs[0], inputs[1], inputs[2:]
+        if _constant(starts) and 2 * update.size > x.size:
+            # This fuses with the ops around it. An update in place would copy what it reads.
+            window = self._window(node, inputs)
+            margins = [
+                (w.start, n - w.stop, w.step - 1) for w, n in zip(window, x.shape, strict=True)
+            ]
+            written = lax.pad(lax.full(update.shape, True), False, margins)
+            return lax.select(written, lax.pad(update, np.zeros((), x.dtype), margins), x)
         if max(steps) > 1:
             gaps = [(0, 0, step - 1) for step in steps]
             written = lax.pad(lax.full(update.shape, True), False, gaps)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import _thread
 import atexit
-import importlib
 import os
 import sys
 import threading
@@ -113,7 +112,7 @@ class Background:
         import logging  # noqa: F401
 
         with suppress(ImportError):
-            importlib.import_module("filelock")
+            __import__("filelock")
 
         self.lowering.start()
         self.compiling.start()

@@ -116,7 +116,11 @@ def _aligned(array: Array) -> Array:
         array.flags.c_contiguous and not array.ctypes.data % ALIGNMENT
     ):
         return array
-    room = np.empty(array.nbytes + ALIGNMENT, np.uint8)
-    copy = np.ndarray(array.shape, array.dtype, room, -room.ctypes.data % ALIGNMENT)
+    copy = aligned_zeros(TensorType.of(array))
     copy[...] = array
     return copy
+
+
+def aligned_zeros(type_: TensorType) -> np.ndarray:
+    room = np.zeros(type_.nbytes + ALIGNMENT, np.uint8)
+    return np.ndarray(type_.shape, type_.dtype, room, -room.ctypes.data % ALIGNMENT)

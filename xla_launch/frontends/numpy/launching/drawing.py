@@ -11,6 +11,7 @@ from xla_launch.frontends.numpy.launching.commit import Step
 from xla_launch.frontends.numpy.launching.outputs import Outputs, Results
 from xla_launch.frontends.numpy.model.trace import Trace
 from xla_launch.frontends.numpy.semantics.draws import Family, Schedule, Stream
+from xla_launch.runtime.executable import aligned_zeros
 
 
 class Drawer:
@@ -20,18 +21,22 @@ class Drawer:
         self._types = {family: supply.table.type for family, supply in supplies.items()}
         self._needs = [(supply.once, supply.per_trip) for supply in supplies.values()]
         self._used = [outputs.number(t.contents(supply.position)) for supply in supplies.values()]
+        # Tables from earlier launches. New memory costs more to touch than to fill.
+        self._spare: list[list[np.ndarray]] = []
 
     def draw(self, known: Sequence[Any], trips: int) -> Drawn:
         """`trips` leaves out the peeled iterations."""
         generator = known[self._position]
         counts = [once + per_trip * trips for once, per_trip in self._needs]
         numbers, state = self._ahead(generator, counts, trips)
-        tables = []
-        for type_, drawn in zip(self._types.values(), numbers, strict=True):
-            tables.append(np.zeros(type_.shape, type_.dtype))
-            tables[-1][: len(drawn)] = drawn
+        tables = (
+            self._spare.pop() if self._spare else list(map(aligned_zeros, self._types.values()))
+        )
+        for table, drawn in zip(tables, numbers, strict=True):
+            table[: len(drawn)] = drawn
 
         def settle(results: Results, done: int) -> Step | None:
+            self._spare.append(tables)
             used = [get(results) for get in self._used]
             if any(n > count for n, count in zip(used, counts, strict=True)):
                 return None
@@ -57,19 +62,21 @@ class Drawer:
     def _replay(self, generator: Any, trips: int) -> list[Any]:
         """Drawing each kind in one batch would change the stream."""
         pieces: dict[Family, list[Any]] = {family: [] for family in self._types}
-        steps = list(_steps(self._schedule, trips, lambda family, size: (family, size)))
-        blocks = {family for family, size in set(steps) if size != 1}
+        steps = set(_steps(self._schedule, 1, lambda family, size: (family, size)))
+        blocks = {family for family, size in steps if size != 1}
         calls = {
             (f, size): (
                 pieces[f].append,
                 getattr(generator, f.method),
                 (*f.arguments, size) if f in blocks else f.arguments,
             )
-            for f, size in set(steps)
+            for f, size in steps
         }
         for keep, method, arguments in _steps(self._schedule, trips, lambda *step: calls[step]):
             keep(method(*arguments))
-        return [np.concatenate(pieces[f]) if f in blocks else pieces[f] for f in pieces]
+        return [
+            np.concatenate(pieces[f]) if f in blocks and pieces[f] else pieces[f] for f in pieces
+        ]
 
 
 # The tables, and what gives the step that updates the generator, unless they were too short.

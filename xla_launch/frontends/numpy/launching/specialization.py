@@ -17,6 +17,7 @@ from xla_launch.frontends.numpy.model.values import Value
 from xla_launch.graph import Location, TensorType
 from xla_launch.ops.builder import build_function
 from xla_launch.ops.evaluation import estimate_seconds
+from xla_launch.runtime.executable import aligned_zeros
 
 
 class Outcome(NamedTuple):
@@ -111,6 +112,6 @@ def _padded(value: Any, type_: TensorType) -> np.ndarray:
     array = np.asarray(value, type_.dtype)
     if array.shape == type_.shape:
         return array
-    padded = np.zeros(type_.shape, type_.dtype)
+    padded = aligned_zeros(type_)
     padded[*map(slice, array.shape)] = array
     return padded

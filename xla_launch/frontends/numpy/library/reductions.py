@@ -85,7 +85,10 @@ class Reduction:
         t.stop_if(t.ints.less(self.count(), 1), "an empty array has no extreme")
         if not (op == "Max" and made_by(x, "Absolute")):
             x = events.keep_visible(t, x, x, self.data.lanes(t))
-        return self.apply(op, x, _worst(op, x.dtype))
+        result = self.apply(op, x, _worst(op, x.dtype))
+        if self.data.lanes(t) is True:
+            events.check_instead(t, result.tensor, x)
+        return result
 
     def mean(self, dtype: DType | None = None, ddof: int = 0) -> Data:
         t, own = self.t, self.data.dtype

@@ -64,6 +64,12 @@ def keep_visible(t: Trace, result: Tensor, hidden: Tensor, lanes: Condition = Tr
     return _note(t, t.g.op("Taint", result, hidden), lanes)
 
 
+def check_instead(t: Trace, summary: Tensor, source: Tensor) -> None:
+    """Look for the events of `source` in a small tensor that is sure to show them."""
+    if t.watched and summary.dtype.kind == "f" and is_suspect(t, source):
+        _note(t, summary, True)
+
+
 def _note(t: Trace, result: Tensor, lanes: Condition) -> Tensor:
     t.suspects.add(result)
     t.scope.events.append(Event(result, t.g.both(t.path.condition, lanes)))
