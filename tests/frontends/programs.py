@@ -13,7 +13,7 @@ from tests.frontends.differential import run_both
 N = 5
 DTYPES = ["float64"] * 6 + ["int64"] * 2 + ["float32", "int32", "uint8"]
 VECTORS, MATRICES, FLOATS, INTS = ["u", "v", "w"], ["A", "B"], ["x", "y"], ["m", "n"]
-STATE = ", ".join([*VECTORS, *MATRICES, *FLOATS, *INTS, "log", "box", "rng"])
+STATE = ", ".join([*VECTORS, *MATRICES, *FLOATS, *INTS, "best", "older", "log", "box", "rng"])
 HELPERS = """
 class Box:
     def __init__(self, data):
@@ -157,6 +157,13 @@ class Writer:
                 "{vec}[{index}] = np.inf",
                 "{real} = None",
             )
+        if self.rarely(0.1):
+            return self.pick(
+                "best = {vec}",
+                "older = {vec}",
+                "{vec}[::2][{counter} % 4:] += 1",
+                "{vec}[::-1][{counter} % 6:] = {number}",
+            )
         mask, vector = self.mask(), self.vec()
         return self.pick(
             "{real} = {number}", "{real} += {number}", "{whole} = {integer}", "{whole} += 1",
@@ -223,7 +230,7 @@ class Writer:
         setup += [
             f"{name} = {self.fresh((N, N))}{self.pick('', '', '', '.T')}" for name in MATRICES
         ]
-        setup += [f"box = Box({self.fresh(N)})"]
+        setup += ["best = older = None", f"box = Box({self.fresh(N)})"]
         if self.rarely(0.2):
             setup.append(
                 self.pick(

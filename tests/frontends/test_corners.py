@@ -320,6 +320,87 @@ PROGRAMS = {
             return np.linspace(0, n, 3) + a * 2
         r = f(np.ones(3))
     """,
+    "varying_slice_of_a_strided_view_is_read": """
+        a, sums = np.arange(40.0), np.zeros(20)
+        for i in range(20):
+            sums[i] = a[::2][i:].sum()
+    """,
+    "varying_slice_of_a_strided_view_is_written": """
+        a = np.arange(40.0)
+        for i in range(20):
+            a[::2][i:] += 1
+    """,
+    "varying_slice_of_a_reversed_strided_view": """
+        a, sums = np.arange(40.0), np.zeros(20)
+        for i in range(20):
+            sums[i] = a[::-2][i:].sum()
+    """,
+    "varying_slice_of_a_flat_diagonal": """
+        a, sums = np.arange(400.0).reshape(20, 20).copy(), np.zeros(20)
+        for i in range(20):
+            sums[i] = a.ravel()[::21][i:].sum()
+    """,
+    "strided_view_sliced_at_an_int_that_changes_between_calls": """
+        def tail(a, k):
+            even = a[::2]
+            return even[k:] * 2 + 1
+        a = np.arange(20.0)
+        results = [tail(a, k) for k in (1, 2, 3, 4)]
+    """,
+    "best_array_is_changed_by_the_next_iteration": """
+        def relax(n):
+            u, best, least = np.linspace(0, 1, 8), None, 1e9
+            for i in range(n):
+                u[0] = 0.0
+                u = 0.5 * u + 1.0
+                error = abs(u[3] - 1.9)
+                if error < least:
+                    least, best = error, u
+            return best
+        result = relax(40)
+    """,
+    "array_kept_in_an_inner_loop_is_changed_by_the_next_iteration": """
+        u, rows = np.arange(6.0), np.zeros((20, 6))
+        for k in range(20):
+            v, best = u + k, u
+            for i in range(30):
+                v[0] = -1.0
+                v = v * 0.5 + 1
+                if i == 10:
+                    best = v
+            rows[k] = best
+    """,
+    "array_kept_in_the_last_iteration_but_one_is_the_previous_array": """
+        x = np.arange(6.0)
+        for i in range(50):
+            previous = x
+            x = x * 0.5 + i
+            if i == 48:
+                best = x
+        previous[0] = 99.0
+    """,
+    "array_kept_two_iterations_before_the_end_is_the_oldest_array": """
+        def run(x):
+            previous = best = x
+            for i in range(50):
+                oldest, previous = previous, x
+                x = x * 0.5 + i
+                if i == 47:
+                    best = x
+            oldest[0] = 99.0
+            return best
+        result = run(np.arange(6.0))
+    """,
+    "empty_slice_is_stored_in_a_row_of_one": """
+        a, b = np.zeros((30, 1)), np.arange(20.0)
+        for i in range(25):
+            a[i] = b[i:][:1]
+    """,
+    "empty_slice_is_added_to_a_slice_of_one": """
+        a, b = np.zeros(30), np.arange(20.0)
+        for i in range(25):
+            a[i : i + 1] += b[i:][:1]
+    """,
 }
 
 

@@ -63,6 +63,11 @@ class Variables:
         t.refuse_buried([value for slot, value in kept.items() if slot.kind != "last"])
         for slot, value in kept.items():
             self._results[slot] = self._export(slot, value)
+        # A kept array is a copy, so the next iteration may neither change it nor pass it on.
+        passes_on = any(map(self._rotation.is_head, self._exporter.buffers))
+        for head in arrays if passes_on else self._rotation.private:
+            if not self._sticky_objects.isdisjoint(buffers_in(head.end)):
+                raise aliasing("a variable keeps an array that another one may still refer to")
         self.least_trips = max(self._exporter.least_trips, int(bool(self._rotation.private)))
 
     def results(self, trips: Index) -> dict[Slot, Value]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from xla_launch.frontends.numpy.model.emitter import Condition, Emitter
 from xla_launch.frontends.numpy.model.integers import Index, Integers
+from xla_launch.frontends.numpy.model.refusal import varying_shape
 from xla_launch.frontends.numpy.model.views import Axis, Lengths, View
 from xla_launch.graph import TensorType
 from xla_launch.ops.builder import Tensor
@@ -111,6 +112,10 @@ class _Hull:
         if axis.step < 0:
             self.reversed.append(source)
         if axis.length and ints.outside(first, 0, limit - 1 - span) is not False:
+            if abs(axis.step) > 1 and axis.size > 1:
+                raise varying_shape(
+                    "a view with a step is sliced at a position known only at run time"
+                )
             self.sliding[source] = axis, ints.subtract(limit - 1, start) if axis.step < 0 else start
             self.starts[source], self.sizes[source] = 0, limit
         else:

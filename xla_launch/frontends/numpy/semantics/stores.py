@@ -54,6 +54,9 @@ def fitted(
         data = Data.dense(g.reshape(data.tensor, data.shape[extra:]), data.lengths[extra:])
     if not any((*lengths, *data.lengths)) and data.shape in ((), shape):
         return g.broadcast(data.tensor, shape)
+    for size, own, length in zip(shape[::-1], lengths[::-1], data.lengths[::-1], strict=False):
+        if length and size == 1 and not own:  # The target does not broadcast.
+            t.stop_if(t.ints.differ(length, 1))
     slot = Data(g.broadcast(g.const(False), shape), None, lengths)
     (_, data), common, _ = align(t, [slot, data])
     if any(size > limit for size, limit in zip(common, shape, strict=True)):
