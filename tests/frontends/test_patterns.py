@@ -155,6 +155,16 @@ PROGRAMS = {
         assert "50/50" in screen.getvalue()
         del screen
     """,
+    "a long chain of transposes": """
+        B = np.arange(25.0).reshape(5, 5)
+        def twice(B):
+            return (B.T * 0.5).T * 2
+        def many(B):
+            for _ in range(2):
+                B = B.T * 0.5
+            return twice(twice(twice(twice(twice(twice(twice(twice(twice(twice(twice(B)))))))))))
+        B = many(B)
+    """,
     "masks": """
         x = np.linspace(-1, 1, 9)
         for _ in range(12):
@@ -221,3 +231,10 @@ def test_the_legacy_functions_share_the_global_stream():
         after = np.random.normal(size=2)
     """)
     assert report.launches
+
+
+def test_a_chain_of_thousands_of_ops_compiles():
+    steps = "    x = x * 0.5 + 1 - y\n" * 700
+    assert compiled(
+        f"def f(x, y):\n{steps}    return x\nx = f(np.ones(3), np.arange(3.0))"
+    ).launches

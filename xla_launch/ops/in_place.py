@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xla_launch.graph import Function, Node, Output
+from xla_launch.ops.fusion import isolated
 from xla_launch.ops.registry import Array, as_list, lookup
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class InPlaceBody:
                 if self._graph[array.node].op in _UPDATES:
                     result = self._read_apart(node, inputs)
                 else:
-                    result = _isolated(lax, result)
+                    result = isolated(lax, result)
                 self._reads[array].append(result)
         elif node.op == "While":
             finished = [x for x in as_list(result) if x.size == 1][:1]
@@ -70,12 +71,6 @@ class InPlaceBody:
     def _source(self, output: Output) -> Output:
         node = self._graph[output.node]
         return self._source(node.inputs[0]) if node.op == "Reshape" else output
-
-
-def _isolated(lax: Any, x: Array) -> Array:
-    """`x`, through an op that is never fused. An optimization barrier is removed too soon."""
-    ones = (1,) * x.ndim
-    return lax.reduce_window(x, np.zeros((), x.dtype), lambda _, last: last, ones, ones, "VALID")
 
 
 def _after(lax: Any, inputs: list[Array], reads: list[Array]) -> list[Array]:

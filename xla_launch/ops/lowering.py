@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xla_launch.graph import Function
+from xla_launch.graph import Function, Node
+from xla_launch.ops import fusion
 from xla_launch.ops.evaluation import evaluate
 from xla_launch.ops.in_place import InPlaceBody
 from xla_launch.ops.registry import Array, lookup
@@ -38,9 +39,24 @@ class Lowering:
         return self.lax.mul(x, self.lax.convert_element_type(self.one, x.dtype))
 
     def call(self, function: Function, arguments: Sequence[Array]) -> list[Array]:
-        return evaluate(function, arguments, lambda node, xs: lookup(node).lower(node, self, *xs))
+        return self._lower(function, arguments, lambda n, xs: lookup(n).lower(n, self, *xs))
 
     def call_in_loop(self, body: Function, arguments: Sequence[Array]) -> list[Array]:
         if self.platform != "cpu":
             return self.call(body, arguments)
-        return evaluate(body, arguments, InPlaceBody(self, body).lower)
+        return self._lower(body, arguments, InPlaceBody(self, body).lower)
+
+    def _lower(
+        self,
+        function: Function,
+        arguments: Sequence[Array],
+        lower: Callable[[Node, list[Array]], Array],
+    ) -> list[Array]:
+        cuts = fusion.cut_points(function) if self.platform == "cpu" else set()
+
+        def lower_and_cut(node: Node, inputs: list[Array]) -> Array:
+            result = lower(node, inputs)
+            is_cut = node.name in cuts and getattr(result, "size", 0)
+            return fusion.isolated(self.lax, result) if is_cut else result
+
+        return evaluate(function, arguments, lower_and_cut)

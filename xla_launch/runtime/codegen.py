@@ -104,6 +104,8 @@ def _compiler_options(
     disabled_passes = []
     if source.exact:
         disabled_passes.append("algsimp")  # It reassociates, and divides by multiplying.
+        # With no pass to cancel them, this one piles up transposes until the stack overflows.
+        disabled_passes.append("reshape-mover")
         options["xla_allow_excess_precision"] = False
         options["xla_cpu_enable_fast_math"] = False
         options["xla_cpu_enable_fast_min_max"] = False

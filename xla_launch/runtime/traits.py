@@ -39,6 +39,6 @@ def traits_of(function: Function, types: Sequence[TensorType]) -> Traits:
         has_loop=any(isinstance(op, Loop) for op, _ in nodes),
         is_small=all(x.size <= SMALL_ELEMENTS for _, inputs in computing for x in inputs),
         fuses_whole=not any(op.name in _LIBRARY_OPS for op, _ in computing),
-        compile_seconds=0.05 + 0.001 * len(nodes),
+        compile_seconds=0.05 + 0.001 * len(nodes) + (len(nodes) / 1000) ** 2,
         moved_bytes=sum(x.nbytes for x in (*types, *infer_results(function, types))),
     )

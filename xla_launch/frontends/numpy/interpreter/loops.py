@@ -26,6 +26,7 @@ from xla_launch.metrics.events import Reason
 MAX_PEELED = 2
 # Unrolled because that is faster, and because nothing else would compile.
 SHORT_TRIPS, SHORT_OPERATIONS, MAX_UNROLLED_TRIPS = 9, 300, 32
+MAX_UNROLLED_STEPS = 700
 _CURED_BY_UNROLLING = (
     Reason.DATA_DEPENDENT_SHAPE, Reason.UNSTABLE_TYPE, Reason.UNSUPPORTED_TYPE, Reason.ALIASING,
 )  # fmt: skip
@@ -57,8 +58,7 @@ class Loop:
         t, entered = self.t, self.t.path.condition
         count = self.items.count if self.items else None
         if isinstance(count, int) and self._unrolls(count):
-            for k in range(count):
-                self._iterate_in_line(k, entered)
+            self._unroll(count)
         else:
             self.trace_as_one(count)
         statements.run(t, self.frame, self.node.orelse)
@@ -68,6 +68,14 @@ class Loop:
         )
         if not jumps_out and t.path.condition is not False:
             t.path.condition = entered
+
+    def _unroll(self, count: int) -> None:
+        t, entered, first_step = self.t, self.t.path.condition, self.t.g.steps_built
+        for k in range(count):
+            self._iterate_in_line(k, entered)
+            if t.g.steps_built - first_step > MAX_UNROLLED_STEPS and self.key not in t.hints.rolled:
+                t.hints.rolled.add(self.key)
+                raise Restart
 
     def trace_as_one(self, count: Index | None) -> None:
         t, entered = self.t, self.t.path.condition
@@ -112,6 +120,7 @@ class Loop:
         body = summarize(self.node.body)
         is_short = count <= SHORT_TRIPS and count * body.operations <= SHORT_OPERATIONS
         is_short &= not body.has(ast.For, ast.While) and not self._calls_functions()
+        is_short &= self.key not in self.t.hints.rolled
         return (
             count <= 1 or is_short or not self.items.indexable or self.key in self.t.hints.unrolled
         )

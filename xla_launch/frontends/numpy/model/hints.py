@@ -37,5 +37,7 @@ class Hints:
     # The iterations that are traced one by one, ahead of the loop.
     peeled: dict[object, int] = field(default_factory=dict)
     unrolled: set[object] = field(default_factory=set)
+    # Short loops that turned out too large to unroll by choice.
+    rolled: set[object] = field(default_factory=set)
     # How many numbers to draw ahead from each generator.
     draws: dict[Any, int] = field(default_factory=dict)

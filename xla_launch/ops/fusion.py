@@ -1,0 +1,45 @@
+"""Bounding the kernels that XLA fuses on the CPU.
+
+XLA copies a chain of cheap ops into each of its readers, and emits a kernel recursively. So on a
+large graph its time and memory explode, and a long chain overflows its stack.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from xla_launch.graph import Function
+from xla_launch.ops.registry import Array
+
+# The most ops in a chain that has several readers, and in any chain.
+MAX_SHARED_OPS, MAX_OPS = 40, 200
+_SOURCES = frozenset({"Call", "Const", "If", "Placeholder", "Scan", "While"})
+# Their result may be a large array of which they touch a small part.
+_NEVER_CUT = frozenset({"Broadcast", "Reshape", "Scatter", "ScatterAdd", "UpdateSlice"})
+
+
+def cut_points(function: Function) -> set[str]:
+    """The nodes whose results must be stored."""
+    nodes = function.body.nodes
+    readers = Counter(name for node in nodes for name in {output.node for output in node.inputs})
+    chains: dict[str, frozenset[str]] = {}
+    cuts = set()
+    for node in (node for node in nodes if node.op not in _SOURCES):
+        chain = frozenset([node.name]).union(*(chains.get(name, ()) for name, _ in node.inputs))
+        limit = MAX_SHARED_OPS if readers[node.name] > 1 else MAX_OPS
+        if len(chain) > limit and node.op not in _NEVER_CUT:
+            cuts.add(node.name)
+        elif len(chain) <= 2 * MAX_OPS:
+            chains[node.name] = chain
+    return cuts
+
+
+def isolated(lax: Any, x: Array) -> Array:
+    """`x`, through an op that is never fused. An optimization barrier is removed too soon."""
+    if not x.ndim:
+        return lax.reshape(isolated(lax, lax.reshape(x, (1,))), ())
+    ones = (1,) * x.ndim
+    return lax.reduce_window(x, np.zeros((), x.dtype), lambda _, last: last, ones, ones, "VALID")
