@@ -38,7 +38,8 @@ class Exporter(Collector):
 
     def serve(self, host: str, port: int) -> None:
         """Answer scrapes from a daemon thread. Raises OSError if the address cannot be bound."""
-        server, _ = start_http_server(port, host, self.registry)
+        server, thread = start_http_server(port, host, self.registry)
+        thread.name = "xla-launch metrics"  # A commit tells our threads from the script's by this.
         if hasattr(os, "register_at_fork"):
             # A child that outlived its parent would hold the port and never answer.
             os.register_at_fork(after_in_child=server.socket.close)

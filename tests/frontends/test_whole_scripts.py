@@ -152,3 +152,9 @@ def test_a_launch_that_runs_out_of_memory_leaves_the_arrays_intact(sandbox):
     done = sandbox.command("--compile", "always", "--explain", "starved.py")
     assert done.stdout == sandbox.python("script.py").stdout
     assert "launch_error: MemoryError: RESOURCE_EXHAUSTED" in done.stderr
+
+
+def test_a_script_saved_on_windows_compiles(sandbox):
+    text = "\ufeff# Größe\n" + SCRIPT.replace("    ", "\t")
+    (sandbox.folder / "script.py").write_bytes(text.replace("\n", "\r\n").encode())
+    sandbox.same_when_compiled("script.py")
