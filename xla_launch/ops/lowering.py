@@ -56,7 +56,7 @@ class Lowering:
 
         def lower_and_cut(node: Node, inputs: list[Array]) -> Array:
             result = lower(node, inputs)
-            is_cut = node.name in cuts and getattr(result, "size", 0)
+            is_cut = node.name in cuts and not isinstance(result, list) and result.size > 0
             return fusion.isolated(self.lax, result) if is_cut else result
 
         return evaluate(function, arguments, lower_and_cut)
