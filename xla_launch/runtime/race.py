@@ -131,13 +131,13 @@ class Race:
         elif contender is self._leader:
             self._watch(contender, seconds, units)
 
-    def failed(self, contender: Contender, reason: Reason, error: object) -> None:
+    def _failed_to_compile(self, contender: Contender, error: Exception) -> None:
         self._trial = None if contender is self._trial else self._trial
         self._leader = None if contender is self._leader else self._leader
         if isinstance(error, Cancelled):
             self._variants.clear()
-        elif not self._leader and not (reason is Reason.COMPILE_ERROR and self._variants):
-            self._policy.refuse(reason, str(error).partition("\n")[0])
+        elif not self._leader and not self._variants:
+            self._policy.refuse(Reason.COMPILE_ERROR, str(error).partition("\n")[0])
 
     def _is_ready(self, contender: Contender) -> bool:
         program = contender.program
@@ -151,7 +151,7 @@ class Race:
                 program.request()
             THREAD.set_aside += perf_counter() - started
             if program.error:
-                self.failed(contender, Reason.COMPILE_ERROR, program.error)
+                self._failed_to_compile(contender, program.error)
         return program.ready
 
     def _next_trial(self, visit: Visit) -> Contender | None:
@@ -268,6 +268,6 @@ def _variants(traits: Traits, has_slow_ops: bool) -> Iterator[Variant]:
     )
     hosted = [replace(base, slow_ops_on_host=True)] if has_slow_ops else []
     if traits.is_small:
-        yield from (*whole, base, *hosted) if traits.has_loop else (base, *hosted)
+        yield from (*whole, base, *hosted)
     else:
         yield from (base, *whole, *hosted) if traits.has_loop else (*hosted, base)

@@ -8,13 +8,13 @@ from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespac
 
 import numpy as np
 
-from xla_launch.frontends.numpy.code.syntax import is_private
 from xla_launch.frontends.numpy.interpreter import calls
+from xla_launch.frontends.numpy.interpreter.names import refuse_mangled
 from xla_launch.frontends.numpy.library import registry
 from xla_launch.frontends.numpy.model import paths
 from xla_launch.frontends.numpy.model.frames import Frame, Slot
 from xla_launch.frontends.numpy.model.heap import MISSING
-from xla_launch.frontends.numpy.model.refusal import unsupported_syntax, unsupported_type
+from xla_launch.frontends.numpy.model.refusal import unsupported_type
 from xla_launch.frontends.numpy.model.trace import Trace
 from xla_launch.frontends.numpy.model.values import UNBOUND, Known, Method, Value, describe
 
@@ -25,14 +25,12 @@ _LAZY_SUBMODULES = ("fft", "linalg", "random")
 
 
 def get(t: Trace, frame: Frame, node: ast.Attribute, holder: Value) -> Value:
-    if is_private(node.attr):
-        raise unsupported_syntax(f"Python may mangle the name `{node.attr}`")
+    refuse_mangled(node.attr)
     return paths.distribute(t, lambda option: lookup(t, frame, node, option, node.attr), holder)
 
 
 def put(t: Trace, holder: Value, name: str, value: Value) -> None:
-    if is_private(name):
-        raise unsupported_syntax(f"Python may mangle the name `{name}`")
+    refuse_mangled(name)
     paths.distribute(t, lambda option: t.store(_writable_slot(t, option, name), value), holder)
 
 

@@ -184,13 +184,8 @@ class Loop:
             assert scope.parent
             t.scope, t.path = scope.parent, scope.entry
         state.build(g.both(t.path.condition, starts), count)
-        known = isinstance(count, int) and not jumps.breaks
-        trips = self.finish(
-            state,
-            count if known and count is not None else state.result(state.counter),
-            variables.least_trips,
-            count,
-        )
+        ran = count if isinstance(count, int) and not jumps.breaks else state.result(state.counter)
+        trips = self.finish(state, ran, variables.least_trips, count)
         self._continue_after(variables.results(trips), broke())
 
     def starts(self) -> Condition:
@@ -230,12 +225,7 @@ class Loop:
         )
         for slot, value in results.items():
             before = t.path.slots.get(slot, PREVIOUS)
-            t.store(
-                slot,
-                paths.choose(
-                    t, [(c, before if x is PREVIOUS else x) for c, x in options_of(value)]
-                ),
-            )
+            t.store(slot, paths.replacing(t, value, PREVIOUS, before))
         if flag is not PREVIOUS:
             returned = paths.split(
                 t, t.g.any_of(c for c, x in options_of(flag) if x is not PREVIOUS)

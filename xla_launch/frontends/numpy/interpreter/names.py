@@ -10,9 +10,13 @@ from xla_launch.frontends.numpy.model.trace import Trace
 from xla_launch.frontends.numpy.model.values import UNBOUND, Closure, Value, options_of, parts
 
 
-def slot_of(t: Trace, frame: Frame, name: str) -> Slot:
+def refuse_mangled(name: str) -> None:
     if is_private(name):
         raise unsupported_syntax(f"Python may mangle the name `{name}`")
+
+
+def slot_of(t: Trace, frame: Frame, name: str) -> Slot:
+    refuse_mangled(name)
     if name in frame.cells:
         return t.heap.slot("member", frame.cells[name], "cell_contents")
     if name in frame.local_names:
@@ -27,7 +31,7 @@ def load(t: Trace, frame: Frame, name: str) -> Value:
     value = paths.load(t, slot)
     if slot.kind == "item" and any(option is UNBOUND for _, option in options_of(value)):
         builtin = paths.load(t, t.heap.slot("item", frame.builtins, name))
-        value = paths.choose(t, [(c, builtin if x is UNBOUND else x) for c, x in options_of(value)])
+        value = paths.replacing(t, value, UNBOUND, builtin)
     return paths.bound(t, value, f"`{name}`")
 
 

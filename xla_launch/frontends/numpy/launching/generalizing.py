@@ -16,8 +16,7 @@ def with_varying_ints(
         path
         for old in earlier
         if old.types_of_arrays == new.types_of_arrays
-        for path, value in old.constants.items()
-        if new.constants.get(path, value) != value
+        for path in _changed_constants(new, old)
     }
     return assumed._replace(varying=assumed.varying | changed)
 
@@ -38,7 +37,9 @@ def with_varying_sizes(
             capacities[path] = tuple(None if a == b else max(b, a + a // 4) for a, b in pairs)
     if not capacities:
         return assumed
-    changed = {
-        path for path, value in old.constants.items() if new.constants.get(path, value) != value
-    }
+    changed = _changed_constants(new, old)
     return assumed._replace(varying=assumed.varying | changed, capacities=capacities)
+
+
+def _changed_constants(new: Specialization, old: Specialization) -> set[object]:
+    return {path for path, x in old.constants.items() if new.constants.get(path, x) != x}

@@ -39,6 +39,7 @@ from xla_launch.frontends.numpy.semantics.operands import (
     static_int,
     truth,
 )
+from xla_launch.frontends.numpy.semantics.slicing import MAX_BOUND
 from xla_launch.frontends.numpy.semantics.ufuncs import known_result
 from xla_launch.ops.builder import Tensor
 
@@ -54,7 +55,7 @@ def _range(t: Trace, first: Value, stop: Value | None = None, step: Value = ONE,
 @function(enumerate)
 def enumerated(t: Trace, iterable: Value, start: Value = ZERO) -> Iterable:
     inner, first = iteration.iterable_of(t, iterable), index_of(t, start)
-    t.stop_if(t.ints.outside(first, -(2**60), 2**60))
+    t.stop_if(t.ints.outside(first, -MAX_BOUND, MAX_BOUND))
 
     def item(k: Index) -> Value:
         return Items((t.scalar(t.ints.add(first, k), int), inner.item(k)))
@@ -247,5 +248,4 @@ def _append(t: Trace, target: Known, item: Value, /) -> None:
 
 @method(dict, "get")
 def _get(t: Trace, holder: Known, key: Value, default: Value = NONE, /) -> Value:
-    options = options_of(paths.load(t, containers.dict_slot(t, holder, key)))
-    return paths.choose(t, [(c, default if x is UNBOUND else x) for c, x in options])
+    return paths.replacing(t, paths.load(t, containers.dict_slot(t, holder, key)), UNBOUND, default)

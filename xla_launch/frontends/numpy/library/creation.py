@@ -136,8 +136,6 @@ def _converted(t: Trace, value: Value, dtype: Value, order: Value, *, copies: bo
     data = data_of(t, value)
     wanted = _dtype(t, dtype, data.dtype)
     if not copies and isinstance(value, Array | Selection) and wanted == data.dtype:
-        if static(t, order) != "K":
-            raise unsupported_call("an order is asked for without a copy")
         return value
     checked = not isinstance(value, Array | Selection)
     if (

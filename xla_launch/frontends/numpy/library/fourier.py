@@ -17,9 +17,7 @@ from xla_launch.frontends.numpy.semantics.operands import (
     Data,
     convert,
     fixed_data,
-    is_sequence,
-    items_of,
-    static_axes,
+    listed_axes,
     static_axis,
     static_int,
     static_ints,
@@ -49,7 +47,7 @@ def _along_one(kind: str, t: Trace, a: Value, n: Value = NONE, axis: Value = LAS
 def _axes(t: Trace, axes: Value, rank: int) -> tuple[int, ...]:
     if is_none(axes):
         return tuple(range(rank))
-    return static_axes(t, Items(items_of(t, axes)) if is_sequence(axes) else axes, rank)
+    return listed_axes(t, axes, rank)
 
 
 def _along_many(

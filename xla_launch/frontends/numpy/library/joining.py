@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -55,7 +54,7 @@ def rearranged(t: Trace, result: Tensor, like: Callable[..., Any], *operands: Da
 
 
 def _flat(t: Trace, data: Data) -> Data:
-    return Data.dense(t.g.reshape(data.tensor, [data.tensor.type.size]))
+    return Data.dense(t.g.flatten(data.tensor))
 
 
 def _parts(t: Trace, arrays: Value) -> list[Data]:
@@ -314,7 +313,7 @@ def diagonal_mask(g: Emitter, shape: tuple[int, ...]) -> Tensor:
 
 
 def diagonal(g: Emitter, x: Tensor) -> Tensor:
-    return g.slice(g.reshape(x, [math.prod(x.shape)]), [0], [min(x.shape)], [x.shape[1] + 1])
+    return g.slice(g.flatten(x), [0], [min(x.shape)], [x.shape[1] + 1])
 
 
 @function(np.diag)

@@ -57,7 +57,7 @@ def _vector(t: Trace, value: Value) -> Data:
     if len(data.shape) == 1 and not data.mask:
         return data
     x = fixed_data(t, value).tensor
-    return Data.dense(t.g.reshape(x, [x.type.size]))
+    return Data.dense(t.g.flatten(x))
 
 
 @function(np.vdot)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from functools import partial
 from typing import Any
@@ -102,10 +103,8 @@ class Reduction:
 
     def of(self, data: Data, *, keepdims: bool | None = None) -> Reduction:
         """The same reduction of other data of this shape."""
-        other = Reduction.__new__(Reduction)
-        vars(other).update(
-            vars(self), data=data, keepdims=self.keepdims if keepdims is None else keepdims
-        )
+        other = copy.copy(self)
+        other.data, other.keepdims = data, self.keepdims if keepdims is None else keepdims
         return other
 
 
@@ -183,11 +182,7 @@ def _position(op: str, t: Trace, a: Value, axis: Value = NONE) -> Value:
     reduction = Reduction(t, data, axis)
     t.stop_if(t.ints.less(reduction.count(), 1), "an empty array has no extreme")
     x = reduction.filled(data.tensor, _worst(op.removeprefix("Arg"), data.dtype))
-    x, along = (
-        (t.g.reshape(x, [x.type.size]), 0)
-        if is_none(axis)
-        else (x, static_axis(t, axis, len(x.shape)))
-    )
+    x, along = (t.g.flatten(x), 0) if is_none(axis) else (x, static_axis(t, axis, len(x.shape)))
     result = events.compute(t, op, x, axis=along)
     return value_of(t, Data.dense(t.ints.bounded(result, (0, x.shape[along] - 1))))
 
@@ -196,7 +191,7 @@ def _running(op: str, t: Trace, a: Value, axis: Value = NONE, dtype: Value = NON
     data = fixed_data(t, a)
     x = convert(t, data, _sum_dtype(t, data, dtype))
     if is_none(axis):
-        return value_of(t, Data.dense(events.compute(t, op, t.g.reshape(x, [x.type.size]), axis=0)))
+        return value_of(t, Data.dense(events.compute(t, op, t.g.flatten(x), axis=0)))
     along = static_axis(t, axis, len(x.shape))
     strides = strides_from(partial(np.cumsum, axis=along), [data], x.shape, x.dtype.itemsize)
     return value_of(t, data._replace(tensor=events.compute(t, op, x, axis=along), strides=strides))

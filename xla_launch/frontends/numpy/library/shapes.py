@@ -25,8 +25,7 @@ from xla_launch.frontends.numpy.model.views import dense_strides, shadow
 from xla_launch.frontends.numpy.semantics import slicing
 from xla_launch.frontends.numpy.semantics.operands import (
     as_array,
-    is_sequence,
-    items_of,
+    listed_axes,
     read,
     static_axes,
     static_axis,
@@ -52,7 +51,7 @@ def _transpose(t: Trace, a: Value, axes: Value = NONE) -> Value:
     rank = len(array.shape)
     if is_none(axes):
         return permuted(array, range(rank)[::-1])
-    order = static_axes(t, Items(items_of(t, axes)) if is_sequence(axes) else axes, rank)
+    order = listed_axes(t, axes, rank)
     if len(order) != rank:
         raise would_raise("the axes do not match the array")
     return permuted(array, order)

@@ -51,6 +51,9 @@ class Emitter(Builder):
             return x
         return self.op("Reshape", x, shape=Shape(shape))
 
+    def flatten(self, x: Tensor) -> Tensor:
+        return self.reshape(x, [x.type.size])
+
     def broadcast(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         if x.shape == tuple(shape):
             return x

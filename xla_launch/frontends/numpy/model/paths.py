@@ -62,8 +62,12 @@ def _resolve(t: Trace, slot: Slot, path: Path, scope: Scope) -> Value:
         else:
             entry = _resolve(t, slot, scope.entry, scope.parent)
             scope.variables[slot] = scope.open_variable(slot, entry)
-    previous = scope.variables[slot]
-    return choose(t, [(c, previous if option is PREVIOUS else option) for c, option in options])
+    return replacing(t, value, PREVIOUS, scope.variables[slot])
+
+
+def replacing(t: Trace, value: Value, marker: Value, other: Value) -> Value:
+    """The value, with `other` wherever it may be the marker."""
+    return choose(t, [(c, other if x is marker else x) for c, x in options_of(value)])
 
 
 def choose(t: Trace, options: Iterable[Option]) -> Value:

@@ -294,6 +294,11 @@ def static_axes(t: Trace, value: Value, rank: int) -> tuple[int, ...]:
     return axes
 
 
+def listed_axes(t: Trace, value: Value, rank: int) -> tuple[int, ...]:
+    """As `static_axes`, for the functions that also take a list."""
+    return static_axes(t, Items(items_of(t, value)) if is_sequence(value) else value, rank)
+
+
 def convert(t: Trace, data: Data, dtype: DType, *, checked: bool = False) -> Tensor:
     """The elements in another dtype. With `checked`, as for a Python int, they must fit it."""
     x = data.tensor

@@ -19,12 +19,8 @@ MAX_EMBEDDED_ELEMENTS = 256
 
 def constant(t: Trace, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Value:
     """The result of a call whose arguments are the same in every launch."""
-    return computed(t, partial(function, *arguments, **keywords))
-
-
-def computed(t: Trace, function: Callable[..., Any], *operands: Known) -> Value:
     try:
-        return _admit(t, t.guards.compute(function, *operands))
+        return _admit(t, t.guards.compute(partial(function, *arguments, **keywords)))
     except (ArithmeticError, ValueError, TypeError, IndexError, MemoryError) as error:
         raise would_raise(error) from None
 
@@ -33,16 +29,10 @@ def _admit(t: Trace, known: Known) -> Value:
     sample = known.sample
     if number_kind(known):
         return known
-    if type(sample) in (tuple, list) and known.variable is None:
+    if type(sample) in (tuple, list):
         return Items(tuple(_admit(t, Known(item)) for item in sample), type(sample))
     if type(sample) is not np.ndarray or not is_supported(sample.dtype):
         raise unsupported_type(f"the result is of type {type(sample).__name__}")
-    if known.variable is None and sample.size <= MAX_EMBEDDED_ELEMENTS:
+    if sample.size <= MAX_EMBEDDED_ELEMENTS:
         return t.new_array(t.g.const(sample), sample.strides)
-    type_ = TensorType.of(sample)
-    t.guards.require(_has_type, known, Known(type_))
-    return t.new_array(t.feed(known, type_), sample.strides)
-
-
-def _has_type(array: np.ndarray, type_: TensorType) -> bool:
-    return TensorType.of(array) == type_
+    return t.new_array(t.feed(known, TensorType.of(sample)), sample.strides)
