@@ -80,11 +80,11 @@ def test_a_signal_handler_never_sees_half_a_commit(sandbox):
         from xla_launch import stats
         def stop_once_compiled(*_):
             if stats().launches > 3:
-                signal.setitimer(signal.ITIMER_REAL, 0)
                 raise TimeoutError
+            signal.setitimer(signal.ITIMER_REAL, 0.001)  # A repeating one would re-enter this.
         stats()
         signal.signal(signal.SIGALRM, stop_once_compiled)
-        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+        signal.setitimer(signal.ITIMER_REAL, 0.001)
         a, b, n = np.zeros(4), np.zeros(4), 0
         try:
             while True:

@@ -26,13 +26,13 @@ def test_clusters_run_on_their_own_devices_also_from_disk(script):
         import jax
         from xla_launch.graph import Graph, Node, Output
         from xla_launch.runtime.devices import list_devices
-        from xla_launch.runtime.executable import Executable
+        from xla_launch.runtime.executable import JaxCode
 
-        launch = Executable._launch
+        launch = JaxCode._launch
         def watched(self, buffers):
             print(self._compiled(*buffers)[0].device.id, end=" ")
             return launch(self, buffers)
-        Executable._launch = watched
+        JaxCode._launch = watched
 
         print([device.name for device in list_devices()])
         graph = Graph([

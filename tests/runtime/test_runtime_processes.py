@@ -5,7 +5,8 @@ import pytest
 # Sets `busy` as the background thread enters a stage, and holds the stage up for a moment.
 STAGES = {
     "import": """
-        busy = threading.Event()
+        from xla_launch.runtime.helper import HELPER
+        busy, HELPER.has_failed = threading.Event(), True
         class Watcher:
             def find_spec(self, name, path, target=None):
                 if name == "jax._src.core":
@@ -13,9 +14,15 @@ STAGES = {
         sys.meta_path.insert(0, Watcher())
         """,
     "compile": """
+        import jax
         from xla_launch.runtime.codegen import Lowered
         busy, compile_ = threading.Event(), Lowered.compile
         Lowered.compile = lambda self: busy.set() or compile_(self)
+        """,
+    "helper": """
+        from xla_launch.runtime.helper import HELPER
+        busy, compile_ = threading.Event(), HELPER.compile
+        HELPER.compile = lambda source: busy.set() or compile_(source)
         """,
 }
 START = """
@@ -44,16 +51,21 @@ def test_the_engine_and_its_verdicts_load_nothing_heavy(sandbox):
     assert (result.stdout, result.stderr) == ("True False {'kept': True}\nset()\n", "")
 
 
-def test_compiling_leaves_no_trace_in_the_process(script):
-    source = """
+@pytest.mark.parametrize("in_process", [False, True])
+def test_compiling_leaves_no_trace_in_the_process(script, in_process):
+    source = f"""
         import logging
+        from xla_launch.runtime.helper import HELPER
+        HELPER.has_failed = {in_process}
         logging.basicConfig(level=logging.INFO)
         filters = list(warnings.filters)
         engine = make_engine()
         print(make_plan(engine).run(x)[0], engine.jax_started, RECORDER.stats().launches)
         engine.close()
+        level = os.getenv("TF_CPP_MIN_LOG_LEVEL")
+        logging.disable()
         import jax
-        print(threading.active_count(), jax.numpy.ones(1).dtype, os.getenv("TF_CPP_MIN_LOG_LEVEL"))
+        print(threading.active_count(), jax.numpy.ones(1).dtype, level)
         """
     assert script(source, before="import os\nos.environ.pop('TF_CPP_MIN_LOG_LEVEL', 0)\n") == [
         "[1. 4. 9.] True 1",

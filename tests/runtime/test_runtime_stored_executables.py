@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from xla_launch.runtime import executable_store
-from xla_launch.runtime.executable import Executable
+from xla_launch.runtime.disk_cache import DiskCache
 
 
 def square(g, x):
@@ -65,7 +65,8 @@ def test_a_change_of_surroundings_is_a_miss(make_rig, x, monkeypatch, change):
 
 def test_an_entry_that_does_not_load_is_compiled_and_replaced(make_rig, x, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Executable, "serialize", lambda self: b"checksummed, but no executable")
+        put = DiskCache.put
+        patch.setattr(DiskCache, "put", lambda self, key, _: put(self, key, b"no executable"))
         compilations(make_rig, x)
     assert [compilations(make_rig, x) for _ in range(2)] == [1, 0]
 

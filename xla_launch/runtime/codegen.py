@@ -13,7 +13,7 @@ from xla_launch.ops.evaluation import infer_results
 from xla_launch.ops.lowering import Lowering
 from xla_launch.ops.registry import Array, as_list, lookup
 from xla_launch.runtime.devices import Device
-from xla_launch.runtime.executable import Executable, Packing
+from xla_launch.runtime.executable import JaxCode, Packing
 from xla_launch.runtime.typed_nodes import Types, typed_nodes
 from xla_launch.runtime.variants import Variant
 
@@ -50,6 +50,18 @@ class Source:
             },
         )
 
+    @cached_property
+    def result_types(self) -> list[TensorType]:
+        return infer_results(self.function, self.types)
+
+    @cached_property
+    def inputs(self) -> Packing:
+        return Packing([*self.types, *[TensorType(np.dtype(np.float64), ())] * self.exact])
+
+    @cached_property
+    def outputs(self) -> Packing:
+        return Packing(self.result_types)
+
 
 class Lowered:
     """Making one holds the GIL, and `compile` releases it. Both need `our_settings`."""
@@ -57,23 +69,28 @@ class Lowered:
     def __init__(self, jax: Any, source: Source, device: Device) -> None:
         self._jax, self._source, self._device = jax, source, device
         _check_accepted(source)
-        self._result_types = infer_results(source.function, source.types)
-        one = [TensorType(np.dtype(np.float64), ())] if source.exact else []
-        self._inputs, self._outputs = Packing([*source.types, *one]), Packing(self._result_types)
 
         # JAX's caches hold this weakly, so they keep nothing once the executable is made.
         def cluster(*buffers: Array) -> list[Array]:
-            return self._trace(self._inputs.unpack(list(buffers)))
+            return self._trace(source.inputs.unpack(list(buffers)))
 
-        specs = [jax.ShapeDtypeStruct(t.shape, t.dtype) for t in self._inputs.types]
+        specs = [jax.ShapeDtypeStruct(t.shape, t.dtype) for t in source.inputs.types]
         with jax.default_device(device.handle):
-            self._lowered = jax.jit(cluster).lower(*specs)
+            self._lowered = jax.jit(cluster, keep_unused=True).lower(*specs)
 
-    def compile(self) -> Executable:
-        jax, source = self._jax, self._source
-        options = _compiler_options(source, self._device.platform, jax.__version_info__)
-        compiled = self._lowered.compile(options)
-        return Executable(jax, compiled, self._inputs, self._outputs, source.exact)
+    def compile(self) -> JaxCode:
+        return JaxCode(self._jax, self._compile())
+
+    def compile_bare(self) -> bytes:
+        """What `BareCode` loads."""
+        loaded = self._compile().runtime_executable()
+        return bytes(loaded.client.serialize_executable(loaded))
+
+    def _compile(self) -> Any:
+        version = self._jax.__version_info__
+        return self._lowered.compile(
+            _compiler_options(self._source, self._device.platform, version)
+        )
 
     def _trace(self, arguments: list[Array]) -> list[Array]:
         jax, source, platform = self._jax, self._source, self._device.platform
@@ -81,11 +98,11 @@ class Lowered:
         whole_loops = source.variant.whole_loops and platform == "cpu"
         results = Lowering(jax, platform, one, whole_loops).call(source.function, arguments)
         for output, result, wanted in zip(
-            source.function.results, results, self._result_types, strict=True
+            source.function.results, results, source.result_types, strict=True
         ):
             if TensorType.of(result) != wanted:
                 raise CompileError(f"{output} lowers to {TensorType.of(result)}, not {wanted}")
-        return list(self._outputs.pack(results, jax.numpy.array))
+        return list(source.outputs.pack(results, jax.numpy.array))
 
 
 def _check_accepted(source: Source) -> None:

@@ -5,15 +5,20 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from xla_launch.graph import Library
 from xla_launch.metrics.events import ClusterRecord
+from xla_launch.ops import lookup
 from xla_launch.runtime.background import BACKGROUND, Cancelled
+from xla_launch.runtime.bare_cpu import BareCode
 from xla_launch.runtime.codegen import Lowered, Source
 from xla_launch.runtime.devices import Device, resolve_device
-from xla_launch.runtime.executable import Executable
+from xla_launch.runtime.executable import Code, Executable, JaxCode
 from xla_launch.runtime.executable_store import ExecutableStore
+from xla_launch.runtime.helper import HELPER, HelperUnavailable
 from xla_launch.runtime.quiet import no_warnings_on_this_thread
 from xla_launch.runtime.startup import JAX, our_settings
 
@@ -39,6 +44,8 @@ class Compilation:
         self.lowered, self.done = threading.Event(), threading.Event()
         # Those who wait, first of all the one that the compilation is charged to.
         self.records = [record]
+        # Ends the work that is under way, where that can be done.
+        self.interrupt: Callable[[], None] | None = None
 
     @property
     def evicted(self) -> bool:
@@ -46,6 +53,8 @@ class Compilation:
 
     def cancel(self, reason: str) -> None:
         self.finish(None, Cancelled(reason))
+        if interrupt := self.interrupt:
+            interrupt()
 
     def finish(self, executable: Executable | None, error: Exception | None) -> None:
         with BACKGROUND.lock:
@@ -111,52 +120,98 @@ class Compiler:
         else:
             BACKGROUND.admit(compilation)
         if not compilation.done.is_set():
-            self._pending[compilation.source.key] = compilation
-            BACKGROUND.lowering.put(partial(self._attempt, compilation, self._load_or_lower))
+            source = compilation.source
+            self._pending[source.key] = compilation
+            delegates = HELPER.serves(source.device) and _has_only_our_ops(source)
+            step = self._load_or_delegate if delegates else self._load_or_lower
+            BACKGROUND.lowering.put(partial(self._attempt, compilation, step))
         return compilation
 
-    def _attempt(self, compilation: Compilation, step: Callable[[Compilation, Any], None]) -> None:
+    def _attempt(self, compilation: Compilation, step: Callable[[Compilation], None]) -> None:
         if compilation.done.is_set():
             return
         try:
             with no_warnings_on_this_thread():
-                jax = JAX.start()
-                if not compilation.done.is_set():
-                    with our_settings(jax):
-                        step(compilation, jax)
+                step(compilation)
+        except HelperUnavailable:
+            HELPER.has_failed |= not compilation.done.is_set()
+            BACKGROUND.lowering.put(partial(self._attempt, compilation, self._load_or_lower))
         except Exception as error:
             self._finish(compilation, None, error)
         except BaseException as error:  # Such as `SystemExit` from a module that JAX imported.
             self._finish(compilation, None, RuntimeError(f"compiling raised {error!r}"))
 
-    def _load_or_lower(self, compilation: Compilation, jax: Any) -> None:
-        source = compilation.source
+    def _load_or_delegate(self, compilation: Compilation) -> None:
+        compilation.device = "cpu:0"
+        if not self._load(compilation, None, partial(_bare_code, compilation.source)):
+            with BACKGROUND.lock:
+                HELPER.start()  # While the script waits, and so cannot be in `os.wait()`.
+            self._queue(compilation, self._compile_in_helper)
+
+    def _compile_in_helper(self, compilation: Compilation) -> None:
+        with BACKGROUND.lock:
+            if compilation.done.is_set():
+                return
+            HELPER.start()
+            compilation.interrupt = HELPER.interrupt
+        try:
+            data, compilation.seconds = HELPER.compile(compilation.source)
+        finally:
+            compilation.interrupt = None
+        try:
+            code = _bare_code(compilation.source, data)
+        except Exception as error:
+            raise HelperUnavailable(str(error)) from error
+        self._store.save(compilation.source, None, data)
+        self._compiled(compilation, code, len(data))
+
+    def _load_or_lower(self, compilation: Compilation) -> None:
+        jax, source = JAX.start(), compilation.source
         device = resolve_device(source.device)
         compilation.device = device.name
-        start = time.perf_counter()
-        if stored := self._store.load(jax, source, device):
-            executable, compilation.size_bytes = stored
-            compilation.seconds = time.perf_counter() - start
-            self._finish(compilation, executable, None)
-            return
-        step = partial(self._compile, Lowered(jax, source, device), device)
+        with our_settings(jax):
+            if compilation.done.is_set():
+                return
+            if self._load(compilation, device, partial(JaxCode.load, jax, device=device)):
+                return
+            start = time.perf_counter()
+            lowered = Lowered(jax, source, device)
         compilation.seconds = time.perf_counter() - start
-        BACKGROUND.compiling.put(partial(self._attempt, compilation, step))
-        compilation.lowered.set()
+        self._queue(compilation, partial(self._compile_here, lowered, device))
 
-    def _compile(
-        self, lowered: Lowered, device: Device, compilation: Compilation, jax: Any
-    ) -> None:
-        start = time.perf_counter()
-        executable = lowered.compile()
+    def _compile_here(self, lowered: Lowered, device: Device, compilation: Compilation) -> None:
+        jax, start, data = JAX.start(), time.perf_counter(), b""
+        with our_settings(jax):
+            code = lowered.compile()
         compilation.seconds += time.perf_counter() - start
         with BACKGROUND.lock:
             if not compilation.done.is_set():
                 compilation.lowered.clear()
-        compilation.size_bytes = self._store.save(jax, compilation.source, device, executable)
-        compilation.records[0].device = device.name
+        with suppress(Exception):  # Not every executable can be serialised.
+            data = code.serialize()
+        # One that came out of JAX's own cache may serialise without its machine code.
+        if data and not jax.config.jax_compilation_cache_dir:
+            self._store.save(compilation.source, device, data)
+        self._compiled(compilation, code, len(data))
+
+    def _load(
+        self, compilation: Compilation, device: Device | None, decode: Callable[[bytes], Code]
+    ) -> bool:
+        start = time.perf_counter()
+        if stored := self._store.load(compilation.source, device, decode):
+            code, compilation.size_bytes = stored
+            compilation.seconds = time.perf_counter() - start
+            self._finish(compilation, Executable(code, compilation.source), None)
+        return stored is not None
+
+    def _queue(self, compilation: Compilation, step: Callable[[Compilation], None]) -> None:
+        BACKGROUND.compiling.put(partial(self._attempt, compilation, step))
+        compilation.lowered.set()
+
+    def _compiled(self, compilation: Compilation, code: Code, size_bytes: int) -> None:
+        compilation.size_bytes, compilation.records[0].device = size_bytes, compilation.device
         self._recorder.compilation(compilation.records[0], compilation.seconds)
-        self._finish(compilation, executable, None)
+        self._finish(compilation, Executable(code, compilation.source), None)
 
     def _finish(
         self, compilation: Compilation, executable: Executable | None, error: Exception | None
@@ -180,3 +235,13 @@ class Compiler:
     def _report(self, record: ClusterRecord, compilation: Compilation) -> None:
         record.device = compilation.device
         self._recorder.cluster(record)
+
+
+def _bare_code(source: Source, data: bytes) -> Code:
+    return BareCode(data, source.inputs.types, source.outputs.types)
+
+
+def _has_only_our_ops(source: Source) -> bool:
+    """The helper knows no others."""
+    nodes = (node for f in Library([source.function]).values() for node in f.body.nodes)
+    return all(type(lookup(node)).__module__.startswith("xla_launch.ops.") for node in nodes)

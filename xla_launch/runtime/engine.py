@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from xla_launch.metrics.recorder import RECORDER, Recorder
 from xla_launch.runtime.background import BACKGROUND
+from xla_launch.runtime.helper import HELPER
 from xla_launch.runtime.startup import JAX, program_has_imported_jax
 
 if TYPE_CHECKING:
@@ -54,7 +55,13 @@ class Engine:
 
     @property
     def jax_started(self) -> bool:
-        return JAX.started
+        """In this process or in the helper."""
+        return JAX.started or HELPER.is_running
+
+    @property
+    def compiles_aside(self) -> bool:
+        """Whether the script runs on at full speed while JAX starts and compiles."""
+        return HELPER.serves(self.settings.device) and len(os.sched_getaffinity(0)) > 1
 
     def clear_caches(self) -> None:
         """Forget the plans and executables in memory. The disk cache stays."""

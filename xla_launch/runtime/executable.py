@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,9 +15,15 @@ from xla_launch.runtime.devices import Device
 from xla_launch.runtime.interruptions import scripts_part
 from xla_launch.runtime.startup import our_settings
 
+if TYPE_CHECKING:
+    from xla_launch.runtime.codegen import Source
+
 # From this size on NumPy asks for huge pages, which makes its copy cheaper than XLA's.
 HUGE_PAGE_BYTES = 1 << 22
 ALIGNMENT = 64
+
+# From packed arguments to packed results.
+Code = Callable[[Sequence[Array]], list[Array]]
 
 
 class Packing:
@@ -53,16 +59,52 @@ class Packing:
         return [buffers[b] if index is None else buffers[b][index] for b, index in self._places]
 
 
+class JaxCode:
+    """Compiled code that runs through JAX, on any device."""
+
+    def __init__(self, jax: Any, compiled: Any) -> None:
+        self._jax, self._compiled, self._needs_our_settings = jax, compiled, False
+
+    def __call__(self, buffers: Sequence[Array]) -> list[np.ndarray]:
+        if not self._needs_our_settings:
+            try:
+                with self._jax.enable_x64(True):
+                    return self._launch(buffers)
+            except Exception as error:
+                if scripts_part(error):
+                    raise
+                # The program's `debug_nans` or transfer guard may be the cause. Overriding
+                # them all costs as much as a launch, so it waits until one gets in the way.
+                self._needs_our_settings = True
+        with our_settings(self._jax):
+            return self._launch(buffers)
+
+    def _launch(self, buffers: Sequence[Array]) -> list[np.ndarray]:
+        return [*map(np.asarray, self._compiled(*buffers))]
+
+    def serialize(self) -> bytes:
+        from jax.experimental.serialize_executable import serialize
+
+        return pickle.dumps(serialize(self._compiled))
+
+    @classmethod
+    def load(cls, jax: Any, data: bytes, device: Device) -> JaxCode:
+        from jax.experimental.serialize_executable import deserialize_and_load
+
+        if b"lapack_" in data:
+            # JAX binds LAPACK when it first lowers a call to it. An unbound call crashes.
+            jax.jit(jax.lax.linalg.cholesky).lower(jax.ShapeDtypeStruct((1, 1), np.float32))
+        (code, in_tree, out_tree), handle = pickle.loads(data), device.handle
+        return cls(jax, deserialize_and_load(code, in_tree, out_tree, handle.client, [handle]))
+
+
 class Executable:
     """Its last argument, which callers do not pass, is the opaque 1.0 of exact numerics."""
 
-    def __init__(
-        self, jax: Any, compiled: Any, inputs: Packing, outputs: Packing, exact: bool
-    ) -> None:
-        self._jax, self._compiled, self._inputs, self._outputs = jax, compiled, inputs, outputs
-        self._hidden = (np.float64(1.0),) if exact else ()
-        self._needs_our_settings = False
-        self._has_large_inputs = any(t.nbytes >= HUGE_PAGE_BYTES for t in inputs.types)
+    def __init__(self, code: Code, source: Source) -> None:
+        self._code, self._inputs, self._outputs = code, source.inputs, source.outputs
+        self._hidden = (np.float64(1.0),) if source.exact else ()
+        self._has_large_inputs = any(t.nbytes >= HUGE_PAGE_BYTES for t in self._inputs.types)
 
     def __call__(self, arguments: tuple[Array, ...]) -> list[np.ndarray]:
         buffers = self._inputs.pack(arguments + self._hidden)
@@ -72,42 +114,9 @@ class Executable:
         try:
             if BACKGROUND.stopped is not None:
                 raise Cancelled(BACKGROUND.stopped)
-            if not self._needs_our_settings:
-                try:
-                    with self._jax.enable_x64(True):
-                        return self._launch(buffers)
-                except Exception as error:
-                    if scripts_part(error):
-                        raise
-                    # The program's `debug_nans` or transfer guard may be the cause. Overriding
-                    # them all costs as much as a launch, so it waits until one gets in the way.
-                    self._needs_our_settings = True
-            with our_settings(self._jax):
-                return self._launch(buffers)
+            return self._outputs.unpack(self._code(buffers))
         finally:
             BACKGROUND.launching.pop()
-
-    def _launch(self, buffers: Sequence[Array]) -> list[np.ndarray]:
-        return self._outputs.unpack([*map(np.asarray, self._compiled(*buffers))])
-
-    def serialize(self) -> bytes:
-        from jax.experimental.serialize_executable import serialize
-
-        return pickle.dumps(
-            (serialize(self._compiled), self._inputs, self._outputs, bool(self._hidden))
-        )
-
-    @classmethod
-    def load(cls, jax: Any, data: bytes, device: Device) -> Executable:
-        from jax.experimental.serialize_executable import deserialize_and_load
-
-        if b"lapack_" in data:
-            # JAX binds LAPACK when it first lowers a call to it. An unbound call crashes.
-            jax.jit(jax.lax.linalg.cholesky).lower(jax.ShapeDtypeStruct((1, 1), np.float32))
-        (code, in_tree, out_tree), inputs, outputs, exact = pickle.loads(data)
-        handle = device.handle
-        compiled = deserialize_and_load(code, in_tree, out_tree, handle.client, [handle])
-        return cls(jax, compiled, inputs, outputs, exact)
 
 
 def _aligned(array: Array) -> Array:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import inspect
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from xla_launch.graph import Function, Library
 from xla_launch.ops.registry import Op, lookup
 from xla_launch.runtime.disk_cache import DiskCache
-from xla_launch.runtime.executable import Executable
 from xla_launch.runtime.provenance import digest_files, machine, our_build
 
 if TYPE_CHECKING:
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from xla_launch.runtime.devices import Device
     from xla_launch.settings import Settings
 
+T = TypeVar("T")
+
 
 class ExecutableStore:
     """Whatever goes wrong here costs a compilation, and nothing more."""
@@ -30,35 +33,40 @@ class ExecutableStore:
     def __init__(self, settings: Settings, recorder: Recorder) -> None:
         self._disk, self._recorder = DiskCache(settings, recorder), recorder
 
-    def load(self, jax: Any, source: Source, device: Device) -> tuple[Executable, int] | None:
-        """The executable and its size in bytes."""
+    def load(
+        self, source: Source, device: Device | None, decode: Callable[[bytes], T]
+    ) -> tuple[T, int] | None:
+        """The code and its size in bytes. With no device, it is the code for `BareCode`."""
         if not self._disk.enabled:
             return None
         found = None
         with suppress(Exception):
-            if (data := self._disk.get(_key(jax, source, device))) is not None:
-                found = Executable.load(jax, data, device), len(data)
+            if (data := self._disk.get(_key(source, device))) is not None:
+                found = decode(data), len(data)
         self._recorder.cache_request("disk", found is not None)
         return found
 
-    def save(self, jax: Any, source: Source, device: Device, executable: Executable) -> int:
-        """Returns the size in bytes, or 0 for an executable that cannot be serialised."""
-        data = b""
+    def save(self, source: Source, device: Device | None, data: bytes) -> None:
         with suppress(Exception):
-            data = executable.serialize()
-            # One that came out of JAX's own cache may serialise without its machine code.
-            if self._disk.enabled and not jax.config.jax_compilation_cache_dir:
-                self._disk.put(_key(jax, source, device), data)
-        return len(data)
+            if self._disk.enabled:
+                self._disk.put(_key(source, device), data)
 
 
-def _key(jax: Any, source: Source, device: Device) -> str:
+def _key(source: Source, device: Device | None) -> str:
     from jaxlib.version import __version__ as jaxlib_version
 
-    versions = (jax.__version__, jaxlib_version, device.handle.client.platform_version)
+    versions = (_jax_version(), jaxlib_version, device and device.handle.client.platform_version)
     flags = [os.environ.get(name) for name in ("XLA_FLAGS", "LIBTPU_INIT_ARGS")]
     ours = (our_build("graph", "ops", "runtime"), np.__version__, _ops_source(source.function))
     return repr((source.key, device, machine(), versions, flags, ours))
+
+
+@cache
+def _jax_version() -> str:
+    """Read without importing JAX."""
+    spec = find_spec("jax")
+    assert spec and spec.origin
+    return digest_files([Path(spec.origin).with_name("version.py")])
 
 
 def _ops_source(function: Function) -> list[str]:

@@ -21,6 +21,8 @@ TRIAL_SAMPLES, TRIAL_SECONDS, LONG_TRIAL_SECONDS = 3, 0.004, 0.25
 # The leader is judged again after this long.
 WINDOW_SECONDS = 0.5
 COPIED_BYTES_PER_SECOND = 2e9
+# What a second of compiling is taken to cost the script: in its own process, and in the helper.
+COST_HERE, COST_ASIDE = 1.2, 0.25
 # Longer than this, a launch would hold up Ctrl-C.
 MAX_UNIT_SECONDS = 0.5
 
@@ -74,7 +76,8 @@ class Race:
         self._leader: Contender | None = None
         self._runner_up: Contender | None = None
         self._next_look = self._next_plain_look = self._saved = self._launched_seconds = 0.0
-        self.has_launched = False
+        self.has_launched, self._is_aside = False, policy.engine.compiles_aside
+        self._cost = COST_ASIDE if self._is_aside else COST_HERE
 
     @property
     def is_settled(self) -> bool:
@@ -103,8 +106,8 @@ class Race:
             self._plain = Timing(
                 self._plain.seconds / 2, (self._plain.units + 1) // 2, TRIAL_SAMPLES
             )
-        # A compilation in the background slows Python down.
-        if not (self._trial and self._plain.is_enough):
+        # A compilation in this process slows Python down.
+        if self._is_aside or not (self._trial and self._plain.is_enough):
             self._plain.add(seconds, units)
             if self._leader and self._plain.is_enough:
                 self._confirm(self._leader)
@@ -185,9 +188,8 @@ class Race:
             future = policy.future_seconds(visit, 0) * bool(not self._leader)
             if self._leader and visit.total:
                 future = (visit.total - visit.done) * self._leader.timing.rate
-            return max(self._seconds_since_request, future / 2) > 3 * max(
-                earlier.program.compile_seconds, 0.1
-            )
+            cost = self._cost * max(earlier.program.compile_seconds, 0.1)
+            return max(self._seconds_since_request, future / 2) > 2.5 * cost
         if not self._plain.units or not policy.engine.can_compile:
             return False
         started, expected = policy.engine.jax_started, self._estimate
@@ -199,7 +201,7 @@ class Race:
             return False
         if policy.verdict.get("pays") and policy.traces == 1:
             return True
-        cost = 1.2 * (compile_seconds + JAX_START_SECONDS * (not started))
+        cost = self._cost * (compile_seconds + JAX_START_SECONDS * (not started))
         future = policy.future_seconds(visit, self._plain_seconds)
         if gain < 0.2 and future * gain < cost:
             policy.refuse(Reason.NO_GAIN, "compiling is not expected to make it faster")
@@ -228,7 +230,7 @@ class Race:
             ):
                 self._look_at_plain_again(leader)
             self._publish(leader)
-        if self._saved > JAX_START_SECONDS and self._leader:
+        if self._saved > self._cost * JAX_START_SECONDS and self._leader:
             self._saved = -WINDOW_SECONDS
             self._policy.remember(
                 {"pays": True, "variant": None if self._variants else asdict(leader.variant)}

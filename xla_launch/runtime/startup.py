@@ -74,29 +74,33 @@ def _start_jax() -> Any:
     threads_are_ours = bridge is None or not bridge.backends_are_initialized()
     if threads_are_ours:
         quiet.hide_jax_fork_warning()
-    with _no_logging():
+    with no_logging():
         import jax
 
         BACKGROUND.exit_before_jax()
         clients = {jax.devices()[0].client}
         with suppress(RuntimeError):  # `JAX_PLATFORMS` may leave the CPU out.
             clients.add(jax.devices("cpu")[0].client)
-    os.register_at_fork(after_in_child=partial(_never_destroy, clients))
+    keep_in_forked_children(clients)
     if threads_are_ours:
         # Again at each fork, ahead of JAX's hook: the program may have changed its filters.
         os.register_at_fork(before=quiet.hide_jax_fork_warning)
     return jax
 
 
-def _never_destroy(clients: set[Any]) -> None:
+def keep_in_forked_children(clients: set[Any]) -> None:
     """A client's destructor joins its threads. In a forked child, that hangs or crashes at exit."""
+    os.register_at_fork(after_in_child=partial(_never_destroy, clients))
+
+
+def _never_destroy(clients: set[Any]) -> None:
     import ctypes
 
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(clients))
 
 
 @contextmanager
-def _no_logging() -> Iterator[None]:
+def no_logging() -> Iterator[None]:
     """Hide notices such as that of an unused GPU. XLA reads its level once, and keeps it."""
     import logging
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from types import CodeType, FunctionType
 
 from xla_launch.frontends.numpy.code import source
+from xla_launch.frontends.numpy.code.foreign import ForeignCalls
 from xla_launch.frontends.numpy.code.source import CodeKey, Definition, Region
 from xla_launch.frontends.numpy.code.syntax import (
     shallow_copy,
@@ -28,37 +29,11 @@ MIN_FUNCTION_OPERATIONS = 2
 MIN_RUN_OPERATIONS = 4
 
 _NUMERIC_MODULES = frozenset({"np", "numpy", "math"})
-_NUMERIC_CALLS = frozenset(
-    [
-        "abs",
-        "all",
-        "any",
-        "astype",
-        "clip",
-        "conj",
-        "copy",
-        "cumsum",
-        "dot",
-        "enumerate",
-        "fill",
-        "flatten",
-        "float",
-        "int",
-        "len",
-        "max",
-        "mean",
-        "min",
-        "prod",
-        "range",
-        "ravel",
-        "reshape",
-        "std",
-        "sum",
-        "transpose",
-        "var",
-        "zip",
-    ]
-)
+_NUMERIC_CALLS = frozenset({
+    "abs", "all", "any", "astype", "clip", "conj", "copy", "cumsum", "dot", "enumerate", "fill",
+    "flatten", "float", "int", "len", "max", "mean", "min", "prod", "range", "ravel", "reshape",
+    "std", "sum", "transpose", "var", "zip",
+})  # fmt: skip
 _NEVER_COMPILED = (
     ast.Try, ast.TryStar, ast.With, ast.Match, ast.Import, ast.ImportFrom, ast.ClassDef,
     ast.FunctionDef, ast.Delete, ast.Global, ast.Nonlocal, ast.JoinedStr,
@@ -70,7 +45,7 @@ def instrument(tree: ast.Module, filename: str, engine: Engine) -> CodeType:
     """Compile a module with its hooks. The tree is left as it is."""
     original = source.compile_quietly(tree, filename)
     definitions = source.find_definitions(tree, original)
-    rewriter = _Rewriter(filename, definitions, engine)
+    rewriter = _Rewriter(filename, definitions, engine, tree.body)
     body = rewriter.block(tree.body, None, depth=0, hooked=True)
     try:
         hooked = source.compile_quietly(ast.Module(body, []), filename)
@@ -117,9 +92,18 @@ def _link(code: CodeType, sites: dict[str, Site]) -> CodeType:
 
 
 class _Rewriter:
-    def __init__(self, file: str, definitions: dict[CodeKey, Definition], engine: Engine) -> None:
+    def __init__(
+        self,
+        file: str,
+        definitions: dict[CodeKey, Definition],
+        engine: Engine,
+        module: list[ast.stmt],
+    ) -> None:
         self.file, self.definitions, self.engine = file, definitions, engine
         self.check = engine.settings.check
+        # Hopeless code keeps its hooks only for those who want to know why it is hopeless.
+        wants_reasons = engine.settings.explain or engine.settings.compile == "always"
+        self.foreign = ForeignCalls([] if wants_reasons else module)
         self.sites: dict[str, Site] = {}
 
     def block(
@@ -139,6 +123,11 @@ class _Rewriter:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             hooked = False
         hooked = hooked and depth < MAX_HOOK_DEPTH
+        if hooked and isinstance(node, ast.While) and self.foreign.are_certain(node.body):
+            node = copy.copy(node)
+            node.body = self._with_runs(node.body, owner, depth + 1)
+            return node
+        # Even a hopeless `for` loop tells the regions inside it how much work is to come.
         if hooked and (
             isinstance(node, ast.For) or (isinstance(node, ast.While) and not node.orelse)
         ):
@@ -170,7 +159,7 @@ class _Rewriter:
         body = self._with_runs(statements, definition, depth=1)
         recursive = any(isinstance(f, ast.Name) and f.id == node.name for f in summary.callees)
         worthwhile = summary.operations >= MIN_FUNCTION_OPERATIONS or summary.has(ast.For)
-        if worthwhile and not recursive:
+        if worthwhile and not recursive and not self.foreign.are_certain(statements):
             region = Region("function", statements, definition, self.file)
             marker = self._add(BlockSite(region, self.engine))
             body = hooks.block_hook(region, marker, body, 0, self.check)

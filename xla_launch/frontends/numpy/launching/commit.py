@@ -22,17 +22,14 @@ Step = tuple[Any, ...]
 
 
 class Commit:
-    __slots__ = ("locals", "steps", "value")
+    __slots__ = ("locals", "steps", "value", "writes")
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.locals: dict[str, Any] = {}
         self.value: Any = None
-
-    @property
-    def writes(self) -> Iterator[None]:
-        """Unpacking this runs the steps, with no Python code between them."""
-        return filter(None, starmap(operator.call, self.steps))
+        # Unpacking this runs the steps, with no Python code between them.
+        self.writes: Iterator[None] = filter(None, starmap(operator.call, self.steps))
 
 
 class CommitPlan:

@@ -55,7 +55,8 @@ def loop_hook(
         # Forgetting the piece lets `break` close a generator at once, as it does in Python.
         take_piece = f"({piece}, {piece} := None)[0]"
     else:
-        commit, piece, take_piece = f"{site}.commit", f"{site}.piece", f"{site}.take_piece()"
+        commit, piece = f"{site}.turn['commit']", f"{site}.turn['piece']"
+        take_piece = f"({piece}, {site}.turn.clear())[0]"
     text = _LOOP.format(
         site=site,
         commit=commit,

@@ -19,22 +19,23 @@ from xla_launch.runtime.interruptions import scripts_part
 from xla_launch.runtime.policy import FIRST_TRACE_SECONDS, Visit, plain_clock
 
 if TYPE_CHECKING:
+    from xla_launch.frontends.numpy.code.source import Region
     from xla_launch.frontends.numpy.launching.commit import Commit
     from xla_launch.frontends.numpy.launching.dispatcher import Match
+    from xla_launch.runtime.engine import Engine
 
 Turns = Iterator[tuple["Commit | None", Iterable[Any]]]
 
 
 class LoopSite(Site):
     forever = FOREVER
-    # At module level the hook keeps these here, so that it adds no global.
-    commit: Commit | None = None
-    piece: Iterable[Any] | None = None
     _unit_seconds = 1.0
 
-    def take_piece(self) -> Iterable[Any] | None:
-        piece, self.piece, self.commit = self.piece, None, None
-        return piece
+    def __init__(self, region: Region, engine: Engine) -> None:
+        super().__init__(region, engine)
+        # At module level the hook keeps its variables here, so that it adds no global. Using a
+        # dict runs no code of ours, which a signal could interrupt and show in a traceback.
+        self.turn: dict[str, Any] = {}
 
     def drive(self, iterable: Any, cells: Cells) -> Iterable[tuple[Commit | None, Any]]:
         if not self.is_available():
@@ -86,6 +87,8 @@ class LoopSite(Site):
                     size = yield from self._plain(match, cursor, visit, size)
                 else:
                     size = 1
+        except GeneratorExit:
+            raise
         except BaseException as error:
             error.__traceback__ = scripts_part(error)
             raise

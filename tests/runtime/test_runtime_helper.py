@@ -1,0 +1,70 @@
+"""Compiling in a process of its own, and launching without JAX."""
+
+FIND_HELPERS = """
+        from pathlib import Path
+        def helpers():
+            found = []
+            for folder in Path("/proc").glob("[0-9]*"):
+                try:
+                    is_helper = b"helper_main" in (folder / "cmdline").read_bytes()
+                    if is_helper and (folder / "cwd").resolve() == Path.cwd():
+                        found.append(int(folder.name))
+                except OSError:
+                    pass
+            return found
+        """
+
+
+def test_the_script_sees_neither_jax_nor_a_child_and_can_import_jax_later(script):
+    source = """
+        engine, matrix = make_engine(), np.diag([2.0, 4.0])
+        plan = make_plan(engine, "Inv", like=matrix)
+        print(plan.run(matrix)[0].diagonal(), "jax" in sys.modules)
+        try:
+            os.wait()
+        except ChildProcessError:
+            print("no child")
+        import jax.numpy as jnp
+        print(jnp.linalg.inv(matrix).diagonal(), plan.run(matrix)[0].dtype)
+        print(make_plan(engine).run(x)[0], RECORDER.stats().launches)
+        """
+    expected = ["[0.5  0.25] False", "no child", "[0.5  0.25] float64", "[1. 4. 9.] 3"]
+    assert script(source) == expected
+
+
+def test_a_compiler_that_dies_costs_one_cluster(script):
+    source = """
+        import signal
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        engine = make_engine()
+        make_program(engine).wait()
+        [helper] = helpers()
+        os.kill(helper, signal.SIGKILL)
+        lost = make_program(engine, "Sqrt")
+        lost.wait()
+        print(lost.error, make_plan(engine, "Negative").run(x)[0], "jax" in sys.modules)
+        """
+    assert script(FIND_HELPERS + source) == ["the compiler's process died [-1. -2. -3.] False"]
+
+
+def test_without_a_helper_the_process_compiles_for_itself(script):
+    source = """
+        sys.executable = "/nonesuch/python"
+        print(make_plan(make_engine()).run(x)[0], RECORDER.stats().launches, "jax" in sys.modules)
+        """
+    assert script(source) == ["[1. 4. 9.] 1 True"]
+
+
+def test_the_helper_ends_with_a_script_that_is_killed(script):
+    start = """
+        make_program(make_engine()).wait()
+        print(len(helpers()), flush=True)
+        os.kill(os.getpid(), 9)
+        """
+    assert script(FIND_HELPERS + start, -9) == ["1"]
+    wait = """
+        for _ in range(100):
+            time.sleep(0.1 * bool(helpers()))
+        print(helpers())
+        """
+    assert script(FIND_HELPERS + wait) == ["[]"]

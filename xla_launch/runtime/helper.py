@@ -1,0 +1,161 @@
+"""The process that imports JAX and compiles, so that the script need not share its GIL with that.
+
+It loads before the script, so it imports neither NumPy nor JAX.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from contextlib import suppress
+from functools import cache
+from importlib.machinery import PathFinder
+from typing import TYPE_CHECKING, Any
+
+import xla_launch
+
+if TYPE_CHECKING:
+    from socket import socket
+
+    from xla_launch.runtime.codegen import Source
+
+# The helper leaves after twice this long without work, and frees its memory.
+IDLE_SECONDS = 8.0
+TESTED_JAXLIB = ("0.10.", "0.11.", "0.12.")
+_MAIN = f"import sys; sys.path.append(sys.argv[1]); import {__name__}_main as m; m.main()"
+_ENVIRONMENT = {"JAX_ENABLE_COMPILATION_CACHE": "false", "OPENBLAS_NUM_THREADS": "1"}
+
+
+class HelperUnavailable(RuntimeError):
+    """This process has to compile for itself."""
+
+
+class Helper:
+    def __init__(self) -> None:
+        self.has_failed = False
+        self._channel: socket | None = None
+        self._has_greeted, self._idle_since = False, 0.0
+
+    def serves(self, device: str | None) -> bool:
+        """Once JAX is imported here, there is little left to save."""
+        if self.has_failed or "jax" in sys.modules or not _could_go_unnoticed():
+            return False
+        if os.environ.get("JAX_PLATFORMS", "") not in ("", "cpu") or not _has_tested_jaxlib():
+            return False
+        return device in ("cpu", "cpu:0") or (device is None and not _may_have_accelerator())
+
+    @property
+    def is_running(self) -> bool:
+        return self._channel is not None and time.monotonic() - self._idle_since < IDLE_SECONDS
+
+    def start(self) -> None:
+        if self.is_running:
+            return
+        import socket
+        import subprocess
+
+        self.stop()
+        ours, theirs = socket.socketpair()
+        home = os.path.dirname(xla_launch.__path__[0])
+        command = [sys.executable, "-P", "-c", _MAIN, home, str(theirs.fileno())]
+        try:
+            # The shell exits at once, so `os.wait()` in the script never meets the helper.
+            subprocess.run(
+                ["/bin/sh", "-c", '"$@" &', "sh", *command],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | _ENVIRONMENT,
+                start_new_session=True,
+                check=True,
+            )
+        except (OSError, subprocess.SubprocessError) as error:
+            ours.close()
+            raise HelperUnavailable(str(error)) from error
+        finally:
+            theirs.close()
+        ours.settimeout(None)
+        self._channel, self._has_greeted, self._idle_since = ours, False, time.monotonic()
+
+    def compile(self, source: Source) -> tuple[bytes, float]:
+        """The serialised executable, and the seconds that it took. One caller at a time."""
+        from jaxlib.version import __version__
+
+        from xla_launch.runtime.codegen import CompileError
+
+        self.start()
+        channel, self._idle_since = self._channel, float("inf")
+        assert channel
+        try:
+            if not self._has_greeted and receive(channel) != ("cpu", __version__):
+                raise EOFError
+            self._has_greeted = True
+            send(channel, source)
+            answer = receive(channel)
+        except (OSError, EOFError) as error:
+            self.stop()
+            if not self._has_greeted:
+                raise HelperUnavailable("it did not start") from error
+            raise CompileError("the compiler's process died") from error
+        finally:
+            self._idle_since = time.monotonic()
+        if isinstance(answer, str):
+            raise CompileError(answer)
+        return answer  # type: ignore[no-any-return]
+
+    def interrupt(self) -> None:
+        """From any thread: end the helper, and with it the wait in `compile`."""
+        import socket
+
+        if channel := self._channel:
+            with suppress(OSError):
+                channel.shutdown(socket.SHUT_RDWR)
+
+    def stop(self) -> None:
+        channel, self._channel = self._channel, None
+        if channel:
+            channel.close()
+
+
+HELPER = Helper()
+os.register_at_fork(after_in_child=HELPER.stop)
+
+
+def send(channel: socket, message: object) -> None:
+    import pickle
+    import socket
+
+    channel.sendall(pickle.dumps(message), socket.MSG_NOSIGNAL)
+
+
+def receive(channel: socket) -> Any:
+    """The two sides take turns, so there is never a second message to read by mistake."""
+    import pickle
+
+    with channel.makefile("rb") as file:
+        try:
+            return pickle.load(file)
+        except pickle.UnpicklingError as error:
+            raise EOFError from error
+
+
+def _could_go_unnoticed() -> bool:
+    """Process 1 would adopt the helper, and a handler would hear of the shell's end."""
+    import signal
+
+    is_silent = signal.getsignal(signal.SIGCHLD) == signal.SIG_DFL
+    return sys.platform == "linux" and bool(sys.executable) and os.getpid() != 1 and is_silent
+
+
+def _has_tested_jaxlib() -> bool:
+    from jaxlib.version import __version__
+
+    return str(__version__).startswith(TESTED_JAXLIB)
+
+
+@cache
+def _may_have_accelerator() -> bool:
+    plugins = any(map(PathFinder.find_spec, ("jax_plugins", "libtpu")))
+    return plugins or "PJRT_NAMES_AND_LIBRARY_PATHS" in os.environ

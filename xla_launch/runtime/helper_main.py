@@ -1,0 +1,53 @@
+"""What the helper process runs: it compiles each source that arrives on its socket."""
+
+from __future__ import annotations
+
+import gc
+import os
+import select
+import socket
+import sys
+import threading
+import time
+
+from xla_launch.runtime.helper import IDLE_SECONDS, receive, send
+
+
+def main() -> None:
+    channel = socket.socket(fileno=int(sys.argv[2]))
+    threading.Thread(target=_exit_on_hangup, args=(channel,), daemon=True).start()
+    try:
+        _serve(channel)
+    finally:
+        os._exit(0)  # Tearing JAX down takes a quarter of a second.
+
+
+def _serve(channel: socket.socket) -> None:
+    gc.disable()  # Importing makes many objects and no garbage.
+    from jaxlib.version import __version__
+
+    from xla_launch.runtime.codegen import Lowered
+    from xla_launch.runtime.devices import resolve_device
+    from xla_launch.runtime.startup import JAX, our_settings
+
+    jax = JAX.start()
+    gc.freeze()
+    gc.enable()
+    send(channel, (jax.default_backend(), __version__))
+    while select.select([channel], [], [], 2 * IDLE_SECONDS)[0]:
+        source, started = receive(channel), time.perf_counter()
+        try:
+            with our_settings(jax):
+                code = Lowered(jax, source, resolve_device("cpu")).compile_bare()
+        except Exception as error:
+            send(channel, str(error))
+        else:
+            send(channel, (code, time.perf_counter() - started))
+
+
+def _exit_on_hangup(channel: socket.socket) -> None:
+    """However the script ends, no compilation outlives it."""
+    watcher = select.poll()
+    watcher.register(channel, select.POLLHUP)
+    watcher.poll()
+    os._exit(0)
