@@ -51,6 +51,12 @@ class Compilation:
     def evicted(self) -> bool:
         return self.done.is_set() and self.executable is None and self.error is None
 
+    def needs_gil(self) -> None:
+        """Ask the script to wait. NumPy frees and takes the GIL so often that we would starve."""
+        with BACKGROUND.lock:
+            if not self.done.is_set():
+                self.lowered.clear()
+
     def cancel(self, reason: str) -> None:
         self.finish(None, Cancelled(reason))
         if interrupt := self.interrupt:
@@ -158,6 +164,7 @@ class Compiler:
             data, compilation.seconds = HELPER.compile(compilation.source)
         finally:
             compilation.interrupt = None
+        compilation.needs_gil()
         try:
             code = _bare_code(compilation.source, data)
         except Exception as error:
@@ -184,9 +191,7 @@ class Compiler:
         with our_settings(jax):
             code = lowered.compile()
         compilation.seconds += time.perf_counter() - start
-        with BACKGROUND.lock:
-            if not compilation.done.is_set():
-                compilation.lowered.clear()
+        compilation.needs_gil()
         with suppress(Exception):  # Not every executable can be serialised.
             data = code.serialize()
         # One that came out of JAX's own cache may serialise without its machine code.

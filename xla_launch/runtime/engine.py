@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 import weakref
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from xla_launch.runtime.context import Context
     from xla_launch.runtime.verdicts import Verdicts
     from xla_launch.settings import Settings
+
+# More than each thread of BLAS spins as NumPy is imported.
+BUSY_THREADS_SECONDS = 0.25
 
 
 class Engine:
@@ -61,7 +65,12 @@ class Engine:
     @property
     def compiles_aside(self) -> bool:
         """Whether the script runs on at full speed while JAX starts and compiles."""
-        return HELPER.serves(self.settings.device) and len(os.sched_getaffinity(0)) > 1
+        if not HELPER.serves(self.settings.device):
+            return False
+        others = len(os.sched_getaffinity(0)) - 1
+        # The threads of BLAS wait for each other, so one more busy process stalls them all.
+        has_busy_threads = time.process_time() - time.thread_time() > BUSY_THREADS_SECONDS * others
+        return others > 0 and not has_busy_threads
 
     def clear_caches(self) -> None:
         """Forget the plans and executables in memory. The disk cache stays."""
