@@ -11,6 +11,18 @@ PROGRAMS = {
             u[1:-1, 1:-1] = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
             u[:, 0] = u[:, 1]
     """,
+    "an array filled plane by plane": """
+        f = np.random.default_rng(0).random((3, 16, 17))
+        for step in range(9):
+            total, g = f.sum(axis=0), np.empty_like(f)
+            for q in (2, 0, -2):
+                g[q] = f[q] / total + f[q - 1]
+            old = g[1].copy()
+            g[1] = np.roll(g[2], 1, axis=1)
+            g[0, 1:] = old[:-1]
+            g[2] = g[0] + g[1]
+            f = g
+    """,
     "a convergence loop": """
         def solve(x, tolerance=1e-9):
             change, steps = np.inf, 0

@@ -16,23 +16,26 @@ from xla_launch.ops.registry import Array
 
 # The most ops in a chain that has several readers, and in any chain.
 MAX_SHARED_OPS, MAX_OPS = 40, 200
+MIN_SHARED_SUM = 256
 _SOURCES = frozenset({"Call", "Const", "If", "Placeholder", "Scan", "While"})
 # Their result may be a large array of which they touch a small part.
 _NEVER_CUT = frozenset({"Broadcast", "Reshape", "Scatter", "ScatterAdd", "UpdateSlice"})
 
 
-def cut_points(function: Function) -> set[str]:
-    """The nodes whose results must be stored."""
+def cut_points(function: Function) -> dict[str, int]:
+    """The nodes whose results must be stored, if they have at least so many elements."""
     nodes = function.body.nodes
     readers = Counter(name for node in nodes for name in {output.node for output in node.inputs})
     chains: dict[str, frozenset[str]] = {}
-    cuts = set()
+    cuts = {}
     for node in (node for node in nodes if node.op not in _SOURCES):
         chain = frozenset([node.name]).union(*(chains.get(name, ()) for name, _ in node.inputs))
         limit = MAX_SHARED_OPS if readers[node.name] > 1 else MAX_OPS
         if len(chain) > limit and node.op not in _NEVER_CUT:
-            cuts.add(node.name)
-        elif len(chain) <= 2 * MAX_OPS:
+            cuts[node.name] = 1
+        elif node.op == "Sum" and readers[node.name] > 2:
+            cuts[node.name] = MIN_SHARED_SUM  # A short sum is a chain of adds.
+        if cuts.get(node.name) != 1 and len(chain) <= 2 * MAX_OPS:
             chains[node.name] = chain
     return cuts
 

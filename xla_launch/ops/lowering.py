@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xla_launch.graph import Function, Node
+from xla_launch.graph import Function, Node, TensorType
 from xla_launch.ops import fusion
 from xla_launch.ops.evaluation import evaluate
 from xla_launch.ops.in_place import InPlaceBody
+from xla_launch.ops.planes import with_planes_apart
 from xla_launch.ops.registry import Array, lookup
 
 
@@ -44,6 +45,7 @@ class Lowering:
     def call_in_loop(self, body: Function, arguments: Sequence[Array]) -> list[Array]:
         if self.platform != "cpu":
             return self.call(body, arguments)
+        body = with_planes_apart(body, [*map(TensorType.of, arguments)])
         return self._lower(body, arguments, InPlaceBody(self, body).lower)
 
     def _lower(
@@ -52,11 +54,15 @@ class Lowering:
         arguments: Sequence[Array],
         lower: Callable[[Node, list[Array]], Array],
     ) -> list[Array]:
-        cuts = fusion.cut_points(function) if self.platform == "cpu" else set()
+        cuts = fusion.cut_points(function) if self.platform == "cpu" else {}
 
         def lower_and_cut(node: Node, inputs: list[Array]) -> Array:
             result = lower(node, inputs)
-            is_cut = node.name in cuts and not isinstance(result, list) and result.size > 0
+            is_cut = (
+                node.name in cuts
+                and not isinstance(result, list)
+                and result.size >= cuts[node.name]
+            )
             return fusion.isolated(self.lax, result) if is_cut else result
 
         return evaluate(function, arguments, lower_and_cut)

@@ -188,8 +188,9 @@ class Race:
             future = policy.future_seconds(visit, 0) * bool(not self._leader)
             if self._leader and visit.total:
                 future = (visit.total - visit.done) * self._leader.timing.rate
-            cost = self._cost * max(earlier.program.compile_seconds, 0.1)
-            return max(self._seconds_since_request, future / 2) > 2.5 * cost
+            # Another variant gains little, so even the helper's share of the machine counts.
+            cost = max(earlier.program.compile_seconds, 0.1)
+            return max(self._seconds_since_request, future / 2) > 3 * cost
         if not self._plain.units or not policy.engine.can_compile:
             return False
         started, expected = policy.engine.jax_started, self._estimate
