@@ -32,6 +32,17 @@ def test_the_script_sees_neither_jax_nor_a_child_and_can_import_jax_later(script
     assert script(source) == expected
 
 
+def test_an_argument_that_nothing_reads_is_left_out(script):
+    source = """
+        g = Builder()
+        parameters = [g.placeholder(TensorType.of(x)) for _ in range(3)]
+        function = build_function(parameters, [g.op("Add", parameters[0], parameters[2])])
+        plan = make_engine().context.prepare(function.body, function.parameters, function.results)
+        print(plan.run(x, -x, 2 * x)[0], RECORDER.stats().launches, "jax" in sys.modules)
+        """
+    assert script(source) == ["[3. 6. 9.] 1 False"]
+
+
 def test_a_compiler_that_dies_costs_one_cluster(script):
     source = """
         import signal

@@ -6,6 +6,7 @@ Results are read through the buffer protocol: every other way makes jaxlib impor
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -25,16 +26,17 @@ class _Aval(NamedTuple):
 
 class BareCode:
     def __init__(
-        self, code: bytes, inputs: Sequence[TensorType], outputs: Sequence[TensorType]
+        self, data: bytes, inputs: Sequence[TensorType], outputs: Sequence[TensorType]
     ) -> None:
         jaxlib, client, self._sharding = _start()
+        code, used = pickle.loads(data)
         if b"lapack_" in code:
             _bind_lapack()
         self._devices = client.local_devices()[:1]
         self._loaded = client.deserialize_executable(
             code, jaxlib.DeviceList(tuple(self._devices)), None
         )
-        self._put, self._avals = jaxlib.batched_device_put, [_Aval(*x) for x in inputs]
+        self._put, self._avals = jaxlib.batched_device_put, [(i, _Aval(*inputs[i])) for i in used]
         handler = jaxlib.array_result_handler
         # Where there are checks, JAX supplies them.
         unchecked = {"_skip_checks": True} if "_skip_checks" in handler.__doc__ else {}
@@ -42,10 +44,7 @@ class BareCode:
 
     def __call__(self, buffers: Sequence[Array]) -> list[np.ndarray]:
         put, sharding, devices = self._put, self._sharding, self._devices
-        arrays = [
-            put(aval, sharding, [buffer], devices, enable_x64=True)
-            for aval, buffer in zip(self._avals, buffers, strict=True)
-        ]
+        arrays = [put(x, sharding, [buffers[i]], devices, enable_x64=True) for i, x in self._avals]
         results = self._loaded.execute_sharded(arrays).consume_with_handlers(self._handlers)
         return [np.asarray(memoryview(result)) for result in results]
 

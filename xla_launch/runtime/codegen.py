@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -76,15 +77,18 @@ class Lowered:
 
         specs = [jax.ShapeDtypeStruct(t.shape, t.dtype) for t in source.inputs.types]
         with jax.default_device(device.handle):
-            self._lowered = jax.jit(cluster, keep_unused=True).lower(*specs)
+            self._lowered = jax.jit(cluster).lower(*specs)
 
     def compile(self) -> JaxCode:
         return JaxCode(self._jax, self._compile())
 
     def compile_bare(self) -> bytes:
         """What `BareCode` loads."""
-        loaded = self._compile().runtime_executable()
-        return bytes(loaded.client.serialize_executable(loaded))
+        compiled = self._compile()
+        loaded = compiled.runtime_executable()
+        # JAX drops unused arguments. Keeping them would keep those of one-kernel loops too.
+        used = [i for i, place in enumerate(compiled.input_shardings[0]) if place is not None]
+        return pickle.dumps((loaded.client.serialize_executable(loaded), used))
 
     def _compile(self) -> Any:
         version = self._jax.__version_info__

@@ -112,7 +112,10 @@ class Race:
             if self._leader and self._plain.is_enough:
                 self._confirm(self._leader)
         self._plain_seconds += winnable_seconds
-        self._seconds_since_request += seconds
+        if self._trial:
+            THREAD.set_aside += winnable_seconds  # It is about to be won here.
+        else:
+            self._seconds_since_request += seconds
 
     def launched(self, contender: Contender, seconds: float, units: int) -> None:
         THREAD.set_aside += max(seconds - LAUNCH_SECONDS, 0)
