@@ -23,6 +23,10 @@ def is_library_file(path: str) -> bool:
     return not PACKAGE_FOLDERS.isdisjoint(path.split(os.sep))
 
 
+def is_our_file(path: str) -> bool:
+    return path.startswith(_OUR_FOLDER)
+
+
 def is_users_file(path: str) -> bool:
     return not (path.startswith((_OUR_FOLDER, "<")) or is_library_file(path))
 

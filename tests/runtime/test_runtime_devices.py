@@ -30,7 +30,7 @@ def test_clusters_run_on_their_own_devices_also_from_disk(script):
 
         launch = JaxCode._launch
         def watched(self, buffers):
-            print(self._compiled(*buffers)[0].device.id, end=" ")
+            print(self.compiled(*buffers)[0].device.id, end=" ")
             return launch(self, buffers)
         JaxCode._launch = watched
 

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from xla_launch.activation.eager_jax import EAGER_JAX
 from xla_launch.activation.instrumenter import original_code, restore
 from xla_launch.activation.tracebacks import hide_frame
 
@@ -75,7 +76,12 @@ def _dynamo_callees(module: Any) -> None:
     _before(module.UserFunctionVariable, "__init__", _restored)
 
 
+def _jax(module: Any) -> None:
+    EAGER_JAX.jax_was_imported()
+
+
 ADAPTERS = {
+    "jax": _jax,
     "numba.core.bytecode": _numba,
     "numba.core.dispatcher": _numba,
     "dill._dill": _dill,

@@ -13,6 +13,7 @@ from dataclasses import replace
 from types import FunctionType
 
 from xla_launch.activation import preflight
+from xla_launch.activation.eager_jax import EAGER_JAX
 from xla_launch.activation.import_hook import HOOK
 from xla_launch.activation.instrumenter import Instrumenter, restore
 from xla_launch.activation.outputs import Outputs, warn
@@ -49,6 +50,7 @@ class Session:
     def enable(self, settings: Settings) -> None:
         HOOK.instrumenter = self._start(settings, in_force=True)
         self.settings = settings
+        EAGER_JAX.use(HOOK.instrumenter.engine if HOOK.instrumenter else None)
         for instrumenter in filter(None, self._decorated.values()):
             instrumenter.resume()
 
@@ -61,6 +63,7 @@ class Session:
 
     def disable(self) -> None:
         HOOK.instrumenter = self.settings = None
+        EAGER_JAX.use(None)
         for instrumenter in filter(None, self._instrumenters.values()):
             instrumenter.engine.disable()
 
@@ -83,6 +86,7 @@ class Session:
             RECORDER.refusal(Refusal(Reason.UNSUPPORTED_SYNTAX, *where, detail, advice), None)
 
     def clear_caches(self) -> None:
+        EAGER_JAX.use(EAGER_JAX.engine)
         for instrumenter in filter(None, self._instrumenters.values()):
             instrumenter.engine.clear_caches()
 

@@ -7,6 +7,7 @@ from xla_launch.ops import (  # noqa: F401
     conversions,
     division,
     fourier,
+    jax_call,
     linear_algebra,
     logic,
     movement,

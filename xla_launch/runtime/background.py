@@ -95,6 +95,9 @@ class Background:
         else:
             job.cancel(self.stopped)
 
+    def is_this_thread(self) -> bool:
+        return threading.get_ident() in (self.lowering.thread, self.compiling.thread)
+
     def join(self) -> None:
         """Wait for the steps that are running."""
         with self.lowering.busy, self.compiling.busy:

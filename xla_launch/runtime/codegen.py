@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import pickle
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,6 +17,7 @@ from xla_launch.ops.lowering import Lowering
 from xla_launch.ops.registry import Array, as_list, lookup
 from xla_launch.runtime.devices import Device
 from xla_launch.runtime.executable import JaxCode, Packing
+from xla_launch.runtime.startup import our_settings
 from xla_launch.runtime.typed_nodes import Types, typed_nodes
 from xla_launch.runtime.variants import Variant
 
@@ -48,6 +51,7 @@ class Source:
                 "numerics": "exact" if self.exact else "fast",
                 "threads": self.variant.threads,
                 "whole_loops": self.variant.whole_loops,
+                "donated": self.variant.resident.donated if self.variant.resident else "none",
             },
         )
 
@@ -57,15 +61,25 @@ class Source:
 
     @cached_property
     def inputs(self) -> Packing:
-        return Packing([*self.types, *[TensorType(np.dtype(np.float64), ())] * self.exact])
+        one = [TensorType.of(self.one)] * self.exact
+        return Packing([*self.types, *one], packs=not self.variant.resident)
 
     @cached_property
     def outputs(self) -> Packing:
-        return Packing(self.result_types)
+        return Packing(self.result_types, packs=not self.variant.resident)
+
+    @property
+    def one(self) -> np.generic:
+        """The last argument under exact numerics. Eager JAX may have 64 bits switched off."""
+        return np.float32(1) if self.variant.resident else np.float64(1)
+
+    def settings(self, jax: Any) -> AbstractContextManager[None]:
+        """What lowering, compiling and loading it must be under."""
+        return self.variant.resident.settings() if self.variant.resident else our_settings(jax)
 
 
 class Lowered:
-    """Making one holds the GIL, and `compile` releases it. Both need `our_settings`."""
+    """Making one holds the GIL, and `compile` releases it. Both need `Source.settings`."""
 
     def __init__(self, jax: Any, source: Source, device: Device) -> None:
         self._jax, self._source, self._device = jax, source, device
@@ -76,8 +90,19 @@ class Lowered:
             return self._trace(source.inputs.unpack(list(buffers)))
 
         specs = [jax.ShapeDtypeStruct(t.shape, t.dtype) for t in source.inputs.types]
-        with jax.default_device(device.handle):
-            self._lowered = jax.jit(cluster).lower(*specs)
+        if resident := source.variant.resident:
+            self._traced = jax.jit(cluster, donate_argnums=resident.donated).trace(*specs)
+            self._lowered = self._traced.lower()
+        else:
+            with jax.default_device(device.handle):
+                self._lowered = jax.jit(cluster).lower(*specs)
+
+    @cached_property
+    def key(self) -> str:
+        """For graphs whose own key means nothing in another process."""
+        # StableHLO leaves out unused arguments and weak types, which the jaxpr shows.
+        text = f"{self._traced.jaxpr} {self._lowered.as_text()}"
+        return f"{hashlib.sha256(text.encode()).hexdigest()} {self._source.exact}"
 
     def compile(self) -> JaxCode:
         return JaxCode(self._jax, self._compile())
@@ -123,18 +148,20 @@ def _compiler_options(
 ) -> dict[str, str | bool | int]:
     options: dict[str, str | bool | int] = {}
     disabled_passes = []
-    if source.exact:
+    if source.exact and not source.variant.resident:  # JAX's calls seal their own results.
         disabled_passes.append("algsimp")  # It reassociates, and divides by multiplying.
         # With no pass to cancel them, this one piles up transposes until the stack overflows.
         disabled_passes.append("reshape-mover")
+    if source.exact:
         options["xla_allow_excess_precision"] = False
         options["xla_cpu_enable_fast_math"] = False
         options["xla_cpu_enable_fast_min_max"] = False
         options["xla_gpu_enable_fast_min_max"] = False
-    if platform == "cpu":
+    if platform == "cpu" and jax_version < (0, 11):
+        # Later versions lack the older emitters, which compile faster.
+        options["xla_cpu_use_fusion_emitters"] = False
+    if platform == "cpu" and not source.variant.resident:
         options["xla_cpu_prefer_vector_width"] = 512
-        if jax_version < (0, 11):  # Later versions lack the older emitters, which compile faster.
-            options["xla_cpu_use_fusion_emitters"] = False
         if _sums_are_short(source):
             disabled_passes.append("tree_reduction_rewriter")
         if not source.variant.threads:

@@ -20,7 +20,7 @@ from xla_launch.runtime.executable import Code, Executable, JaxCode
 from xla_launch.runtime.executable_store import ExecutableStore
 from xla_launch.runtime.helper import HELPER, HelperUnavailable
 from xla_launch.runtime.quiet import no_warnings_on_this_thread
-from xla_launch.runtime.startup import JAX, our_settings
+from xla_launch.runtime.startup import JAX
 
 if TYPE_CHECKING:
     from xla_launch.metrics.recorder import Recorder
@@ -31,7 +31,7 @@ class Compilation:
     """One executable in the making or in the memory cache, shared by all who ask for its key."""
 
     def __init__(self, source: Source, record: ClusterRecord) -> None:
-        self.source = source
+        self.source, self.stored_as = source, source.key
         # The only lasting reference, so that eviction frees it whoever holds the compilation.
         self.executable: Executable | None = None
         self.error: Exception | None = None
@@ -169,26 +169,29 @@ class Compiler:
             code = _bare_code(compilation.source, data)
         except Exception as error:
             raise HelperUnavailable(str(error)) from error
-        self._store.save(compilation.source, None, data)
+        self._store.save(compilation.stored_as, compilation.source, None, data)
         self._compiled(compilation, code, len(data))
 
     def _load_or_lower(self, compilation: Compilation) -> None:
         jax, source = JAX.start(), compilation.source
         device = resolve_device(source.device)
         compilation.device = device.name
-        with our_settings(jax):
-            if compilation.done.is_set():
-                return
-            if self._load(compilation, device, partial(JaxCode.load, jax, device=device)):
+        load = partial(self._load, compilation, device, partial(JaxCode.load, jax, device=device))
+        with source.settings(jax):
+            if compilation.done.is_set() or (not source.variant.resident and load()):
                 return
             start = time.perf_counter()
             lowered = Lowered(jax, source, device)
+            if source.variant.resident:
+                compilation.stored_as = lowered.key
+                if load():
+                    return
         compilation.seconds = time.perf_counter() - start
         self._queue(compilation, partial(self._compile_here, lowered, device))
 
     def _compile_here(self, lowered: Lowered, device: Device, compilation: Compilation) -> None:
         jax, start, data = JAX.start(), time.perf_counter(), b""
-        with our_settings(jax):
+        with compilation.source.settings(jax):
             code = lowered.compile()
         compilation.seconds += time.perf_counter() - start
         compilation.needs_gil()
@@ -196,14 +199,14 @@ class Compiler:
             data = code.serialize()
         # One that came out of JAX's own cache may serialise without its machine code.
         if data and not jax.config.jax_compilation_cache_dir:
-            self._store.save(compilation.source, device, data)
+            self._store.save(compilation.stored_as, compilation.source, device, data)
         self._compiled(compilation, code, len(data))
 
     def _load(
         self, compilation: Compilation, device: Device | None, decode: Callable[[bytes], Code]
     ) -> bool:
         start = time.perf_counter()
-        if stored := self._store.load(compilation.source, device, decode):
+        if stored := self._store.load(compilation.stored_as, compilation.source, device, decode):
             code, compilation.size_bytes = stored
             compilation.seconds = time.perf_counter() - start
             self._finish(compilation, Executable(code, compilation.source), None)

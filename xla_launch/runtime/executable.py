@@ -29,10 +29,10 @@ Code = Callable[[Sequence[Array]], list[Array]]
 class Packing:
     """Scalars of one dtype travel as one vector: each buffer costs a launch about 6 µs."""
 
-    def __init__(self, types: Sequence[TensorType]) -> None:
+    def __init__(self, types: Sequence[TensorType], *, packs: bool = True) -> None:
         scalars: dict[np.dtype[Any], list[int]] = {}
         for position, type_ in enumerate(types):
-            if type_.shape == ():
+            if packs and type_.shape == ():
                 scalars.setdefault(type_.dtype, []).append(position)
         self._groups = [(dtype, group) for dtype, group in scalars.items() if len(group) > 1]
         grouped = {position for _, group in self._groups for position in group}
@@ -63,7 +63,7 @@ class JaxCode:
     """Compiled code that runs through JAX, on any device."""
 
     def __init__(self, jax: Any, compiled: Any) -> None:
-        self._jax, self._compiled, self._needs_our_settings = jax, compiled, False
+        self._jax, self.compiled, self._needs_our_settings = jax, compiled, False
 
     def __call__(self, buffers: Sequence[Array]) -> list[np.ndarray]:
         if not self._needs_our_settings:
@@ -79,13 +79,16 @@ class JaxCode:
         with our_settings(self._jax):
             return self._launch(buffers)
 
+    def resident(self, buffers: Sequence[Array]) -> list[Array]:
+        return self.compiled(*buffers)  # type: ignore[no-any-return]
+
     def _launch(self, buffers: Sequence[Array]) -> list[np.ndarray]:
-        return [*map(np.asarray, self._compiled(*buffers))]
+        return [*map(np.asarray, self.compiled(*buffers))]
 
     def serialize(self) -> bytes:
         from jax.experimental.serialize_executable import serialize
 
-        return pickle.dumps(serialize(self._compiled))
+        return pickle.dumps(serialize(self.compiled))
 
     @classmethod
     def load(cls, jax: Any, data: bytes, device: Device) -> JaxCode:
@@ -103,8 +106,10 @@ class Executable:
 
     def __init__(self, code: Code, source: Source) -> None:
         self._code, self._inputs, self._outputs = code, source.inputs, source.outputs
-        self._hidden = (np.float64(1.0),) if source.exact else ()
+        self._hidden: tuple[Array, ...] = (source.one,) * source.exact
         self._has_large_inputs = any(t.nbytes >= HUGE_PAGE_BYTES for t in self._inputs.types)
+        if source.variant.resident and isinstance(code, JaxCode):
+            self._code, self._has_large_inputs = code.resident, False
 
     def __call__(self, arguments: tuple[Array, ...]) -> list[np.ndarray]:
         buffers = self._inputs.pack(arguments + self._hidden)

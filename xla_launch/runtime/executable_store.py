@@ -34,31 +34,31 @@ class ExecutableStore:
         self._disk, self._recorder = DiskCache(settings, recorder), recorder
 
     def load(
-        self, source: Source, device: Device | None, decode: Callable[[bytes], T]
+        self, name: str, source: Source, device: Device | None, decode: Callable[[bytes], T]
     ) -> tuple[T, int] | None:
         """The code and its size in bytes. With no device, it is the code for `BareCode`."""
         if not self._disk.enabled:
             return None
         found = None
         with suppress(Exception):
-            if (data := self._disk.get(_key(source, device))) is not None:
+            if (data := self._disk.get(_key(name, source, device))) is not None:
                 found = decode(data), len(data)
         self._recorder.cache_request("disk", found is not None)
         return found
 
-    def save(self, source: Source, device: Device | None, data: bytes) -> None:
+    def save(self, name: str, source: Source, device: Device | None, data: bytes) -> None:
         with suppress(Exception):
             if self._disk.enabled:
-                self._disk.put(_key(source, device), data)
+                self._disk.put(_key(name, source, device), data)
 
 
-def _key(source: Source, device: Device | None) -> str:
+def _key(name: str, source: Source, device: Device | None) -> str:
     from jaxlib.version import __version__ as jaxlib_version
 
     versions = (_jax_version(), jaxlib_version, device and device.handle.client.platform_version)
     flags = [os.environ.get(name) for name in ("XLA_FLAGS", "LIBTPU_INIT_ARGS")]
     ours = (our_build("graph", "ops", "runtime"), np.__version__, _ops_source(source.function))
-    return repr((source.key, device, machine(), versions, flags, ours))
+    return repr((name, device, machine(), versions, flags, ours))
 
 
 @cache

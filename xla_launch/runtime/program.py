@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -42,13 +44,14 @@ class Program:
                 f"and memory_cache_entries is {services.compiler.capacity}"
             )
             sites = []
-        launches: dict[Node, dict[Types, Launch]] = {}
-        for node, inputs in sites:
-            launches.setdefault(node, {})[inputs] = Launch(services, node, inputs, variant, region)
-        self._launches = [launch for by_types in launches.values() for launch in by_types.values()]
-        self._executor = Executor(lambda node: _kernel(launches[node]))
         body = function.body
         self._has_host_ops = any(n.op not in (LAUNCH, "Placeholder", "Const") for n in body.nodes)
+        launches: dict[Node, dict[Types, Launch]] = {}
+        for node, inputs in sites:
+            own = _donating(variant, function, node, len(sites) == 1 and not self._has_host_ops)
+            launches.setdefault(node, {})[inputs] = Launch(services, node, inputs, own, region)
+        self._launches = [launch for by_types in launches.values() for launch in by_types.values()]
+        self._executor = Executor(lambda node: _kernel(launches[node]))
         self._host_results = [
             position
             for position, (name, _) in enumerate(function.results)
@@ -117,9 +120,7 @@ class Program:
                 f"the program takes ({', '.join(map(str, self._types))}), not ({found})"
             )
         if self._shortcut is not None:
-            launch, inputs, outputs = self._shortcut
-            made = launch(*[arguments[position] for position in inputs])
-            return [made[position] for position in outputs]
+            return self.run_resident(arguments)
         if self._has_host_ops:
             with np.errstate(all="ignore"):
                 results = self._executor.call(self._function, arguments)
@@ -128,6 +129,27 @@ class Program:
         for position in self._host_results:
             results[position] = detach(results[position], arguments)
         return results
+
+    def run_resident(self, arguments: Sequence[Array]) -> list[Array]:
+        """For a caller that vouches for the types. The results are as the launches give them."""
+        if self._shortcut is None:
+            return self._executor.call(self._function, arguments)
+        launch, inputs, outputs = self._shortcut
+        made = launch(*[arguments[position] for position in inputs])
+        return [made[position] for position in outputs]
+
+    @property
+    def is_one_launch(self) -> bool:
+        return self._shortcut is not None
+
+
+def _donating(variant: Variant, function: Function, node: Node, is_alone: bool) -> Variant:
+    """The variant for one launch, whose arguments are not the program's."""
+    if variant.resident is None:
+        return variant
+    names = {function.parameters[i] for i in variant.resident.donated if is_alone}
+    donated = tuple(i for i, (name, _) in enumerate(node.inputs) if name in names)
+    return replace(variant, resident=replace(variant.resident, donated=donated))
 
 
 def _kernel(launches: dict[Types, Launch]) -> Kernel:

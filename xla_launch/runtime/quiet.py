@@ -16,12 +16,16 @@ from typing import Any, cast
 _JAX_FORK = ("ignore", re.compile(r"os\.fork\(\) was called"), RuntimeWarning, None, 0)
 _PYTHON_FORK = ("ignore", re.compile(r"This process .* multi-thr"), DeprecationWarning, None, 0)
 
-_silenced_threads: set[int] = set()
+# For each, the categories of the warnings that were dropped.
+_silenced_threads: dict[int, list[type]] = {}
 
 
 class _MatchesOnSilencedThreads(type):
     def __subclasscheck__(cls, subclass: type) -> bool:
-        return threading.get_ident() in _silenced_threads
+        dropped = _silenced_threads.get(threading.get_ident())
+        if dropped is not None:
+            dropped.append(subclass)
+        return dropped is not None
 
 
 class _AnyOnSilencedThread(Warning, metaclass=_MatchesOnSilencedThreads):
@@ -29,15 +33,20 @@ class _AnyOnSilencedThread(Warning, metaclass=_MatchesOnSilencedThreads):
 
 
 @contextmanager
-def no_warnings_on_this_thread() -> Iterator[None]:
+def no_warnings_on_this_thread() -> Iterator[list[type]]:
     entry = ("ignore", None, _AnyOnSilencedThread, None, 0)
     filters = cast(list[Any], warnings.filters)
-    _silenced_threads.add(threading.get_ident())
+    thread = threading.get_ident()
+    is_outermost, dropped = (
+        thread not in _silenced_threads,
+        _silenced_threads.setdefault(thread, []),
+    )
     filters.insert(0, entry)
     try:
-        yield
+        yield dropped
     finally:
-        _silenced_threads.discard(threading.get_ident())
+        if is_outermost:
+            del _silenced_threads[thread]
         with suppress(ValueError):  # The program may have reset its filters meanwhile.
             filters.remove(entry)
 

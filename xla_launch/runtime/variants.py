@@ -2,7 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Resident:
+    """Arguments and results are JAX arrays, which stay on their device."""
+
+    # Puts a thread under the JAX settings that the graph was recorded with.
+    settings: Callable[[], AbstractContextManager[None]]
+    # The positions of the arguments whose buffers the launch uses up.
+    donated: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -15,3 +27,4 @@ class Variant:
     threads: bool = True
     # Ops that NumPy runs faster stay on their host kernels, with clusters around them.
     slow_ops_on_host: bool = False
+    resident: Resident | None = None

@@ -13,6 +13,7 @@ import numpy as np
 from xla_launch.frontends.numpy.launching.commit import Commit
 from xla_launch.frontends.numpy.launching.frames import locals_of
 from xla_launch.metrics.events import Reason
+from xla_launch.runtime.agreement import agree
 
 if TYPE_CHECKING:
     from xla_launch.frontends.numpy.launching.dispatcher import Dispatcher
@@ -62,23 +63,3 @@ class Check:
                 yield "a list", arguments[0][-len(arguments[1]) :], arguments[1]
             elif function is np.copyto:
                 yield "an array", arguments[0][arguments[3]], arguments[1][arguments[3]]
-
-
-def agree(plain: Any, compiled: Any) -> bool:
-    """Floats must agree in half their digits, measured against the largest element."""
-    if plain is compiled or type(plain) is not type(compiled):
-        return plain is compiled
-    if isinstance(plain, dict):
-        return agree(list(plain.items()), list(compiled.items()))
-    if isinstance(plain, list | tuple):
-        return len(plain) == len(compiled) and all(map(agree, plain, compiled))
-    if not isinstance(plain, np.ndarray | np.generic | float | complex):
-        return bool(plain == compiled)
-    a, b = np.asarray(plain), np.asarray(compiled)
-    if (a.dtype, a.shape) != (b.dtype, b.shape):
-        return False
-    if a.dtype.kind not in "fc":
-        return np.array_equal(a, b)
-    tolerance, scale = np.sqrt(np.finfo(a.dtype).eps), np.abs(a[np.isfinite(a)]).max(initial=0)
-    floor = tolerance * max(scale, tolerance)
-    return bool(np.allclose(b, a, rtol=tolerance, atol=floor, equal_nan=True))

@@ -9,7 +9,7 @@ from time import perf_counter
 from types import FrameType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from xla_launch.frontends.numpy.pause import PAUSE
+from xla_launch.frontends.pause import PAUSE
 from xla_launch.metrics.events import Reason, RegionRecord
 from xla_launch.runtime.interruptions import scripts_part
 from xla_launch.runtime.policy import LAUNCH_SECONDS, THREAD, RegionPolicy, Visit

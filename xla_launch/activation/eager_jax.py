@@ -1,0 +1,44 @@
+"""Starts the recorder for eager JAX, once we are enabled and the script has imported JAX."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from xla_launch.activation.outputs import warn
+from xla_launch.runtime.background import BACKGROUND
+from xla_launch.runtime.startup import program_has_imported_jax
+
+if TYPE_CHECKING:
+    from xla_launch.runtime.engine import Engine
+
+
+class EagerJax:
+    def __init__(self) -> None:
+        self.engine: Engine | None = None
+        self._is_installed = self._has_failed = False
+
+    def use(self, engine: Engine | None) -> None:
+        """Record for this engine, or with None for none. What was traced before is forgotten."""
+        self.engine = engine
+        if program_has_imported_jax():
+            self.jax_was_imported()
+
+    def jax_was_imported(self) -> None:
+        if self._has_failed or not (self.engine or self._is_installed):
+            return
+        try:
+            from xla_launch.frontends.jax.install import install
+            from xla_launch.frontends.jax.recording import RECORDING
+
+            if not self._is_installed:
+                install()
+        except Exception as error:
+            self._has_failed = True
+            if not BACKGROUND.is_this_thread():
+                warn(f"eager JAX runs as written, as this JAX fails our self-test: {error!r}")
+            return
+        self._is_installed = True
+        RECORDING.use(self.engine)
+
+
+EAGER_JAX = EagerJax()

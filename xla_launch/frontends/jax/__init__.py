@@ -1,0 +1,1 @@
+"""Records eager JAX calls, and launches them as clusters when a value is read."""

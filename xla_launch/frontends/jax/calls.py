@@ -1,0 +1,197 @@
+"""One function with one signature, traced once: what a step of a recording holds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from xla_launch.frontends.jax import private
+from xla_launch.frontends.jax.nodes import Node, type_of
+from xla_launch.frontends.jax.signatures import SCALARS, rebuild
+from xla_launch.metrics.events import Reason
+from xla_launch.ops import jax_call
+from xla_launch.ops.lowering import Lowering
+from xla_launch.runtime.quiet import no_warnings_on_this_thread
+from xla_launch.runtime.sequences import EagerCost
+
+# A bigger jitted function of the script's gains nothing from being compiled again with others.
+MAX_JIT_EQUATIONS = 64
+MAX_CONSTANT_BYTES = 1 << 16
+# They round nothing, and must leave subnormal numbers as they are.
+_MOVEMENT = frozenset({
+    "bitcast_convert_type", "broadcast_in_dim", "concatenate", "copy", "dynamic_slice",
+    "dynamic_update_slice", "gather", "jit", "pad", "reshape", "rev", "scatter", "select_n",
+    "slice", "split", "squeeze", "stack", "stop_gradient", "transpose", "unstack", "neg", "abs",
+})  # fmt: skip
+
+
+@dataclass(eq=False)
+class Target:
+    """A function that can be recorded."""
+
+    name: str
+    function: Callable[..., Any]
+    # It hands its scalars to `jax.jit` as they are, so tracing them changes nothing.
+    is_jitted: bool = False
+    # Its second argument is an index.
+    is_indexing: bool = False
+    # An int exponent picks another algorithm.
+    is_power: bool = False
+    # It may return its argument itself.
+    is_conversion: bool = False
+    # The script wrote it, so what it raises or warns of as it is traced is the script's to see.
+    is_users: bool = False
+
+
+class Declined(Exception):
+    """The call has to run as written."""
+
+    def __init__(self, reason: Reason | None = None, detail: str = "") -> None:
+        self.reason, self.detail = reason, detail
+
+
+class Call:
+    def __init__(self, name: str, function: Callable[..., Any], examples: Sequence[Any]) -> None:
+        """`function` takes the operands, and returns a tree of arrays."""
+        self.name, self.function, self.cost = name, function, EagerCost()
+        self.closed, shapes = jax.make_jaxpr(self._checked, return_shape=True)(*examples)
+        tree: Any = jax.tree.structure(shapes)
+        self.tree, self.is_single = tree, tree.num_nodes == tree.num_leaves == 1
+        self.results = [type_of(aval) for aval in self.closed.out_avals]
+        self.types = [result.tensor for result in self.results]
+        self.is_identity = False
+        self.pullbacks: dict[object, Any] = {}
+        self.equations = list(_equations(self.closed.jaxpr))
+        self.number = jax_call.register_callee(self)
+
+    def _checked(self, *operands: Any) -> Any:
+        result = self.function(*operands)
+        if not all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(result)):
+            raise Declined
+        return result
+
+    def evaluate(self, *operands: Any) -> list[Any]:
+        """Its jaxpr, whatever the weak types of the operands."""
+        closed = self.closed
+        operands = tuple(map(_retyped, operands, closed.in_avals))
+        results = private.eval_jaxpr(closed.jaxpr, closed.consts, *operands)
+        return list(map(_retyped, results, closed.out_avals))
+
+    @cached_property
+    def run(self) -> Callable[..., list[Any]]:
+        return jax.jit(self.evaluate)
+
+    def lower(self, xla: Lowering, *operands: Any) -> list[Any]:
+        results = self.evaluate(*operands)
+        floats = [e for e in self.equations if any(_is_inexact(v.aval) for v in e.outvars)]
+        is_constant = not any(_is_inexact(aval) and aval.ndim for aval in self.closed.in_avals)
+        names = {equation.primitive.name for equation in floats}
+        if names <= _MOVEMENT and not (is_constant and names <= {"broadcast_in_dim"}):
+            return results
+        return [_sealed(xla, x) for x in results]
+
+
+def trace(target: Target, signature: Sequence[Any], operands: Sequence[Any]) -> Call | Declined:
+    """`signature` is that of the arguments, then that of the keywords' values, then their names."""
+    *parts, names = signature
+
+    def function(*values: Any) -> Any:
+        remaining = iter(values)
+        args = [rebuild(part, remaining) for part in parts]
+        positional = len(args) - len(names)
+        if target.is_power and any(map(_is_traced_int, args)):
+            raise Declined
+        return target.function(*args[:positional], **dict(zip(names, args[positional:])))  # noqa: B905
+
+    examples = [x.type.aval if type(x) is Node else x for x in operands]
+    try:
+        if target.is_users:
+            call = Call(target.name, function, examples)
+        else:
+            with no_warnings_on_this_thread() as warned:
+                call = Call(target.name, function, examples)
+            if warned:
+                raise Declined(Reason.WOULD_RAISE, "it gives a warning")
+        _check(target, call, operands)
+    except Declined as declined:
+        return declined.with_traceback(None)
+    except Exception as error:
+        if target.is_users:
+            raise
+        if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+            return Declined(Reason.DATA_DEPENDENT_SHAPE, "it needs the values of its arguments")
+        return Declined()
+    jaxpr = call.closed.jaxpr
+    call.is_identity = target.is_conversion and not jaxpr.eqns and jaxpr.invars == jaxpr.outvars
+    return call
+
+
+def _check(target: Target, call: Call, operands: Sequence[Any]) -> None:
+    closed = call.closed
+    if closed.effects:
+        raise Declined(Reason.UNSUPPORTED_CALL, "it has a side effect")
+    if not call.results or any(not aval.sharding.mesh.empty for aval in closed.out_avals):
+        raise Declined
+    if any(isinstance(x, private.Tracer) for x in closed.consts) or (
+        sum(getattr(x, "nbytes", 0) for x in closed.consts) > MAX_CONSTANT_BYTES
+    ):
+        raise Declined(Reason.TOO_LARGE, "it holds large constants")
+    if any(_may_leave_the_device(e) for e in call.equations):
+        raise Declined(Reason.UNSUPPORTED_CALL, "it leaves the default device")
+    if target.is_users and len(call.equations) > MAX_JIT_EQUATIONS:
+        raise Declined(Reason.TOO_LARGE)
+    if not (target.is_jitted or _takes_scalars_exactly(target, call, operands)):
+        raise Declined
+
+
+def _takes_scalars_exactly(target: Target, call: Call, operands: Sequence[Any]) -> bool:
+    """A Python scalar is traced as 32 bits. Eager code may convert it from all of its own."""
+    kinds = {type(x) for x in operands if type(x) in SCALARS} - {int if target.is_indexing else 0}
+    dtypes = [result.aval.dtype for result in call.results]
+    numeric = [dtype for dtype in dtypes if isinstance(dtype, np.dtype) and dtype.kind != "b"]
+    if not kinds or not numeric:
+        return True
+    return all(d.itemsize >= 4 and (kinds == {int} or d.kind in "fc") for d in numeric)
+
+
+def _may_leave_the_device(equation: Any) -> bool:
+    name = equation.primitive.name
+    return "callback" in name or "shard" in name or name in ("device_put", "ffi_call")
+
+
+def _equations(jaxpr: Any) -> Iterator[Any]:
+    yield from jaxpr.eqns
+    for inner in private.subjaxprs(jaxpr):
+        yield from _equations(inner)
+
+
+def _is_traced_int(x: Any) -> bool:
+    return (
+        isinstance(x, private.Tracer) and not x.ndim and jax.numpy.issubdtype(x.dtype, np.integer)
+    )
+
+
+def _is_inexact(aval: Any) -> bool:
+    return hasattr(aval, "dtype") and bool(jax.numpy.issubdtype(aval.dtype, np.inexact))
+
+
+def _retyped(x: Any, aval: Any) -> Any:
+    return private.with_weak_type(x, aval.weak_type) if isinstance(aval.dtype, np.dtype) else x
+
+
+def _sealed(xla: Lowering, x: Any) -> Any:
+    """The same value, which XLA can neither regroup nor fuse with the next call's arithmetic."""
+    aval = jax.typeof(x)
+    if xla.one is None or not _is_inexact(aval):
+        return x
+    lax = jax.lax
+    if aval.dtype.kind == "c":
+        sealed = lax.complex(xla.rounded(lax.real(x)), xla.rounded(lax.imag(x)))
+    else:
+        sealed = xla.rounded(x)
+    return private.with_weak_type(sealed, aval.weak_type)

@@ -1,0 +1,291 @@
+"""`jax.grad` over a recording: the function runs once, and its steps are walked backwards.
+
+Whatever a gradient flows through is a real JAX tracer, so that no way of using it can lose the
+gradient unnoticed. A call that cannot be recorded is differentiated by `jax.vjp` on the spot.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from xla_launch.frontends.jax import private
+from xla_launch.frontends.jax.arrays import LazyArray, concrete
+from xla_launch.frontends.jax.calls import Call, Target
+from xla_launch.frontends.jax.modes import MAX_CALLS, remember
+from xla_launch.frontends.jax.nodes import Node, type_of
+from xla_launch.frontends.jax.pullbacks import active_results, pullback
+from xla_launch.frontends.jax.recording import current_tape, find_call, recorder_for, results_of
+from xla_launch.frontends.jax.signatures import Splitter, Unrecordable
+from xla_launch.frontends.jax.tape import Tape
+from xla_launch.runtime.interruptions import hide_our_frames
+
+_Trace: Any = private.Trace
+_Tracer: Any = private.Tracer
+# From the cotangents of a step's results, None where there is none, to those of its sources.
+Backward = Callable[[list[Any]], Sequence[Any]]
+
+_add = recorder_for(Target("add", jax.numpy.add, is_jitted=True))
+_ones_like = recorder_for(Target("ones_like", jax.numpy.ones_like))
+_zeros_like = recorder_for(Target("zeros_like", jax.numpy.zeros_like))
+_PRIMITIVES: dict[tuple[Any, ...], Target] = {}
+
+
+class Active(_Tracer):
+    """An array that depends on what is being differentiated."""
+
+    __slots__ = ("cotangent", "primal")
+
+    def __init__(self, trace: GradientTrace, primal: LazyArray) -> None:
+        self._trace, self.aval, self.primal = trace, primal._node.type.aval, primal
+        self.cotangent: Any = None
+
+    def to_concrete_value(self) -> Any:
+        return concrete(self.primal)
+
+    def _short_repr(self) -> str:
+        return f"GradTracer(primal={self.primal}, typeof(tangent)={self.aval.str_short(True)})"
+
+
+class GradientTrace(_Trace):
+    def __init__(self, tape: Tape) -> None:
+        super().__init__()
+        self._tape = tape
+        self._steps: list[tuple[list[Active], list[Any], Backward]] = []
+
+    def source(self, value: Any) -> Active:
+        return Active(self, _lazy(self._tape, value))
+
+    def follow(self, call: Call, splitter: Splitter, arrays: list[Any]) -> list[Any]:
+        """The results of a call that has just been recorded, as tracers where they need to be."""
+        active, tape = tuple(splitter.active), self._tape
+        try:
+            flags = active_results(call, active)
+        except Exception:  # The gradient may never be asked for. If it is, JAX says why not.
+            flags = [jax.numpy.issubdtype(x.dtype, np.inexact) for x in arrays]
+        # The backward steps will read the operands, so a flush has to keep them.
+        held = [_lazy_for(x) if type(x) is Node else x for x in splitter.operands]
+
+        def backward(cotangents: list[Any]) -> list[Any]:
+            cotangents = [x if x is None else _lazy(tape, x) for x in cotangents]
+            found = pullback(call, active, [x if x is None else x._node.type for x in cotangents])
+            given = [*held, *(x for x in cotangents if x is not None)]
+            if current_tape() and tape.mode is mode:
+                made = tape.record(found.call, [getattr(x, "_node", x) for x in given])
+            else:
+                made = found.call.run(*map(concrete, given))
+            return [x if i in found.reached else None for i, x in enumerate(made)]
+
+        mode = tape.mode
+        return self._step(list(splitter.active.values()), arrays, flags, backward)
+
+    def backpropagate(self, output: Active) -> None:
+        output.cotangent = _ones_like(output.primal)
+        while self._steps:
+            sources, results, backward = self._steps.pop()
+            cotangents = [x.cotangent if type(x) is Active else None for x in results]
+            if any(x is not None for x in cotangents):
+                for source, new in zip(sources, backward(cotangents), strict=True):
+                    if new is not None:
+                        old = source.cotangent
+                        source.cotangent = new if old is None else _add(old, new)
+            for result in results:
+                if type(result) is Active:
+                    result.cotangent = None
+
+    def close(self) -> None:
+        self.invalidate()
+        self._steps.clear()
+
+    def stage_value(self, value: Any) -> Any:
+        with private.eval_context():
+            return value if self._owns(value) else private.EVAL_TRACE.stage_value(value)
+
+    def process_primitive(self, primitive: Any, args: Sequence[Any], params: Any, /) -> Any:
+        def run(trace: Any, values: Sequence[Any]) -> Any:
+            return private.bind_in(trace, primitive, values, params)
+
+        if any(map(self._owns, args)):
+            with private.set_current_trace(self):
+                if (tape := current_tape()) and (found := _find(tape, primitive, args, params)):
+                    return results_of(tape, *found)
+        return self._on_the_spot(run, args)
+
+    def process_custom_jvp_call(self, *args: Any, **options: Any) -> Any:
+        return self._delegate("process_custom_jvp_call", args, options)
+
+    def process_custom_vjp_call(self, *args: Any, **options: Any) -> Any:
+        return self._delegate("process_custom_vjp_call", args, options)
+
+    def process_shard_map(self, *args: Any, **options: Any) -> Any:
+        return self._delegate("process_shard_map", args, options)
+
+    def process_call(self, primitive: Any, function: Any, args: Any, params: Any, /) -> Any:
+        with private.set_current_trace(self):
+            return function.call_wrapped(*args)
+
+    def _delegate(self, method: str, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+        def run(trace: Any, values: Sequence[Any]) -> Any:
+            return getattr(trace, method)(*args[:-1], values, **options)
+
+        return self._on_the_spot(run, args[-1])
+
+    def _on_the_spot(self, run: Callable[[Any, Sequence[Any]], Any], args: Sequence[Any]) -> Any:
+        positions = [i for i, x in enumerate(args) if self._owns(x)]
+        values = [concrete(x.primal) if self._owns(x) else x for x in args]
+
+        def forward(*varied: Any) -> tuple[list[Any], list[Any]]:
+            replaced, trace = dict(zip(positions, varied, strict=True)), private.CURRENT_TRACE.value
+            with private.set_current_trace(private.EVAL_TRACE):
+                result = run(trace, [replaced.get(i, x) for i, x in enumerate(values)])
+            leaves, layout["tree"] = jax.tree.flatten(result)
+            layout["flags"] = flags = [getattr(x, "_trace", None) is trace for x in leaves]
+            layout["others"] = [x for x, flag in zip(leaves, flags, strict=True) if not flag]
+            return [x for x, flag in zip(leaves, flags, strict=True) if flag], []
+
+        layout: dict[str, Any] = {}
+        with private.set_current_trace(private.EVAL_TRACE):
+            if not positions:
+                return run(private.EVAL_TRACE, values)
+            made, pull, _ = jax.vjp(forward, *[values[i] for i in positions], has_aux=True)
+
+        def backward(cotangents: list[Any]) -> Sequence[Any]:
+            pairs = zip(cotangents, made, strict=True)
+            return pull([concrete(_zeros_like(x) if c is None else c) for c, x in pairs])  # type: ignore[no-any-return]
+
+        lazy = [_lazy(self._tape, x) for x in made]
+        tracers = iter(self._step([args[i] for i in positions], lazy, [True] * len(made), backward))
+        others = iter(layout["others"])
+        return layout["tree"].unflatten([next(tracers if f else others) for f in layout["flags"]])
+
+    def _step(
+        self, sources: list[Active], arrays: list[Any], flags: Sequence[bool], backward: Backward
+    ) -> list[Any]:
+        results = [Active(self, x) if flag else x for x, flag in zip(arrays, flags, strict=True)]
+        if any(flags):
+            self._steps.append((sources, results, backward))
+        return results
+
+    def _owns(self, value: Any) -> bool:
+        return type(value) is Active and value._trace is self
+
+
+def _find(
+    tape: Tape, primitive: Any, args: Sequence[Any], params: Mapping[str, Any]
+) -> tuple[Call, Splitter] | None:
+    try:
+        key = (primitive, *params.items())
+        if (target := _PRIMITIVES.get(key)) is None:
+            target = Target(primitive.name, functools.partial(primitive.bind, **params), True)
+            remember(_PRIMITIVES, key, target, MAX_CALLS)
+        splitter, call = find_call(tape, target, args, {}, None)
+    except (TypeError, Unrecordable):  # A parameter need not be hashable.
+        return None
+    return (call, splitter) if isinstance(call, Call) else None
+
+
+def _lazy(tape: Tape, value: Any) -> LazyArray:
+    if type(value) is LazyArray and value._node.tape is tape:
+        return value
+    array = concrete(value)
+    return _lazy_for(Node(type_of(jax.typeof(array)), tape, array))
+
+
+def _lazy_for(node: Node) -> LazyArray:
+    if hasattr(node, "owner") and isinstance(owner := node.owner(), LazyArray):
+        return owner
+    array = LazyArray()
+    array._node = node
+    return array
+
+
+def transformation(original: Callable[..., Any], *, with_value: bool) -> Callable[..., Any]:
+    """Our `jax.grad` or `jax.value_and_grad`. Any unusual use of it is left to JAX's."""
+
+    @functools.wraps(original)
+    def transform(
+        fun: Any, argnums: Any = 0, has_aux: bool = False, *more: Any, **rest: Any
+    ) -> Any:
+        theirs = original(fun, argnums, has_aux, *more, **rest)
+        numbers = (argnums,) if type(argnums) is int else argnums
+        is_usual = type(numbers) in (tuple, list) and all(
+            type(n) is int and n >= 0 for n in numbers
+        )
+        if any(more) or any(rest.values()) or not is_usual or len(set(numbers)) < len(numbers):
+            return theirs
+
+        @functools.wraps(theirs)
+        def gradient(*args: Any, **keywords: Any) -> Any:
+            try:
+                tape = current_tape()
+                varied = [args[n] for n in numbers if n < len(args)]
+                tree: Any
+                leaves, tree = jax.tree.flatten(varied)
+                is_ours = tape and tape.trace is private.EVAL_TRACE and len(varied) == len(numbers)
+                if not (tape and is_ours and leaves and all(map(_is_real_array, leaves))):
+                    return theirs(*args, **keywords)
+
+                def call(tracers: list[Any]) -> Any:
+                    replaced = dict(zip(numbers, tree.unflatten(tracers), strict=True))
+                    return fun(*[replaced.get(n, x) for n, x in enumerate(args)], **keywords)
+
+                result, gradients = _differentiate(tape, call, leaves, has_aux)
+                if gradients is None:  # JAX has an error for it, or zeros.
+                    return original(lambda *_, **__: result, argnums, has_aux)(*args, **keywords)
+            except BaseException as error:
+                hide_our_frames(error)
+                raise
+            trees = tree.unflatten(gradients)
+            found = trees[0] if type(argnums) is int else tuple(trees)
+            if with_value:
+                return (tuple(result) if has_aux else result), found
+            return (found, result[1]) if has_aux else found
+
+        return gradient
+
+    return transform
+
+
+def _differentiate(
+    tape: Tape, call: Callable[[list[Any]], Any], leaves: list[Any], has_aux: bool
+) -> tuple[Any, list[Any] | None]:
+    trace = GradientTrace(tape)
+    sources = [
+        trace.source(x if isinstance(x, jax.Array) else jax.numpy.asarray(x)) for x in leaves
+    ]
+    try:
+        tape.trace = trace
+        try:
+            with private.set_current_trace(trace):
+                result = call(sources)
+        finally:
+            tape.trace = private.EVAL_TRACE
+        is_pair = type(result) in (tuple, list) and len(result) == 2
+        output: Any = (result[0] if is_pair else None) if has_aux else result
+        plain = jax.tree.map(lambda x: x.primal if trace._owns(x) else x, result)
+        if not (trace._owns(output) and _is_real_array(output.primal) and not output.shape):
+            return plain, None
+        trace.backpropagate(output)
+    finally:
+        trace.close()
+    return plain, [_zeros_like(x.primal) if x.cotangent is None else x.cotangent for x in sources]
+
+
+def _is_real_array(value: Any) -> bool:
+    kind = type(value)
+    if kind is LazyArray:
+        is_plain = value._node.array is None or private.is_uncommitted(value._node.array)
+    else:
+        is_plain = kind is np.ndarray or (
+            kind is private.ArrayImpl and private.is_uncommitted(value)
+        )
+    return kind is float or (is_plain and _is_floating(value.dtype))
+
+
+@functools.cache
+def _is_floating(dtype: Any) -> bool:
+    return bool(jax.numpy.issubdtype(dtype, np.floating))

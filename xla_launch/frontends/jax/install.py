@@ -1,0 +1,222 @@
+"""Puts recorders in place of JAX's public functions, operators and methods."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterator
+from types import FunctionType, ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from xla_launch.frontends.jax import gradients, jitting, private
+from xla_launch.frontends.jax.arrays import LazyArray, concrete
+from xla_launch.frontends.jax.calls import Target
+from xla_launch.frontends.jax.gradients import Active
+from xla_launch.frontends.jax.recording import RECORDING, recorder_for, run_as_written
+from xla_launch.frontends.jax.self_test import self_test
+from xla_launch.frontends.jax.tape import flush_all
+from xla_launch.ownership import is_within
+
+_MODULES = (jnp, jnp.fft, jnp.linalg, jax.lax, jax.lax.linalg, jax.nn, jax.random)
+# They give no array, or one that depends on more than their arguments.
+_LEFT_ALONE = frozenset({
+    "broadcast_shapes", "can_cast", "dtype", "einsum_path", "finfo", "from_dlpack", "frombuffer",
+    "fromfile", "fromiter", "frompyfunc", "fromstring", "get_printoptions", "iinfo", "iscomplexobj",
+    "isdtype", "isrealobj", "isscalar", "issubdtype", "iterable", "load", "ndim", "printoptions",
+    "promote_types", "result_type", "save", "savez", "set_printoptions", "shape", "size",
+    "vectorize", "rng_uniform", "composite", "create_token", "after_all", "platform_dependent",
+})  # fmt: skip
+_POWERS = frozenset({"pow", "power", "rpow", "integer_pow", "matrix_power", "round"})
+_NOT_OPERATORS = frozenset({"contains", "copy", "deepcopy", "getitem", "setitem"})
+_READING_METHODS = frozenset({"item", "to_device"})
+_UPDATES = ("get", "set", "add", "subtract", "multiply", "divide", "power", "min", "max")
+_OPERATOR_NAMES = {
+    "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide",
+    "neg": "negative", "pow": "power",
+}  # fmt: skip
+MAX_UNPACKED = 32
+
+Patch = tuple[Any, str, Any]
+
+
+def install() -> None:
+    """Nothing is changed unless everything can be."""
+    self_test()
+    patches = [*_functions(), *_array_members(), *_transformations()]
+    private.register_array_type(LazyArray, concrete)
+    replaced = {
+        id(getattr(o, n)): (getattr(o, n), x) for o, n, x in patches if type(o) is ModuleType
+    }
+    for owner, name, value in patches:
+        setattr(owner, name, value)
+    RECORDING.originals = {id(new): old for old, new in replaced.values()}
+    _rebind_imported_names({key: new for key, (_, new) in replaced.items()})
+    os.register_at_fork(before=flush_all)  # The child cannot compute.
+
+
+def _functions() -> Iterator[Patch]:
+    wrappers: dict[int, Any] = {}  # Aliases such as `abs` and `absolute` stay one object.
+    for module in _MODULES:
+        for name, function in vars(module).items():
+            is_function = type(function) in (FunctionType, type(jnp.sin), jax.custom_jvp)
+            if is_function and not name.startswith("_") and name not in _LEFT_ALONE:
+                if id(function) not in wrappers:
+                    wrappers[id(function)] = _wrapper(module, name, function)
+                yield module, name, wrappers[id(function)]
+    call = jnp.ufunc.__call__
+    recorders = {
+        id(ufunc): recorder_for(Target(name, functools.partial(call, ufunc), True), True)
+        for name, ufunc in vars(jnp).items()
+        if isinstance(ufunc, jnp.ufunc)
+    }
+    yield jnp.ufunc, "__call__", property(lambda u: recorders.get(id(u)) or call.__get__(u))
+
+
+def _wrapper(module: ModuleType, name: str, function: Any) -> Any:
+    # Many jitted functions have static arguments too. Those of NumPy's ufuncs have none.
+    is_ufunc = module is jnp and type(getattr(sys.modules["numpy"], name, None)).__name__ == "ufunc"
+    target = Target(
+        name,
+        function,
+        is_jitted=is_ufunc and type(function) is not FunctionType,
+        is_power=name in _POWERS,
+        is_conversion=name in ("asarray", "astype"),
+    )
+    wrapper = functools.wraps(function)(recorder_for(target))
+    wrapper.__module__, wrapper.__qualname__ = module.__name__, name  # For pickle.
+    for member in ("lower", "trace", "eval_shape", "clear_cache"):
+        if hasattr(function, member):
+            setattr(wrapper, member, getattr(function, member))
+    return wrapper
+
+
+def _array_members() -> Iterator[Patch]:
+    def member(name: str, label: str, **traits: bool) -> Iterator[Patch]:
+        on_arrays, on_tracers = getattr(private.ArrayImpl, name), getattr(private.Tracer, name)
+
+        def function(array: Any, /, *args: Any, **keywords: Any) -> Any:
+            if type(array) is private.KeyArray:
+                return getattr(array, name)(*args, **keywords)
+            own = on_tracers if isinstance(array, private.Tracer) else on_arrays
+            return own(array, *args, **keywords)
+
+        target = Target(label, function, **traits)
+        yield from ((kind, name, recorder_for(target)) for kind in (LazyArray, Active))
+        yield private.ArrayImpl, name, recorder_for(target, True)
+
+    for name in set(private.OPERATORS) - _NOT_OPERATORS:
+        plain = name[1:] if name[0] == "r" and name[1:] in private.OPERATORS else name
+        label = _OPERATOR_NAMES.get(plain, plain)
+        yield from member(f"__{name}__", label, is_jitted=True, is_power=name in _POWERS)
+    yield from member("__getitem__", "index", is_indexing=True)
+    for name in set(private.METHODS) - _READING_METHODS:
+        if not name.startswith("_"):
+            yield from member(name, name, is_conversion=name == "astype")
+    for name in ("T", "mT", "real", "imag"):
+        getter = recorder_for(Target(name, functools.partial(_attribute, name)))
+        yield from ((kind, name, property(getter)) for kind in (LazyArray, Active))
+    for name in _UPDATES:
+        yield private.IndexRef, name, _update(name)
+    yield LazyArray, "__iter__", _iterator(recorder_for(Target("unstack", _rows)))
+
+
+def _attribute(name: str, array: Any) -> Any:
+    return (
+        getattr(private.Tracer, name).fget(array) if type(array) is Active else getattr(array, name)
+    )
+
+
+def _update(name: str) -> Any:
+    original = getattr(private.IndexRef, name)
+
+    def function(array: Any, index: Any, /, *args: Any, **keywords: Any) -> Any:
+        return original(private.IndexRef(array, index), *args, **keywords)
+
+    recorder = recorder_for(Target(name, function, is_indexing=True), True)
+    # A property adds no frame between the script and the recorder, which looks at its caller.
+    return property(lambda ref: functools.partial(recorder, ref.array, ref.index))
+
+
+def _rows(array: Any) -> list[Any]:
+    if not isinstance(array, private.Tracer):
+        return list(array)
+    return [jax.lax.index_in_dim(array, i, keepdims=False) for i in range(len(array))]
+
+
+def _iterator(rows: Callable[..., list[Any]]) -> Callable[[LazyArray], Iterator[Any]]:
+    def iterate(array: LazyArray) -> Iterator[Any]:
+        is_short = array.ndim and 0 < len(array) <= MAX_UNPACKED
+        return iter(rows(array) if is_short and array._node.array is None else concrete(array))
+
+    return iterate
+
+
+def _transformations() -> Iterator[Patch]:
+    yield jax, "grad", gradients.transformation(jax.grad, with_value=False)
+    yield jax, "value_and_grad", gradients.transformation(jax.value_and_grad, with_value=True)
+    yield jax, "jit", jitting.wrapping(jax.jit)
+    yield jax, "device_put", _with_plain_arrays(jax.device_put)
+    yield jax, "clear_caches", _forgetting(jax.clear_caches)
+    yield jax, "pmap", _flushing_when_donating(jax.pmap)
+    yield jax, "live_arrays", jitting.flushing_first(jax.live_arrays)
+    yield private.ArrayImpl, "delete", jitting.flushing_first(private.ArrayImpl.delete)
+    yield jax.stages.Compiled, "__call__", _compiled_call(jax.stages.Compiled.__call__)
+
+
+def _with_plain_arrays(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def device_put(x: Any, *args: Any, **keywords: Any) -> Any:
+        if keywords.get("donate"):
+            flush_all()
+        return run_as_written(original, (jax.tree.map(concrete, x), *args), keywords)
+
+    return device_put
+
+
+def _forgetting(original: Callable[[], None]) -> Callable[[], None]:
+    @functools.wraps(original)
+    def clear_caches() -> None:
+        RECORDING.use(RECORDING.engine)
+        original()
+
+    return clear_caches
+
+
+def _flushing_when_donating(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def pmap(*args: Any, **options: Any) -> Any:
+        made = original(*args, **options)
+        donates = options.get("donate_argnums", ()) != ()
+        return jitting.flushing_first(made) if donates else made
+
+    return pmap
+
+
+def _compiled_call(original: Callable[..., Any]) -> Any:
+    flushing = jitting.flushing_first(original)
+
+    def call(self: Any, /, *args: Any, **keywords: Any) -> Any:
+        is_ours = sys._getframe(1).f_globals["__name__"].startswith("xla_launch.")
+        return (original if is_ours or not _donates(self) else flushing)(self, *args, **keywords)
+
+    return call
+
+
+def _donates(compiled: Any) -> bool:
+    if "_donates" not in vars(compiled):
+        compiled._donates = bool(compiled.donate_argnums)
+    return bool(compiled._donates)
+
+
+def _rebind_imported_names(replacements: dict[int, Any]) -> None:
+    """For a `from jax.numpy import sin` that ran before us."""
+    for name, module in list(sys.modules.items()):
+        if type(module) is ModuleType and not is_within(name, ("jax", "jaxlib", "xla_launch")):
+            names = vars(module)
+            names.update(
+                {k: replacements[id(x)] for k, x in list(names.items()) if id(x) in replacements}
+            )

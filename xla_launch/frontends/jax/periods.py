@@ -1,0 +1,19 @@
+"""Finding where a loop repeats, from the calls that it made."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+
+def repeating_end(calls: Sequence[object]) -> tuple[int, int] | None:
+    """The length and period of the longest end that repeats, if that is most of the calls."""
+    backwards = calls[::-1]
+    # For each length, that of the longest proper prefix that is also a suffix.
+    borders, border, found = [0] * len(calls), 0, None
+    for last in range(1, len(calls)):
+        while border and backwards[last] is not backwards[border]:
+            border = borders[border - 1]
+        borders[last] = border = border + (backwards[last] is backwards[border])
+        if 2 * border > last:
+            found = last + 1, last + 1 - border
+    return found if found and 2 * found[0] > len(calls) else None

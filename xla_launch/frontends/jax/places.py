@@ -1,0 +1,23 @@
+"""Finding the line of the script that our code is running for."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import FrameType, FunctionType
+from typing import Any
+
+from xla_launch.ownership import is_users_file
+
+
+def script_line(frame: FrameType | None) -> tuple[str, int]:
+    while frame and not is_users_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("<unknown>", 0)
+
+
+def from_line_of(frame: FrameType, function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, called from a frame like this one, which is where its warnings will point."""
+    code = (lambda function, /, *args, **keywords: function(*args, **keywords)).__code__
+    code = code.replace(co_filename=frame.f_code.co_filename, co_firstlineno=frame.f_lineno)
+    return functools.partial(FunctionType(code, frame.f_globals), function)

@@ -1,0 +1,66 @@
+"""The derivative of one recorded call, by JAX's own rules, as another call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from xla_launch.frontends.jax import private
+from xla_launch.frontends.jax.calls import Call
+from xla_launch.frontends.jax.nodes import Type
+from xla_launch.runtime.quiet import no_warnings_on_this_thread
+
+
+class Pullback(NamedTuple):
+    """Its call takes the operands, then the cotangents that are present."""
+
+    call: Call
+    # The operands that get a cotangent, and the results that give one. JAX keeps the other zeros
+    # symbolic, and so must we: a real zero times an infinite derivative is NaN.
+    reached: list[int]
+    contributing: list[bool]
+
+
+def pullback(call: Call, active: tuple[int, ...], cotangents: Sequence[Type | None]) -> Pullback:
+    key = (active, *cotangents)
+    if key not in call.pullbacks:
+        with no_warnings_on_this_thread():
+            call.pullbacks[key] = _trace(call, active, cotangents)
+    return call.pullbacks[key]  # type: ignore[no-any-return]
+
+
+def active_results(call: Call, active: tuple[int, ...]) -> list[bool]:
+    if active not in call.pullbacks:
+        inexact = [
+            x if jax.numpy.issubdtype(x.aval.dtype, np.inexact) else None for x in call.results
+        ]
+        found = pullback(call, active, inexact).contributing if any(inexact) else []
+        call.pullbacks[active] = found or [False] * len(inexact)
+    return call.pullbacks[active]  # type: ignore[no-any-return]
+
+
+def _trace(call: Call, active: tuple[int, ...], cotangents: Sequence[Type | None]) -> Pullback:
+    count = len(call.closed.in_avals)
+    present = [i for i, cotangent in enumerate(cotangents) if cotangent]
+    examples = [*call.closed.in_avals, *(x.aval for x in cotangents if x)]
+
+    def derivative(*values: Any) -> list[Any]:
+        def forward(*varied: Any) -> list[Any]:
+            replaced = dict(zip(active, varied, strict=True))
+            results = call.evaluate(*[replaced.get(i, x) for i, x in enumerate(values[:count])])
+            return [results[i] for i in present]
+
+        return list(jax.vjp(forward, *[values[i] for i in active])[1](list(values[count:])))
+
+    whole = Call(f"{call.name}_gradient", derivative, examples)
+    uses = [private.inputs_used_by(whole.closed.jaxpr, i)[count:] for i in range(len(active))]
+    used = {i for use in uses for i, is_used in zip(present, use, strict=True) if is_used}
+    whole.function = whole.run
+    return Pullback(
+        whole,
+        [position for position, use in enumerate(uses) if any(use)],
+        [i in used for i in range(len(cotangents))],
+    )

@@ -1,0 +1,219 @@
+"""The one door: a wrapped function either records its call, or runs it as written."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from time import perf_counter
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from xla_launch.frontends.jax import private
+from xla_launch.frontends.jax.arrays import LazyArray, concrete
+from xla_launch.frontends.jax.calls import Call, Declined, Target, trace
+from xla_launch.frontends.jax.modes import MAX_CALLS, Mode, remember
+from xla_launch.frontends.jax.nodes import Node
+from xla_launch.frontends.jax.places import from_line_of, script_line
+from xla_launch.frontends.jax.private import (
+    CURRENT_TRACE,
+    DEBUG_INFS,
+    DEBUG_NANS,
+    is_uncommitted,
+    trace_context,
+)
+from xla_launch.frontends.jax.signatures import Splitter, Unrecordable
+from xla_launch.frontends.jax.tape import LOCAL, Tape, all_tapes, flush_all
+from xla_launch.frontends.pause import PAUSE
+from xla_launch.metrics.events import Reason, Refusal, RegionRecord
+from xla_launch.ownership import is_within
+from xla_launch.runtime.background import BACKGROUND
+from xla_launch.runtime.interruptions import hide_our_frames
+
+if TYPE_CHECKING:
+    from xla_launch.runtime.engine import Engine
+
+MAX_MODES, MAX_REGIONS = 16, 1000
+_ADVICE = {
+    Reason.DATA_DEPENDENT_SHAPE: "keep shapes fixed, for example with jnp.where(mask, x, 0)",
+}
+
+
+class Recording:
+    """The engine that calls are recorded for, and what has been traced for it."""
+
+    def __init__(self) -> None:
+        self.engine: Engine | None = None
+        self.modes: dict[tuple[Any, ...], Mode] = {}
+        # Each wrapper's own function.
+        self.originals: dict[int, Any] = {}
+        self.regions: dict[tuple[str, int], RegionRecord] = {}
+
+    def use(self, engine: Engine | None) -> None:
+        flush_all()
+        self.engine, self.modes = engine, {}
+        for tape in all_tapes():
+            tape.context = ()
+
+
+RECORDING = Recording()
+
+
+def current_tape() -> Tape | None:
+    """This thread's tape, ready for a step, unless calls have to run as written."""
+    tape = LOCAL.tape
+    if CURRENT_TRACE.value is not tape.trace or PAUSE.depth or DEBUG_NANS.value or DEBUG_INFS.value:
+        return None
+    if trace_context() != tape.context:
+        _change_mode(tape)
+    if tape.mode is None or not tape.mode.engine.enabled:
+        return None
+    if len(tape.steps) >= tape.limit:
+        tape.cut()
+    return tape
+
+
+def _change_mode(tape: Tape) -> None:
+    tape.flush()
+    context, engine, mode = trace_context(), RECORDING.engine, None
+    if engine and not BACKGROUND.is_this_thread() and private.is_plain_context(context):
+        mode = RECORDING.modes.get(context) or Mode(engine, context)
+        remember(RECORDING.modes, context, mode, MAX_MODES)
+    tape.context, tape.mode = context, mode
+
+
+def recorder_for(target: Target, is_shared: bool = False) -> Callable[..., Any]:
+    """A function that `is_shared` with JAX's own code records for that only if it holds ours."""
+    takes_any_int = target.is_jitted and not target.is_power
+
+    def recorder(*args: Any, **keywords: Any) -> Any:
+        try:
+            if (is_shared and _is_for_jax(args, sys._getframe(1))) or not (tape := current_tape()):
+                return run_as_written(target.function, args, keywords)
+            # Most calls take only our own arrays and numbers, and are found here.
+            key: list[Any] = [target]
+            operands: list[Any] = []
+            for value in () if keywords else args:
+                kind = type(value)
+                if kind is LazyArray and (node := value._node).tape is tape:
+                    if not (node.array is None or node.is_private or is_uncommitted(node.array)):
+                        break
+                    key.append(node.type)
+                    operands.append(node)
+                elif kind is float or (kind is int and takes_any_int and abs(value) < 1 << 31):
+                    key.append(kind)
+                    operands.append(value)
+                else:
+                    break
+            else:
+                call = tape.mode.calls.get((*key, ()))  # type: ignore[union-attr]
+                if type(call) is Call and call.is_single and not (keywords or call.is_identity):
+                    array = LazyArray()
+                    array._node = node = Node(call.results[0], tape)
+                    node.owner = weakref.ref(array)
+                    tape.steps.append((call, operands, [node]))
+                    return array
+            return record(tape, target, args, keywords, sys._getframe(1))
+        except BaseException as error:
+            hide_our_frames(error)
+            raise
+
+    return recorder
+
+
+def record(
+    tape: Tape, target: Target, args: Sequence[Any], keywords: Mapping[str, Any], caller: FrameType
+) -> Any:
+    place = None if target.is_power else (id(caller.f_code), caller.f_lasti, target)
+    try:
+        splitter, call = find_call(tape, target, args, keywords, place)
+        if type(call) is not Call and place and int in map(type, splitter.operands):
+            # An int that changes may be one that tracing needs, such as an axis.
+            splitter, call = find_call(tape, target, args, keywords, None)
+    except Unrecordable:
+        call = Declined()
+    if isinstance(call, Declined):
+        if call.reason is Reason.WOULD_RAISE:
+            target = Target(target.name, from_line_of(caller, target.function))
+        return _run_declined(tape, target, args, keywords, call)
+    if call.is_identity and not isinstance(args[0], np.ndarray | np.generic | float | int):
+        return args[0]
+    return results_of(tape, call, splitter)
+
+
+def find_call(
+    tape: Tape,
+    target: Target,
+    args: Sequence[Any],
+    keywords: Mapping[str, Any],
+    place: tuple[Any, ...] | None,
+) -> tuple[Splitter, Call | Declined]:
+    splitter, values = Splitter(tape, place), [*args, *keywords.values()]
+    if target.is_indexing:
+        parts = [splitter.split(args[0]), splitter.index(args[1], args[0].shape)]
+        parts += map(splitter.split, values[2:])
+    elif target.is_jitted and not target.is_power:
+        parts = list(map(splitter.jit_argument, values))
+    else:
+        if not target.is_jitted and any(map(_would_be_narrowed, values)):
+            raise Unrecordable
+        parts = list(map(splitter.split, values))
+    assert tape.mode
+    key, calls = (target, *parts, tuple(keywords)), tape.mode.calls
+    if (call := calls.get(key)) is None:
+        remember(calls, key, call := trace(target, key[1:], splitter.operands), MAX_CALLS)
+    return splitter, call
+
+
+def results_of(tape: Tape, call: Call, splitter: Splitter) -> Any:
+    arrays: list[Any] = tape.record(call, splitter.operands)
+    if splitter.active:
+        arrays = tape.trace.follow(call, splitter, arrays)
+    return arrays[0] if call.is_single else call.tree.unflatten(arrays)
+
+
+def run_as_written(
+    function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
+) -> Any:
+    return function(*map(_plain, args), **{key: _plain(x) for key, x in keywords.items()})
+
+
+def _plain(value: Any) -> Any:
+    """JAX knows some functions by identity, such as `lax.max` in a pooling."""
+    return RECORDING.originals.get(id(value)) or concrete(value)
+
+
+def _run_declined(
+    tape: Tape, target: Target, args: Sequence[Any], keywords: Mapping[str, Any], why: Declined
+) -> Any:
+    started, had_steps = perf_counter(), bool(tape.steps)
+    try:
+        result = run_as_written(target.function, args, keywords)
+    finally:
+        ended_cluster = had_steps and not tape.steps
+        tape.release()
+    if why.reason and why.detail and ended_cluster and tape.mode:
+        file, line = place = script_line(sys._getframe())
+        if (region := RECORDING.regions.get(place)) is None:
+            region = RegionRecord("JAX call", file, line, line)
+            remember(RECORDING.regions, place, region, MAX_REGIONS)
+        region.plain_seconds += perf_counter() - started
+        detail = f"`{target.name}` runs outside clusters: {why.detail}"
+        refusal = Refusal(why.reason, file, line, detail, _ADVICE.get(why.reason, ""))
+        tape.mode.engine.recorder.refusal(refusal, region)
+    return result
+
+
+def _is_for_jax(args: Sequence[Any], caller: FrameType) -> bool:
+    if not is_within(str(caller.f_globals.get("__name__")), ("jax", "xla_launch")):
+        return False
+    return LazyArray not in map(type, args)
+
+
+def _would_be_narrowed(value: Any) -> bool:
+    """Eager code may convert NumPy's 64 bits straight to another dtype."""
+    if type(value) in (list, tuple):
+        return any(map(_would_be_narrowed, value))
+    return isinstance(value, np.ndarray | np.generic) and value.dtype.itemsize >= 8

@@ -1,0 +1,44 @@
+"""A call of a JAX function, which keeps JAX's own rules for types and values."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from typing import Any, Protocol
+
+from xla_launch.graph import Node, TensorType
+from xla_launch.ops.lowering import Lowering
+from xla_launch.ops.registry import Array, Host, Op, register
+
+
+class Callee(Protocol):
+    types: list[TensorType]
+
+    @property
+    def run(self) -> Any: ...
+
+    def lower(self, xla: Lowering, *operands: Array) -> list[Array]: ...
+
+
+_CALLEES: weakref.WeakValueDictionary[int, Callee] = weakref.WeakValueDictionary()
+_NUMBERS = itertools.count()
+
+
+def register_callee(callee: Callee) -> int:
+    """Callees are told apart by identity: two different ones can print the same jaxpr."""
+    _CALLEES[number := next(_NUMBERS)] = callee
+    return number
+
+
+@register
+class JaxCall(Op):
+    """`callee` is its number in this process, and `name` the function's."""
+
+    def infer(self, node: Node, *inputs: TensorType) -> list[TensorType]:
+        return list(_CALLEES[node.attr("callee", int)].types)
+
+    def run(self, node: Node, host: Host, *inputs: Array) -> Array:
+        return _CALLEES[node.attr("callee", int)].run(*inputs)
+
+    def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
+        return _CALLEES[node.attr("callee", int)].lower(xla, *inputs)
