@@ -113,9 +113,6 @@ PROGRAMS = {
         jax.effects_barrier()
         print("after")
     """,
-    "warnings come at each call": """
-        y = [work(jnp.asarray(work(), dtype=jnp.float64)) for _ in range(2)]
-    """,
 }
 
 

@@ -45,7 +45,8 @@ def test_a_dead_input_is_donated_and_a_held_one_is_not():
         def step(u): return (u + 1) * 0.5 - u / 4
         u, kept = step(jnp.zeros(20_000)), []
         for i in range(8):
-            u = step(u).block_until_ready()
+            u = step(u)
+            u.block_until_ready()
             if i == 2 and hasattr(u, "_node"):
                 spy__ = u._node.array
             if i in (4, 6):
@@ -56,18 +57,18 @@ def test_a_dead_input_is_donated_and_a_held_one_is_not():
 
 
 def test_a_value_that_nothing_holds_is_not_computed():
-    assert run_both("(jnp.arange(4.0) * 2 + 1 - 3).shape").launches == 0
+    assert run_both("(jnp.ones(4) * 2 + 1 - 3).shape").launches == 0
 
 
 def test_an_excluded_op_runs_between_two_clusters():
-    source = "y = jnp.sqrt(jnp.arange(4.0) * 2 + 1 - 0.5) * 2 / 3 + 1 - 2"
+    source = "y = jnp.sqrt(jnp.ones(4) * 2 + 1 - 0.5) * 2 / 3 + 1 - 2"
     assert [launched(source, exclude_ops=ops).launches for ops in ((), ("Sqrt",))] == [1, 2]
 
 
 def test_check_finds_a_wrong_result(monkeypatch, capsys):
-    monkeypatch.setattr("xla_launch.frontends.jax.calls._sealed", lambda xla, x: x + 1)
+    monkeypatch.setattr("xla_launch.frontends.jax.calls._rounded", lambda xla, x: x + 1)
     with pytest.raises(AssertionError, match="check_failed"):
-        run_both("y = jnp.arange(4.0) * 2 + 1 - 3", check=True)
+        run_both("y = jnp.ones(4) * 2 + 1 - 3", check=True)
     assert "check failed" in capsys.readouterr().err
 
 

@@ -88,12 +88,13 @@ class Call:
 
     def lower(self, xla: Lowering, *operands: Any) -> list[Any]:
         results = self.evaluate(*operands)
-        floats = [e for e in self.equations if any(_is_inexact(v.aval) for v in e.outvars)]
-        is_constant = not any(_is_inexact(aval) and aval.ndim for aval in self.closed.in_avals)
-        names = {equation.primitive.name for equation in floats}
-        if names <= _MOVEMENT and not (is_constant and names <= {"broadcast_in_dim"}):
+        if xla.one is None:
             return results
-        return [_sealed(xla, x) for x in results]
+        floats = [e for e in self.equations if any(_is_inexact(v.aval) for v in e.outvars)]
+        if not {equation.primitive.name for equation in floats} <= _MOVEMENT:
+            results = [_rounded(xla, x) for x in results]
+        # XLA simplifies each call as it does in eager JAX, but never across two.
+        return list(map(jax.lax.optimization_barrier, results))
 
 
 def trace(target: Target, signature: Sequence[Any], operands: Sequence[Any]) -> Call | Declined:
@@ -181,17 +182,19 @@ def _is_inexact(aval: Any) -> bool:
 
 
 def _retyped(x: Any, aval: Any) -> Any:
+    if not isinstance(x, jax.Array):
+        x = jax.lax.full(aval.shape, x, aval.dtype)  # A literal.
     return private.with_weak_type(x, aval.weak_type) if isinstance(aval.dtype, np.dtype) else x
 
 
-def _sealed(xla: Lowering, x: Any) -> Any:
-    """The same value, which XLA can neither regroup nor fuse with the next call's arithmetic."""
+def _rounded(xla: Lowering, x: Any) -> Any:
+    """The same value, which LLVM cannot fuse into the next call's addition."""
     aval = jax.typeof(x)
-    if xla.one is None or not _is_inexact(aval):
+    if not _is_inexact(aval):
         return x
     lax = jax.lax
     if aval.dtype.kind == "c":
-        sealed = lax.complex(xla.rounded(lax.real(x)), xla.rounded(lax.imag(x)))
+        rounded = lax.complex(xla.rounded(lax.real(x)), xla.rounded(lax.imag(x)))
     else:
-        sealed = xla.rounded(x)
-    return private.with_weak_type(sealed, aval.weak_type)
+        rounded = xla.rounded(x)
+    return private.with_weak_type(rounded, aval.weak_type)

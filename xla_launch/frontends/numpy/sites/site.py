@@ -66,10 +66,19 @@ class Site:
         if self.dispatcher is None:
             if not (may_trace and self.policy.should_trace(visit)):
                 return None
+            if self.engine.user_imports_jax and self._is_left_to_the_recorder(frame):
+                return None
             self.dispatcher = self._new_dispatcher()
         if self.dispatcher is None:
             return None
         return self.dispatcher.find(frame, cells, description, visit, may_trace)
+
+    def _is_left_to_the_recorder(self, frame: FrameType) -> bool:
+        from xla_launch.frontends.numpy.sites.eager_jax import is_eager_jax
+
+        if found := is_eager_jax(self.region, frame):
+            self.policy.uncovered, self.policy.is_hopeful = 0.0, False
+        return found
 
     def _new_dispatcher(self) -> Dispatcher | None:
         started = perf_counter()
