@@ -86,7 +86,9 @@ def main(names: list[str]) -> None:
             for _ in range(ROUNDS)
             for python in ([sys.executable], ours)
         ]
-        print(f"{'µs per step':16} {'eager':>7} {'ours':>7} {'speed-up':>9} {'jit':>6} {'jit, ours':>10}")
+        print(
+            f"{'µs per step':16} {'eager':>7} {'ours':>7} {'speed-up':>9} {'jit':>6} {'jit, ours':>10}"
+        )
         ratios = []
         for name in runs[0]:
             np.testing.assert_allclose(runs[1][name]["value"], runs[0][name]["value"], 1e-3, 1e-5)
@@ -96,7 +98,9 @@ def main(names: list[str]) -> None:
                 for side in (0, 1)
             )
             ratios.append(eager / recorded)
-            print(f"{name:16} {eager:7.0f} {recorded:7.0f} {ratios[-1]:8.1f}x {jit:6.1f} {jit_under_us:10.1f}")
+            print(
+                f"{name:16} {eager:7.0f} {recorded:7.0f} {ratios[-1]:8.1f}x {jit:6.1f} {jit_under_us:10.1f}"
+            )
         print(f"geometric mean {statistics.geometric_mean(ratios):.1f}x", flush=True)
         subprocess.run([*ours, __file__, "--costs"], env=env, check=True)
 

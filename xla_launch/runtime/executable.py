@@ -79,6 +79,9 @@ class JaxCode:
         with our_settings(self._jax):
             return self._launch(buffers)
 
+    def put(self, value: Array) -> Array:
+        return self._jax.device_put(value)
+
     def resident(self, buffers: Sequence[Array]) -> list[Array]:
         return self.compiled(*buffers)  # type: ignore[no-any-return]
 
@@ -110,6 +113,7 @@ class Executable:
         self._has_large_inputs = any(t.nbytes >= HUGE_PAGE_BYTES for t in self._inputs.types)
         if source.variant.resident and isinstance(code, JaxCode):
             self._code, self._has_large_inputs = code.resident, False
+            self._hidden = tuple(map(code.put, self._hidden))
 
     def __call__(self, arguments: tuple[Array, ...]) -> list[np.ndarray]:
         buffers = self._inputs.pack(arguments + self._hidden)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # `signal` converts each handler to an enum, slowly.
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,17 +31,15 @@ def hide_our_frames(error: BaseException) -> None:
 @contextmanager
 def interrupt_deferred() -> Iterator[None]:
     """Ctrl-C takes effect at the end of the block."""
-    import signal
-
-    handler = signal.getsignal(signal.SIGINT)
+    handler = _signal.getsignal(_signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
         yield
         return
     arrived: list[tuple[Any, ...]] = []
-    signal.signal(signal.SIGINT, lambda *args: arrived.append(args))
+    _signal.signal(_signal.SIGINT, lambda *args: arrived.append(args))
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, handler)
+        _signal.signal(_signal.SIGINT, handler)
         for args in arrived[:1]:
             handler(*args)

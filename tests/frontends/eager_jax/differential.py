@@ -61,7 +61,9 @@ def compare(name, expected, found, rtol):
         if isinstance(want, jax.Array):
             assert traits(want) == traits(got), f"{name}: {traits(want)} became {traits(got)}"
             if not want.is_deleted():
-                assert jax.typeof(want) == jax.typeof(got._node.array if hasattr(got, "_node") else got)
+                assert jax.typeof(want) == jax.typeof(
+                    got._node.array if hasattr(got, "_node") else got
+                )
                 compare_values(name, host(want), host(got), rtol)
         elif isinstance(want, np.ndarray | int | float):
             compare_values(name, np.asarray(want), np.asarray(got), rtol)

@@ -9,7 +9,19 @@ import sys
 from tests.frontends.eager_jax.differential import run_both
 
 DTYPES = ("float32", "float32", "float32", "int32", "int8", "uint32", "float16", "bfloat16", "bool")
-SCALARS = ("0.1", "3.0", "-2.5", "1e8", "0.0", "2", "-3", "True", "i", "(0.3 * i)", "np.float32(1.5)")
+SCALARS = (
+    "0.1",
+    "3.0",
+    "-2.5",
+    "1e8",
+    "0.0",
+    "2",
+    "-3",
+    "True",
+    "i",
+    "(0.3 * i)",
+    "np.float32(1.5)",
+)
 EXPRESSIONS = (
     "{a} + {b}", "{a} - {b}", "{a} * {b}", "{a} / {b}", "{a} * {b} + {c}", "{a} + {s}", "{s} - {a}",
     "{s} * {a}", "{a} / {s}", "{s} / {a}", "({a} + {s}) - {s}", "{a} * {s} * {s}", "{a} ** 2",
@@ -46,7 +58,10 @@ def program(seed):
         f"rng, key = np.random.default_rng({seed}), jax.random.key({seed})",
         "table, order, seen, kept = rng.normal(size=8), np.arange(8), [], []",
         "double = jax.jit(lambda v: v + v)",
-        *(f"{x} = jnp.asarray(9 * rng.normal(size=8)).astype('{rng.choice(DTYPES)}')" for x in names),
+        *(
+            f"{x} = jnp.asarray(9 * rng.normal(size=8)).astype('{rng.choice(DTYPES)}')"
+            for x in names
+        ),
         f"for i in range({rng.randint(1, 4)}):",
         *(f"    {statement()}" for _ in range(rng.randint(5, 10))),
     ]

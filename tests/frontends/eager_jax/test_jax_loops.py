@@ -43,7 +43,7 @@ def test_calls_that_never_repeat_do_not_pile_up(monkeypatch):
 def test_a_dead_input_is_donated_and_a_held_one_is_not():
     source = """
         def step(u): return (u + 1) * 0.5 - u / 4
-        u, kept = step(jnp.zeros(20_000)), []
+        u, kept = step(jnp.zeros(40_000)), []
         for i in range(8):
             u = step(u)
             u.block_until_ready()

@@ -196,8 +196,8 @@ def _lazy(tape: Tape, value: Any) -> LazyArray:
 
 
 def _lazy_for(node: Node) -> LazyArray:
-    if hasattr(node, "owner") and isinstance(owner := node.owner(), LazyArray):
-        return owner
+    if (reference := getattr(node, "owner", None)) and (owner := reference()) is not None:
+        return owner  # type: ignore[no-any-return]
     array = LazyArray()
     array._node = node
     return array

@@ -25,6 +25,7 @@ class Mode:
     def __init__(self, engine: Engine, context: tuple[Any, ...]) -> None:
         self.engine, self.context = engine, context
         self.device = jax.local_devices()[0]
+        self.is_only_device = jax.default_backend() == "cpu" and jax.device_count() == 1
         self.scalar_dtypes: dict[type, Any] = {
             kind: jax.dtypes.canonicalize_dtype(kind) for kind in SCALARS
         }

@@ -21,14 +21,14 @@ from xla_launch.frontends.jax.private import (
     CURRENT_TRACE,
     DEBUG_INFS,
     DEBUG_NANS,
+    ArrayImpl,
     is_uncommitted,
     trace_context,
 )
-from xla_launch.frontends.jax.signatures import Splitter, Unrecordable
+from xla_launch.frontends.jax.signatures import Splitter, Unrecordable, plain_index
 from xla_launch.frontends.jax.tape import LOCAL, Tape, all_tapes, flush_all
 from xla_launch.frontends.pause import PAUSE
 from xla_launch.metrics.events import Reason, Refusal, RegionRecord
-from xla_launch.ownership import is_within
 from xla_launch.runtime.background import BACKGROUND
 from xla_launch.runtime.interruptions import hide_our_frames
 
@@ -81,35 +81,51 @@ def _change_mode(tape: Tape) -> None:
     if engine and not BACKGROUND.is_this_thread() and private.is_plain_context(context):
         mode = RECORDING.modes.get(context) or Mode(engine, context)
         remember(RECORDING.modes, context, mode, MAX_MODES)
-    tape.context, tape.mode = context, mode
+    tape.context, tape.mode, tape.calls = context, mode, mode.calls if mode else {}
 
 
 def recorder_for(target: Target, is_shared: bool = False) -> Callable[..., Any]:
     """A function that `is_shared` with JAX's own code records for that only if it holds ours."""
-    takes_any_int = target.is_jitted and not target.is_power
+    takes_any_int, is_power = target.is_jitted and not target.is_power, target.is_power
+    is_indexing = target.is_indexing
 
     def recorder(*args: Any, **keywords: Any) -> Any:
         try:
             if (is_shared and _is_for_jax(args, sys._getframe(1))) or not (tape := current_tape()):
                 return run_as_written(target.function, args, keywords)
-            # Most calls take only our own arrays and numbers, and are found here.
+            # The commonest signatures, as `Splitter` would give them, in a fifth of its time.
             key: list[Any] = [target]
             operands: list[Any] = []
-            for value in () if keywords else args:
+            for value in args:
                 kind = type(value)
-                if kind is LazyArray and (node := value._node).tape is tape:
-                    if not (node.array is None or node.is_private or is_uncommitted(node.array)):
+                if kind is LazyArray:
+                    node = value._node
+                    is_usable = node.array is None or node.is_private or is_uncommitted(node.array)
+                    if not is_usable or node.tape is not tape:
                         break
-                    key.append(node.type)
-                    operands.append(node)
+                elif kind is ArrayImpl:
+                    if (node := tape.admitted.get(id(value))) is None:
+                        break
+                elif is_indexing and len(key) == 2:
+                    if (part := plain_index(value, args[0].shape, operands)) is None:
+                        break
+                    key.append(part)
+                    continue
                 elif kind is float or (kind is int and takes_any_int and abs(value) < 1 << 31):
                     key.append(kind)
                     operands.append(value)
+                    continue
+                elif kind is int and (is_power or value < 0):
+                    key.append((int, value))
+                    continue
                 else:
                     break
+                key.append(node.type)
+                operands.append(node)
             else:
-                call = tape.mode.calls.get((*key, ()))  # type: ignore[union-attr]
-                if type(call) is Call and call.is_single and not (keywords or call.is_identity):
+                key.append(())
+                call = None if keywords else tape.calls.get(tuple(key))
+                if type(call) is Call and call.is_single and not call.is_identity:
                     array = LazyArray()
                     array._node = node = Node(call.results[0], tape)
                     node.owner = weakref.ref(array)
@@ -160,8 +176,7 @@ def find_call(
         if not target.is_jitted and any(map(_would_be_narrowed, values)):
             raise Unrecordable
         parts = list(map(splitter.split, values))
-    assert tape.mode
-    key, calls = (target, *parts, tuple(keywords)), tape.mode.calls
+    key, calls = (target, *parts, tuple(keywords)), tape.calls
     if (call := calls.get(key)) is None:
         remember(calls, key, call := trace(target, key[1:], splitter.operands), MAX_CALLS)
     return splitter, call
@@ -207,13 +222,14 @@ def _run_declined(
 
 
 def _is_for_jax(args: Sequence[Any], caller: FrameType) -> bool:
-    if not is_within(str(caller.f_globals.get("__name__")), ("jax", "xla_launch")):
-        return False
-    return LazyArray not in map(type, args)
+    module = str(caller.f_globals.get("__name__"))
+    return module.startswith(("jax.", "xla_launch.")) and LazyArray not in map(type, args)
 
 
 def _would_be_narrowed(value: Any) -> bool:
     """Eager code may convert NumPy's 64 bits straight to another dtype."""
+    if type(value) is LazyArray:
+        return False
     if type(value) in (list, tuple):
         return any(map(_would_be_narrowed, value))
     return isinstance(value, np.ndarray | np.generic) and value.dtype.itemsize >= 8

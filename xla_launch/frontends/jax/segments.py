@@ -14,7 +14,7 @@ from xla_launch.frontends.jax.sequence import Sequence
 Step = tuple[Call, Items[Any], list[Node]]
 
 # A smaller buffer is cheaper to allocate than to give away.
-MIN_DONATED_BYTES = 1 << 16
+MIN_DONATED_BYTES = 1 << 17
 
 
 class Segment:
@@ -31,11 +31,11 @@ class Segment:
             for operand in operands:
                 if type(operand) is not Node:
                     scalars.append(operand)
-                elif operand in numbers:
-                    structure.append(numbers[operand])
-                else:
-                    structure.append(numbers.setdefault(operand, ~len(inputs)))
+                    continue
+                if (number := numbers.get(operand)) is None:
+                    number = numbers[operand] = ~len(inputs)
                     inputs.append(operand)
+                structure.append(number)
             for node in made:
                 numbers[node] = len(results)
                 results.append(node)

@@ -13,6 +13,7 @@ import numpy as np
 from xla_launch.frontends.jax import graphs
 from xla_launch.frontends.jax.nodes import Node, Type
 from xla_launch.frontends.jax.places import script_line
+from xla_launch.frontends.jax.scalars import Scalars
 from xla_launch.frontends.pause import PAUSE
 from xla_launch.metrics.events import Reason, Refusal, RegionRecord
 from xla_launch.runtime.agreement import agree
@@ -44,7 +45,7 @@ class Sequence:
             (call, [numbers[x] if type(x) is Node else type(x) for x in operands])
             for call, operands, _ in steps
         ]
-        self._scalar_groups = graphs.scalar_groups(self._wiring)
+        self._scalars = Scalars(graphs.scalar_groups(self._wiring), mode.scalar_dtypes)
         costs = {call.cost for call, _ in self._wiring}
         self._policy = SequencePolicy(costs, len(steps), settings.compile == "always")
         file, line = script_line(sys._getframe())
@@ -129,11 +130,8 @@ class Sequence:
             self._launch_and_store(compiled, segment)
 
     def _launch_and_store(self, compiled: Compiled, segment: Segment) -> None:
-        arguments, scalars = [node.array for node in segment.inputs], segment.scalars
-        with np.errstate(over="ignore"):
-            for kind, positions in self._scalar_groups.items():
-                values = [scalars[i] for i in positions]
-                arguments.append(np.array(values, self._mode.scalar_dtypes[kind]))
+        arguments = [node.array for node in segment.inputs]
+        arguments += self._scalars.vectors(segment.scalars)
         try:
             arrays = compiled.program.run_resident(arguments)
         except Exception as error:

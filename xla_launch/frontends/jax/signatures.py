@@ -62,11 +62,11 @@ class Splitter:
             return (kind, *map(self.split, value))
         if kind is private.ArrayImpl or kind is private.KeyArray:
             return self._array(self._tape.admit(value))
-        if isinstance(value, _CONSTANTS):
-            return (kind, value, None)
         if getattr(value, "_trace", None) is self._tape.trace:
             self.active[len(self.operands)] = value
             return self._array(self._tape.usable(value.primal._node))
+        if isinstance(value, _CONSTANTS):
+            return (kind, value, None)
         if kind is np.ndarray or isinstance(value, np.generic):
             return self._array(self._tape.admit_copy(value))
         raise Unrecordable
@@ -130,6 +130,31 @@ class Splitter:
     def _array(self, node: Any) -> Type:
         self.operands.append(node)
         return node.type  # type: ignore[no-any-return]
+
+
+def plain_index(index: Any, shape: Sequence[int], operands: list[Any]) -> Any:
+    """As `Splitter.index`, for ints within bounds and slices that cannot be windows; else None."""
+    parts: list[Any] = [tuple]
+    is_tuple = type(index) is tuple
+    for axis, item in enumerate(index if is_tuple else (index,)):
+        kind = type(item)
+        if kind is slice:
+            start, stop, step = item.start, item.stop, item.step
+            is_plain = (start is None or type(start) is int) and (step is None or type(step) is int)
+            if not is_plain or not (
+                stop is None or (type(stop) is int and (stop < 0 or start is None))
+            ):
+                return None
+            parts.append((slice, start, stop, step))
+        elif kind is int and axis < len(shape) and -shape[axis] <= item < shape[axis]:
+            parts.append(int)
+            operands.append(item)
+        elif item is None:
+            parts.append((kind, None, None))
+            shape = ()
+        else:
+            return None
+    return tuple(parts) if is_tuple else parts[1]
 
 
 def rebuild(part: Any, operands: Iterator[Any]) -> Any:

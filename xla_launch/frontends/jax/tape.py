@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 import weakref
 from collections.abc import Sequence
@@ -21,8 +22,9 @@ from xla_launch.frontends.jax.signatures import Unrecordable
 
 FIRST_LOOK, MAX_STEPS = 128, 4096
 # Enough for a launch to cost little beside the recording, and few enough to compile quickly.
-MIN_LOOP_STEPS = 32
+MIN_LOOP_STEPS = 48
 MAX_HELD_BYTES = 64 << 20
+_CALL = operator.itemgetter(0)
 
 # Unlike a WeakSet, a list can be copied while another thread adds to it.
 _TAPES: list[weakref.ref[Tape]] = []
@@ -35,10 +37,12 @@ class Tape:
         self.trace: Any = private.EVAL_TRACE
         self.context: tuple[Any, ...] = ()
         self.mode: Mode | None = None
+        self.calls: dict[tuple[Any, ...], Any] = {}
         # At this many steps, `cut` is due.
         self.limit = FIRST_LOOK
         self._loop: list[Call] = []
-        self._admitted: dict[int, Node] = {}
+        # By identity, the plain arrays that the steps read.
+        self.admitted: dict[int, Node] = {}
         self._held_bytes = 0
         # Another thread may read one of this thread's arrays.
         self._lock = threading.RLock()
@@ -65,11 +69,15 @@ class Tape:
 
     def admit(self, array: Any) -> Node:
         """The node for a plain JAX array."""
-        if (node := self._admitted.get(id(array))) is None:
-            if not private.is_uncommitted(array) or array.device != self.mode.device:  # type: ignore[union-attr]
+        if (node := self.admitted.get(id(array))) is None:
+            if not private.is_uncommitted(array) or not self._is_here(array):
                 raise Unrecordable
-            node = self._admitted[id(array)] = self._input(array)
+            node = self.admitted[id(array)] = self._input(array)
         return node
+
+    def _is_here(self, array: Any) -> bool:
+        assert self.mode
+        return self.mode.is_only_device or bool(array.device == self.mode.device)
 
     def admit_copy(self, array: Any) -> Node:
         """The node for what a NumPy array holds now."""
@@ -80,7 +88,7 @@ class Tape:
             return self._input(np.array(array, jax.dtypes.canonicalize_dtype(dtype), order="C"))
 
     def _input(self, array: Any) -> Node:
-        node = Node(type_of(jax.typeof(array)), self, array)
+        node = Node(type_of(getattr(array, "aval", None) or jax.typeof(array)), self, array)
         self._held_bytes += node.type.nbytes
         if self._held_bytes > MAX_HELD_BYTES:
             self.limit = 0
@@ -125,7 +133,7 @@ class Tape:
     def _loop_cuts(self, start: int) -> list[int]:
         """The bounds of the turns that follow each other from `start` on."""
         steps, loop, cuts = self.steps, self._loop, [start]
-        while loop and [step[0] for step in steps[start : start + len(loop)]] == loop:
+        while loop and [*map(_CALL, steps[start : start + len(loop)])] == loop:
             cuts.append(start := start + len(loop))
         return cuts if len(cuts) > 1 else []
 
@@ -151,7 +159,7 @@ class Tape:
         return bool(self.steps) and self.steps[0] is segment.steps[0]
 
     def _reset(self) -> None:
-        self._admitted, self._held_bytes, self.limit = {}, 0, FIRST_LOOK
+        self.admitted, self._held_bytes, self.limit = {}, 0, FIRST_LOOK
 
 
 class _Local(threading.local):
