@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 EXAMPLE ?= examples/knapsack.py
 
-.PHONY: demo test lint
+.PHONY: demo monitor test lint
 
 demo: $(VENV)/.installed
 	@echo "== python $(EXAMPLE)"
@@ -11,8 +11,11 @@ demo: $(VENV)/.installed
 	@echo "== xla-launch run --explain $(EXAMPLE)"
 	@$(BIN)/xla-launch run --explain $(EXAMPLE)
 
+monitor: $(VENV)/.installed
+	@configs/monitor.sh $(BIN)/xla-launch examples/cooling_service.py
+
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto -rs
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

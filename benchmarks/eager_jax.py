@@ -14,7 +14,7 @@ from pathlib import Path
 
 from measure import environment, launcher
 
-ROUNDS, CHECKED_STEPS = 1, 20
+ROUNDS, CHECKED_STEPS = 2, 20
 
 
 def seconds_per_step(step, state, read, warm_up: float) -> float:
@@ -86,9 +86,7 @@ def main(names: list[str]) -> None:
             for _ in range(ROUNDS)
             for python in ([sys.executable], ours)
         ]
-        print(
-            f"{'µs per step':16} {'eager':>7} {'ours':>7} {'speed-up':>9} {'jit':>6} {'jit, ours':>10}"
-        )
+        print("µs per step        eager    ours  speed-up    jit  jit, ours")
         ratios = []
         for name in runs[0]:
             np.testing.assert_allclose(runs[1][name]["value"], runs[0][name]["value"], 1e-3, 1e-5)
@@ -98,9 +96,8 @@ def main(names: list[str]) -> None:
                 for side in (0, 1)
             )
             ratios.append(eager / recorded)
-            print(
-                f"{name:16} {eager:7.0f} {recorded:7.0f} {ratios[-1]:8.1f}x {jit:6.1f} {jit_under_us:10.1f}"
-            )
+            row = f"{name:16} {eager:7.0f} {recorded:7.0f} {ratios[-1]:8.1f}x"
+            print(f"{row} {jit:6.1f} {jit_under_us:10.1f}")
         print(f"geometric mean {statistics.geometric_mean(ratios):.1f}x", flush=True)
         subprocess.run([*ours, __file__, "--costs"], env=env, check=True)
 

@@ -17,11 +17,12 @@ def best_values(weights, values, capacity):
     return best
 
 
-rng = np.random.default_rng(7)
-weights = rng.integers(20, 900, size=200)
-values = weights * rng.uniform(0.8, 1.2, size=200)
+if __name__ == "__main__":
+    rng = np.random.default_rng(7)
+    weights = rng.integers(20, 900, size=200)
+    values = weights * rng.uniform(0.8, 1.2, size=200)
 
-start = time.perf_counter()
-best = best_values(weights, values, capacity=35_000)
-print(f"best value {best[-1]:.6f}")
-print(f"took {time.perf_counter() - start:.2f} s")
+    start = time.perf_counter()
+    best = best_values(weights, values, capacity=35_000)
+    print(f"best value {best[-1]:.6f}")
+    print(f"took {time.perf_counter() - start:.2f} s")

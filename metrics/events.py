@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any, NamedTuple
 
 
 class Reason(StrEnum):
@@ -51,6 +52,40 @@ class RegionRecord:
     first_line: int
     last_line: int
     plain_seconds: float = 0.0
+    plain_runs: int = 0
+
+    def ran_plain(self, seconds: float) -> None:
+        self.plain_seconds += seconds
+        self.plain_runs += 1
+
+
+class Recompilation(NamedTuple):
+    """A region needed another executable. Each change reads `u: float64[9] -> float64[10]`."""
+
+    region: RegionRecord
+    changes: tuple[str, ...]
+
+
+@dataclass
+class Span:
+    """A stretch of a cluster's timeline, by `time.monotonic`."""
+
+    kind: str
+    start: float
+    end: float
+    count: int = 1
+
+
+@dataclass
+class ClusterDetails:
+    """What only `--report` and the tests' snapshots need."""
+
+    # The cluster's graph, and the types of its arguments.
+    function: Any
+    types: Any
+    # Compressed with zlib.
+    stablehlo: bytes = b""
+    spans: list[Span] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -65,3 +100,5 @@ class ClusterRecord:
     launches: int = 0
     # Plain time over compiled time, once the policy has measured both.
     speedup: float | None = None
+    launch_seconds: float = 0.0
+    details: ClusterDetails | None = None

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import platform
+import weakref
 from collections.abc import Iterator
 from importlib import metadata
 from itertools import accumulate
 
-from prometheus_client import CollectorRegistry, start_http_server, write_to_textfile
+from prometheus_client import REGISTRY, CollectorRegistry, start_http_server, write_to_textfile
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -19,6 +20,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from xla_launch.metrics import workers
 from xla_launch.metrics.events import Reason
 from xla_launch.metrics.recorder import Recorder
 from xla_launch.metrics.snapshot import COMPILE_BUCKETS, Snapshot
@@ -33,8 +35,16 @@ class Exporter(Collector):
         self._recorder = recorder
         self._versions = {"version": version, "python": platform.python_version()}
         self._versions |= {name: metadata.version(name) for name in ("numpy", "jax", "jaxlib")}
+        self._joined: weakref.WeakSet[CollectorRegistry] = weakref.WeakSet()
         self.registry = CollectorRegistry()
-        self.registry.register(self)
+        self.join(self.registry)
+
+    def join(self, registry: CollectorRegistry | None) -> None:
+        """None stands for the default registry. Joining again changes nothing."""
+        registry = REGISTRY if registry is None else registry
+        if registry not in self._joined:
+            registry.register(self)
+            self._joined.add(registry)
 
     def serve(self, host: str, port: int) -> None:
         """Answer scrapes from a daemon thread. Raises OSError if the address cannot be bound."""
@@ -49,6 +59,7 @@ class Exporter(Collector):
 
     def collect(self) -> Iterator[Metric]:
         snapshot = self._recorder.snapshot()
+        workers.add_counts(snapshot)
         yield from _device_metrics(snapshot)
         yield from _cache_metrics(snapshot)
         fallbacks = CounterMetricFamily(
@@ -70,10 +81,10 @@ def _device_metrics(snapshot: Snapshot) -> tuple[Metric, ...]:
     durations = HistogramMetricFamily(
         "xla_launch_compile_duration_seconds", "Time to compile one cluster.", labels=["device"]
     )
-    bounds = [floatToGoString(bound) for bound in COMPILE_BUCKETS]  # type: ignore[no-untyped-call]
+    bounds = [floatToGoString(bound) for bound in COMPILE_BUCKETS]
     # The CPU is always present, and rate() needs a series to start at zero.
-    for device in sorted({"cpu:0", *snapshot.launches, *snapshot.compilations}):
-        counts = snapshot.compilations.get(device, [0] * len(bounds))
+    for device in sorted({"cpu:0", *snapshot.launches, *snapshot.compile_seconds}):
+        counts = [snapshot.compilations.get((device, i), 0) for i in range(len(bounds))]
         launches.add_metric([device], snapshot.launches.get(device, 0))
         compilations.add_metric([device], sum(counts))
         buckets = list(zip(bounds, accumulate(counts), strict=True))

@@ -4,14 +4,24 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from xla_launch.metrics.events import ClusterRecord, Reason, Refusal, RegionRecord
+from xla_launch.metrics.events import (
+    ClusterRecord,
+    Reason,
+    Recompilation,
+    Refusal,
+    RegionRecord,
+    Span,
+)
 from xla_launch.metrics.snapshot import COMPILE_BUCKETS, Snapshot, Stats
 
 # Of clusters, and of refusals. Only the records are bounded: the counters miss nothing.
 MAX_RECORDS = 1000
+# Launches closer together than this share of the run so far are one span of the timeline.
+SPAN_GAP = 0.004
 
 Key = TypeVar("Key")
 
@@ -19,30 +29,46 @@ Key = TypeVar("Key")
 class Recorder:
     def __init__(self) -> None:
         self._state = Snapshot()
+        # Whether new clusters get `ClusterDetails`.
+        self.keeps_details = False
+        # In a worker process, is told of each increment: its table, its key and its amount.
+        self.mirror: Callable[[str, Any, float], None] | None = None
         self._renew_lock()
 
     def _renew_lock(self) -> None:
         # Re-entrant, since a signal handler may ask for the stats in the middle of a count.
         self._lock = threading.RLock()
 
-    def launch(self, cluster: ClusterRecord) -> None:
+    def launch(self, cluster: ClusterRecord, start: float = 0.0, end: float = 0.0) -> None:
         with self._lock:
             cluster.launches += 1
-            launches = self._state.launches
-            launches[cluster.device] = launches.get(cluster.device, 0) + 1
+            cluster.launch_seconds += end - start
+            self._count("launches", cluster.device)
             if cluster not in self._state.clusters:
                 self._keep(cluster)
+            if cluster.details:
+                spans, gap = cluster.details.spans, SPAN_GAP * (end - self._state.started)
+                if spans and spans[-1].kind == "launch" and start - spans[-1].end < gap:
+                    spans[-1].end, spans[-1].count = end, spans[-1].count + 1
+                else:
+                    spans.append(Span("launch", start, end))
 
     def compilation(self, cluster: ClusterRecord, seconds: float) -> None:
-        """Count one compilation, and add its time to the cluster's record."""
+        """Count one compilation that has just ended, and add its time to the cluster's record."""
         bucket = next(i for i, bound in enumerate(COMPILE_BUCKETS) if seconds <= bound)
         with self._lock:
-            state, device = self._state, cluster.device
             cluster.compile_seconds += seconds
-            counts = list(state.compilations.get(device, [0] * len(COMPILE_BUCKETS)))
-            counts[bucket] += 1
-            state.compile_seconds[device] = state.compile_seconds.get(device, 0.0) + seconds
-            state.compilations[device] = tuple(counts)
+            self._count("compile_seconds", cluster.device, seconds)
+            self._count("compilations", (cluster.device, bucket))
+            if cluster.details:
+                now = time.monotonic()
+                cluster.details.spans.append(Span("compile", now - seconds, now))
+
+    def recompilation(self, recompilation: Recompilation) -> None:
+        with self._lock:
+            self._state.recompilations.append(recompilation)
+            self._state.recompilation_count += 1
+            del self._state.recompilations[:-MAX_RECORDS]
 
     def cluster(self, cluster: ClusterRecord) -> None:
         """Count a new cluster, and keep its record for the report."""
@@ -53,10 +79,10 @@ class Recorder:
                 self._keep(cluster)
 
     def cache_request(self, tier: str, hit: bool) -> None:
-        self._count(self._state.cache_requests, (tier, hit))
+        self._count("cache_requests", (tier, hit))
 
     def cache_eviction(self, tier: str) -> None:
-        self._count(self._state.cache_evictions, tier)
+        self._count("cache_evictions", tier)
 
     def cache_size(self, tier: str, size_bytes: int) -> None:
         with self._lock:
@@ -66,6 +92,8 @@ class Recorder:
         """Keep the record and count one fallback, unless an equal record is already kept."""
         with self._lock:
             refusals = self._state.refusals
+            if self.keeps_details and len(self._state.refused) < MAX_RECORDS:
+                self._state.refused[refusal, region] = None
             if refusal not in refusals:
                 _make_room(refusals, lambda kept: _plain_seconds(refusals[kept]))
                 refusals[refusal] = region
@@ -75,7 +103,7 @@ class Recorder:
                 refusals[refusal] = region
 
     def fallback(self, reason: Reason) -> None:
-        self._count(self._state.fallbacks, reason)
+        self._count("fallbacks", reason)
 
     def snapshot(self) -> Snapshot:
         with self._lock:
@@ -85,9 +113,11 @@ class Recorder:
         with self._lock:
             return self._state.stats()
 
-    def _count(self, counters: dict[Key, int], key: Key) -> None:
+    def _count(self, table: str, key: object, amount: float = 1) -> None:
         with self._lock:
-            counters[key] = counters.get(key, 0) + 1
+            self._state.add(table, key, amount)
+            if self.mirror:
+                self.mirror(table, key, amount)
 
     def _keep(self, cluster: ClusterRecord) -> None:
         _make_room(self._state.clusters, lambda kept: kept.launches)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import astuple, dataclass
 
-from xla_launch.metrics.events import ClusterRecord, Reason, Refusal, RegionRecord
+from xla_launch.metrics.events import ClusterRecord, Reason, Recompilation, Refusal, RegionRecord
 
 # Upper bounds, in seconds, of the compile duration histogram.
 COMPILE_BUCKETS = (0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, float("inf"))
@@ -34,8 +35,8 @@ class Snapshot:
 
     def __init__(self) -> None:
         self.launches: dict[str, int] = {}
-        # For each device, the compilations that fell in each of COMPILE_BUCKETS.
-        self.compilations: dict[str, tuple[int, ...]] = {}
+        # By device, and by the position in COMPILE_BUCKETS.
+        self.compilations: dict[tuple[str, int], int] = {}
         self.compile_seconds: dict[str, float] = {}
         self.cache_requests: dict[tuple[str, bool], int] = {}
         self.cache_evictions: dict[str, int] = {}
@@ -45,19 +46,28 @@ class Snapshot:
         self.clusters: dict[ClusterRecord, None] = {}
         # Each refusal, with the costliest region that it kept from being compiled.
         self.refusals: dict[Refusal, RegionRecord | None] = {}
+        # For tests: each refusal with every one of its regions.
+        self.refused: dict[tuple[Refusal, RegionRecord | None], None] = {}
         self.cluster_count = 0
         self.refusal_count = 0
+        self.recompilations: list[Recompilation] = []
+        self.recompilation_count = 0
+        self.started = time.monotonic()
+
+    def add(self, table: str, key: object, amount: float) -> None:
+        counters = getattr(self, table)
+        counters[key] = counters.get(key, 0) + amount
 
     def copy(self) -> Snapshot:
         twin = Snapshot()
         for name, value in vars(self).items():
-            setattr(twin, name, value.copy() if isinstance(value, dict) else value)
+            setattr(twin, name, value.copy() if isinstance(value, dict | list) else value)
         return twin
 
     def stats(self) -> Stats:
         return Stats(
             launches=sum(self.launches.values()),
-            compilations=sum(map(sum, self.compilations.values())),
+            compilations=sum(self.compilations.values()),
             cache_hits=sum(count for (_, hit), count in self.cache_requests.items() if hit),
             fallbacks=sum(self.fallbacks.values()),
             clusters=self.cluster_count,

@@ -1,6 +1,8 @@
 """Keeps tests apart from the user's settings and cache, and runs scripts in a subprocess."""
 
 import os
+import shutil
+import socket
 import subprocess
 import sys
 import textwrap
@@ -70,3 +72,25 @@ class Sandbox:
 @pytest.fixture
 def sandbox(tmp_path):
     return Sandbox(tmp_path.resolve())
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Finds a system program, or skips the test and says what to install."""
+
+    def find(name, package):
+        if path := shutil.which(name):
+            return path
+        stop = pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip
+        stop(f"{name} is not installed (Debian package {package})")
+
+    return find
+
+
+@pytest.fixture
+def free_port():
+    def find():
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            return server.getsockname()[1]
+
+    return find

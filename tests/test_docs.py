@@ -2,6 +2,9 @@ import re
 import runpy
 from pathlib import Path
 
+from xla_launch.metrics.events import Reason
+from xla_launch.report.reasons import MEANINGS
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -14,3 +17,10 @@ def test_links_lead_to_files():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_every_reason_is_explained_in_the_reports_words():
+    page = (ROOT / "docs" / "reasons.md").read_text()
+    for reason in Reason:
+        kind, text, advice = MEANINGS[reason]
+        assert f"| `{reason}` | {kind} | {text} | {advice} |" in page

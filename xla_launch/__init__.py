@@ -1,4 +1,7 @@
-"""Run unchanged NumPy scripts faster by compiling their hot code with XLA."""
+"""Run unchanged NumPy and eager JAX scripts faster by compiling their hot code with XLA.
+
+PYTEST_DONT_REWRITE: pytest would otherwise warn that its plugin's package is already imported.
+"""
 
 # Nothing else is imported here: the user's folder is on the path, and may hold a `typing.py`.
 import sys
@@ -10,12 +13,23 @@ if TYPE_CHECKING:
         clear_caches,
         disable,
         enable,
+        explain,
         outside_compilation,
+        register_collector,
         stats,
     )
 
 __version__ = "0.1.0"
-__all__ = ["autocluster", "clear_caches", "disable", "enable", "outside_compilation", "stats"]
+__all__ = [
+    "autocluster",
+    "clear_caches",
+    "disable",
+    "enable",
+    "explain",
+    "outside_compilation",
+    "register_collector",
+    "stats",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -13,7 +13,7 @@ from xla_launch.settings import Settings
 
 ENVIRONMENT_PREFIX = "XLA_LAUNCH_"
 DEFAULTS = dataclasses.asdict(Settings())
-PATHS = ("metrics_file", "cache_dir")
+PATHS = ("metrics_file", "cache_dir", "report")
 BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True)
 BOOLEANS |= dict.fromkeys(("false", "no", "off", "0"), False)
 
@@ -142,6 +142,8 @@ def _convert(key: str, value: object, folder: str) -> object:
         return word
     if not (isinstance(value, str | os.PathLike) and word and "\0" not in word):
         raise ValueError("give a path" if key in PATHS else "give a name")
+    if key == "report" and not word.endswith((".json", ".html", ".htm")):
+        raise ValueError("give a path that ends in .json or .html")
     if key in PATHS:
         # Absolute, because the script may change directory.
         return os.path.abspath(os.path.join(folder, os.path.expanduser(value)))

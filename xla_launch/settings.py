@@ -25,3 +25,4 @@ class Settings:
     exclude_ops: tuple[str, ...] = ()
     exclude_modules: tuple[str, ...] = ()
     include_modules: tuple[str, ...] = ()
+    report: str | None = None

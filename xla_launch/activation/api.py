@@ -85,6 +85,23 @@ def stats() -> Stats:
     return RECORDER.stats()
 
 
+class _Text(str):
+    """Shows as itself when it is a cell's last value."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def explain() -> str:
+    """What has been compiled so far, what has not and why, as `--explain` prints it."""
+    return _Text(SESSION.outputs.explanation())
+
+
+def register_collector(registry: Any = None) -> None:
+    """Add our metrics to a `prometheus_client` registry, by default the global one."""
+    SESSION.outputs.join(registry)
+
+
 def clear_caches() -> None:
     """Forget the executables held in memory. The disk cache and the counters stay."""
     SESSION.clear_caches()

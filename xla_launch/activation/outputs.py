@@ -5,14 +5,17 @@ from __future__ import annotations
 import os
 import sys
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from xla_launch import __version__
 from xla_launch.configuration import SettingsError
+from xla_launch.metrics import workers
 from xla_launch.metrics.recorder import RECORDER
 from xla_launch.settings import Settings
 
 if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry
+
     from xla_launch.metrics.prometheus import Exporter
 
 
@@ -27,6 +30,7 @@ class Outputs:
     def __init__(self) -> None:
         self._addresses: set[tuple[str, int]] = set()
         self._files: set[str] = set()
+        self._reports: set[str] = set()
         self._explain = False
         self._folder = os.getcwd()
 
@@ -38,7 +42,13 @@ class Outputs:
 
     def start(self, settings: Settings) -> None:
         if settings.metrics_file:
-            self._files.add(_writable(settings.metrics_file))
+            self._files.add(_writable(settings.metrics_file, "metrics"))
+        if settings.report:
+            _writable(settings.report, "the report")
+            self._reports.add(settings.report)
+            RECORDER.keeps_details = True
+        if settings.metrics_file or settings.metrics_port is not None:
+            workers.expect_workers()
         self._explain |= settings.explain
         host, port = settings.metrics_host, settings.metrics_port
         if port is not None and (host, port) not in self._addresses:
@@ -54,22 +64,42 @@ class Outputs:
                 self._exporter.write(path)
             except OSError as error:
                 warn(f"cannot write metrics to {path}: {error.strerror}")
+        workers.clean_up()
+        for path in self._reports:
+            from xla_launch.report.files import write
+
+            try:
+                write(path, self._document())
+            except OSError as error:
+                warn(f"cannot write the report to {path}: {error.strerror}")
         # The script may have replaced or closed sys.stderr.
         if self._explain and sys.__stderr__ and not sys.__stderr__.closed:
-            from xla_launch.report.text import explain
+            sys.__stderr__.write(self.explanation())
 
-            sys.__stderr__.write(explain(RECORDER.snapshot(), self._folder))
+    def join(self, registry: CollectorRegistry | None) -> None:
+        self._exporter.join(registry)
+        workers.expect_workers()
+
+    def explanation(self) -> str:
+        from xla_launch.report.text import explain
+
+        return explain(self._document(with_details=False))
+
+    def _document(self, with_details: bool = True) -> dict[str, Any]:
+        from xla_launch.report.document import describe
+
+        return describe(RECORDER.snapshot(), self._folder, with_details)
 
 
-def _writable(path: str) -> str:
+def _writable(path: str, what: str) -> str:
     """The real path, once a file has been made beside it: the write at exit is a rename."""
     if os.path.exists(path) and not os.path.isfile(path):
-        raise SettingsError(f"cannot write metrics to {path}: it is not a regular file")
+        raise SettingsError(f"cannot write {what} to {path}: it is not a regular file")
     real = os.path.realpath(path)
     trial = f"{real}.{os.getpid()}"
     try:
         open(trial, "x").close()
         os.remove(trial)
     except OSError as error:
-        raise SettingsError(f"cannot write metrics to {path}: {error.strerror}") from None
+        raise SettingsError(f"cannot write {what} to {path}: {error.strerror}") from None
     return real

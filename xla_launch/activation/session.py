@@ -35,7 +35,7 @@ class Session:
         self._instrumenters: dict[tuple[Settings, bool], Instrumenter | None] = {}
         self._decorated: weakref.WeakKeyDictionary[FunctionType, Instrumenter | None]
         self._decorated = weakref.WeakKeyDictionary()
-        self._outputs = Outputs()
+        self.outputs = Outputs()
         self._pid = os.getpid()
         # Handlers run in reverse order, so this one follows those that the script adds.
         atexit.register(self._finish)
@@ -58,7 +58,9 @@ class Session:
         """Add outputs. Running code is bound to its engine, so the other settings stay."""
         self._start_outputs(settings)
         changed = [k for k, value in vars(settings).items() if value != getattr(self.settings, k)]
-        if ignored := [key for key in changed if not key.startswith(("metrics_", "explain"))]:
+        if ignored := [
+            key for key in changed if not key.startswith(("metrics_", "explain", "report"))
+        ]:
             warn(f"already enabled, so enable() did not change {', '.join(ignored)}")
 
     def disable(self) -> None:
@@ -102,13 +104,13 @@ class Session:
 
     def _start_outputs(self, settings: Settings) -> None:
         if not _is_worker():
-            self._outputs.start(settings)
+            self.outputs.start(settings)
 
     def _finish(self) -> None:
         if os.getpid() == self._pid:
             for instrumenter in filter(None, self._instrumenters.values()):
                 instrumenter.engine.close()
-            self._outputs.finish()
+            self.outputs.finish()
         if getattr(sys, "last_type", None) is KeyboardInterrupt and not hasattr(sys, "ps1"):
             # Python forgets to die by SIGINT once any text is executed, as imports do.
             with suppress(KeyboardInterrupt):

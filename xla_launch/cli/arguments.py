@@ -22,6 +22,7 @@ FLAGS = {
     "--metrics-port": ("PORT", "serve Prometheus metrics while the script runs"),
     "--metrics-file": ("FILE", "write Prometheus metrics at exit"),
     "--explain": ("", "at exit, list what was compiled, what was not, and why"),
+    "--report": ("FILE", "at exit, write all of that to a .json or .html file"),
     "--check": ("", "also run compiled code as written, and compare the results"),
     "--cache-dir": ("DIR", "where compiled code is kept between runs"),
     "--config": ("FILE", "read settings from a TOML file"),
@@ -68,7 +69,7 @@ def _split_at_program(arguments: list[str]) -> tuple[list[str], list[str]]:
 def _parser() -> Parser:
     parser = Parser(
         prog="xla-launch",
-        description="Run unchanged NumPy scripts faster. `run` may be left out.",
+        description="Run unchanged NumPy and eager JAX scripts faster. `run` may be left out.",
     )
     parser.add_argument("--version", action="version", version=f"xla-launch {__version__}")
     subparsers = parser.add_subparsers(dest="command", required=True)

@@ -1,1 +1,1 @@
-"""Explanations of a run, by source line."""
+"""What was compiled, what was not, and why: as text, as JSON and as a page."""

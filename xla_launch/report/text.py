@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-import os
+from collections.abc import Callable
+from typing import Any
 
-from xla_launch.metrics.events import ClusterRecord, Refusal, RegionRecord
-from xla_launch.metrics.snapshot import Snapshot
+Record = dict[str, Any]
+
+MAX_LISTED = 20
 
 
-def explain(snapshot: Snapshot, folder: str) -> str:
-    """Clusters and refusals, each in the order of their source lines, relative to `folder`."""
-    lines = [f"xla-launch: {snapshot.stats()}"]
-    if snapshot.clusters:
-        lines += ["", "Compiled"]
-        lines += (_cluster_line(c, folder) for c in sorted(snapshot.clusters, key=_position))
-        lines += _left_out(snapshot.cluster_count - len(snapshot.clusters), "fewer launches")
-    if snapshot.refusals:
-        lines += ["", "Not compiled"]
-        for refusal in sorted(snapshot.refusals, key=lambda r: (r.file, r.line)):
-            lines += _refusal_lines(refusal, snapshot.refusals[refusal], folder)
-        lines += _left_out(snapshot.refusal_count - len(snapshot.refusals), "less time")
-    if not snapshot.clusters and not snapshot.refusals:
+def explain(document: Record) -> str:
+    totals = document["totals"]
+    names = ("launches", "compilations", "cache_hits", "fallbacks", "clusters")
+    lines = ["xla-launch: " + ", ".join(f"{n.replace('_', ' ')}: {totals[n]:,}" for n in names)]
+    sections: tuple[tuple[str, str, Callable[[Record], list[str]]], ...] = (
+        ("Compiled", "clusters", _cluster_lines),
+        ("Not compiled", "refusals", refusal_lines),
+        ("Recompiled", "recompilations", recompilation_lines),
+    )
+    for title, key, describe in sections:
+        if listed := document[key][:MAX_LISTED]:
+            lines += ["", title, *(line for record in listed for line in describe(record))]
+        if listed and totals[key] > len(listed):
+            lines.append(f"  and {totals[key] - len(listed):,} more; --report lists them")
+    if len(lines) == 1:
         lines.append("No code was considered for compilation.")
     return "".join(f"{printable(line)}\n" for line in lines)
 
@@ -30,42 +34,37 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def _position(cluster: ClusterRecord) -> tuple[str, int]:
-    return (cluster.region.file, cluster.region.first_line) if cluster.region else ("", 0)
-
-
-def _cluster_line(cluster: ClusterRecord, folder: str) -> str:
+def _cluster_lines(cluster: Record) -> list[str]:
+    ops, launches, region = cluster["ops"], cluster["launches"], cluster["region"]
     facts = [
-        f"{cluster.ops:,} op{'s' * (cluster.ops != 1)} on {cluster.device}",
-        f"{cluster.launches:,} launch{'es' * (cluster.launches != 1)}",
+        f"{ops:,} op{'s' * (ops != 1)} on {cluster['device']}",
+        f"{launches:,} launch{'es' * (launches != 1)} in {_duration(cluster['launch_seconds'])}",
+        f"compiled in {_duration(seconds)}"
+        if (seconds := cluster["compile_seconds"])
+        else "cached",
     ]
-    if cluster.compile_seconds:
-        facts.append(f"compiled in {_duration(cluster.compile_seconds)}")
-    if cluster.speedup is not None:
-        facts.append(f"speed-up {cluster.speedup:.2f}x")
-    region = cluster.region
-    place = f"{_span(region, folder)} {region.kind}" if region else cluster.name
-    return f"  {place}: {', '.join(facts)}"
+    if cluster["speedup"] is not None:
+        facts.append(f"speed-up {cluster['speedup']:.2f}x")
+    place = f"{_span(region)} {region['kind']}" if region else cluster["name"]
+    return [f"  {place}: {', '.join(facts)}"]
 
 
-def _refusal_lines(refusal: Refusal, region: RegionRecord | None, folder: str) -> list[str]:
-    file = refusal.file.removeprefix(folder + os.sep)
-    lines = [f"  {file}:{refusal.line} {refusal.reason}: {refusal.detail}"]
-    if region:
-        seconds, span = _duration(region.plain_seconds), _span(region, folder)
-        lines.append(f"    time: {seconds} as written in the {region.kind} at {span}")
-    if refusal.advice:
-        lines.append(f"    advice: {refusal.advice}")
-    return lines
+def refusal_lines(refusal: Record) -> list[str]:
+    lines = [f"  {refusal['file']}:{refusal['line']} {refusal['reason']}: {refusal['detail']}"]
+    if region := refusal["region"]:
+        seconds = _duration(refusal["seconds"])
+        lines.append(f"    time: {seconds} as written in the {region['kind']} at {_span(region)}")
+    return [*lines, f"    advice: {refusal['advice']}"]
 
 
-def _left_out(count: int, why: str) -> list[str]:
-    return [f"  and {count:,} more with {why}"] if count > 0 else []
+def recompilation_lines(recompilation: Record) -> list[str]:
+    region = recompilation["region"]
+    return [f"  {_span(region)} {region['kind']}: {'; '.join(recompilation['changes'])}"]
 
 
-def _span(region: RegionRecord, folder: str) -> str:
-    last = f"-{region.last_line}" if region.last_line > region.first_line else ""
-    return f"{region.file.removeprefix(folder + os.sep)}:{region.first_line}{last}"
+def _span(region: Record) -> str:
+    first, last = region["first_line"], region["last_line"]
+    return f"{region['file']}:{first}{f'-{last}' if last > first else ''}"
 
 
 def _duration(seconds: float) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import pickle
+import zlib
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +23,7 @@ from xla_launch.runtime.typed_nodes import Types, typed_nodes
 from xla_launch.runtime.variants import Variant
 
 SHORT_SUM = 2048
+MAX_STABLEHLO_CHARACTERS, MAX_STABLEHLO_LINE = 200_000, 400
 
 
 class CompileError(RuntimeError):
@@ -101,8 +103,18 @@ class Lowered:
     def key(self) -> str:
         """For graphs whose own key means nothing in another process."""
         # StableHLO leaves out unused arguments and weak types, which the jaxpr shows.
-        text = f"{self._traced.jaxpr} {self._lowered.as_text()}"
+        text = f"{self._traced.jaxpr} {self._text}"
         return f"{hashlib.sha256(text.encode()).hexdigest()} {self._source.exact}"
+
+    @cached_property
+    def _text(self) -> str:
+        return str(self._lowered.as_text())
+
+    @cached_property
+    def stablehlo(self) -> bytes:
+        """For the report: compressed, and with long constants and a long end cut off."""
+        lines = (_cut(line, MAX_STABLEHLO_LINE) for line in self._text.splitlines())
+        return zlib.compress(_cut("\n".join(lines), MAX_STABLEHLO_CHARACTERS).encode(), 1)
 
     def compile(self) -> JaxCode:
         return JaxCode(self._jax, self._compile())
@@ -132,6 +144,10 @@ class Lowered:
             if TensorType.of(result) != wanted:
                 raise CompileError(f"{output} lowers to {TensorType.of(result)}, not {wanted}")
         return list(source.outputs.pack(results, jax.numpy.array))
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]} ..."
 
 
 def _check_accepted(source: Source) -> None:

@@ -38,7 +38,7 @@ class Compilation:
         self.device = ""
         # Spent on lowering and compiling, or on loading. Starting JAX is not counted.
         self.seconds = 0.0
-        self.size_bytes = 0
+        self.size_bytes, self.stablehlo = 0, b""
         self.last_used = time.monotonic()
         # `lowered` is clear whenever the work needs the GIL, as saving does too.
         self.lowered, self.done = threading.Event(), threading.Event()
@@ -161,7 +161,7 @@ class Compiler:
             HELPER.start()
             compilation.interrupt = HELPER.interrupt
         try:
-            data, compilation.seconds = HELPER.compile(compilation.source)
+            data, compilation.stablehlo, compilation.seconds = HELPER.compile(compilation.source)
         finally:
             compilation.interrupt = None
         compilation.needs_gil()
@@ -169,7 +169,9 @@ class Compiler:
             code = _bare_code(compilation.source, data)
         except Exception as error:
             raise HelperUnavailable(str(error)) from error
-        self._store.save(compilation.stored_as, compilation.source, None, data)
+        self._store.save(
+            compilation.stored_as, compilation.source, None, data, compilation.stablehlo
+        )
         self._compiled(compilation, code, len(data))
 
     def _load_or_lower(self, compilation: Compilation) -> None:
@@ -186,6 +188,7 @@ class Compiler:
                 compilation.stored_as = lowered.key
                 if load():
                     return
+        compilation.stablehlo = lowered.stablehlo
         compilation.seconds = time.perf_counter() - start
         self._queue(compilation, partial(self._compile_here, lowered, device))
 
@@ -199,7 +202,9 @@ class Compiler:
             data = code.serialize()
         # One that came out of JAX's own cache may serialise without its machine code.
         if data and not jax.config.jax_compilation_cache_dir:
-            self._store.save(compilation.stored_as, compilation.source, device, data)
+            self._store.save(
+                compilation.stored_as, compilation.source, device, data, compilation.stablehlo
+            )
         self._compiled(compilation, code, len(data))
 
     def _load(
@@ -207,7 +212,7 @@ class Compiler:
     ) -> bool:
         start = time.perf_counter()
         if stored := self._store.load(compilation.stored_as, compilation.source, device, decode):
-            code, compilation.size_bytes = stored
+            code, compilation.stablehlo, compilation.size_bytes = stored
             compilation.seconds = time.perf_counter() - start
             self._finish(compilation, Executable(code, compilation.source), None)
         return stored is not None
@@ -242,6 +247,8 @@ class Compiler:
 
     def _report(self, record: ClusterRecord, compilation: Compilation) -> None:
         record.device = compilation.device
+        if record.details:
+            record.details.stablehlo = compilation.stablehlo
         self._recorder.cluster(record)
 
 

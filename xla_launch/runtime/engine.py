@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 import weakref
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from xla_launch.metrics.recorder import RECORDER, Recorder
 from xla_launch.runtime.background import BACKGROUND
@@ -21,12 +22,20 @@ if TYPE_CHECKING:
 BUSY_THREADS_SECONDS = 0.25
 
 
+class Dependant(Protocol):
+    def start_afresh(self) -> None: ...
+
+
 class Engine:
     def __init__(self, settings: Settings, recorder: Recorder = RECORDER) -> None:
         self.settings, self.recorder = settings, recorder
         self.enabled = not BACKGROUND.forked
         # Set by a front end. Such a program gets to import JAX, and so to configure it, first.
         self.user_imports_jax = False
+        # Tests turn this off, so that their counts do not depend on timing.
+        self.paces_by_time = True
+        # The front ends' own state, for `start_afresh`.
+        self.dependants: weakref.WeakSet[Dependant] = weakref.WeakSet()
         self._context: Context | None = None
         self._verdicts: Verdicts | None = None
         _ENGINES.add(self)
@@ -76,6 +85,20 @@ class Engine:
         """Forget the plans and executables in memory. The disk cache stays."""
         if self._context is not None:
             self._context.clear_caches()
+
+    def start_afresh(self, recorder: Recorder) -> None:
+        """Forget all that has been traced, compiled and counted. Instrumented code stays valid."""
+        if self._context is not None:
+            self._context.close()
+        self.recorder, self._context = recorder, None
+        for dependant in list(self.dependants):
+            dependant.start_afresh()
+
+    @property
+    def wants_reasons(self) -> bool:
+        """Whether someone may ask why code was not compiled, and what that cost."""
+        settings = self.settings
+        return settings.explain or settings.report is not None or "IPython" in sys.modules
 
     def disable(self) -> None:
         self.enabled = False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -35,21 +36,24 @@ class ExecutableStore:
 
     def load(
         self, name: str, source: Source, device: Device | None, decode: Callable[[bytes], T]
-    ) -> tuple[T, int] | None:
-        """The code and its size in bytes. With no device, it is the code for `BareCode`."""
+    ) -> tuple[T, bytes, int] | None:
+        """The code, its StableHLO and its size. With no device, it is the code for `BareCode`."""
         if not self._disk.enabled:
             return None
         found = None
         with suppress(Exception):
             if (data := self._disk.get(_key(name, source, device))) is not None:
-                found = decode(data), len(data)
+                code, stablehlo = pickle.loads(data)
+                found = decode(code), stablehlo, len(code)
         self._recorder.cache_request("disk", found is not None)
         return found
 
-    def save(self, name: str, source: Source, device: Device | None, data: bytes) -> None:
+    def save(
+        self, name: str, source: Source, device: Device | None, code: bytes, stablehlo: bytes
+    ) -> None:
         with suppress(Exception):
             if self._disk.enabled:
-                self._disk.put(_key(name, source, device), data)
+                self._disk.put(_key(name, source, device), pickle.dumps((code, stablehlo)))
 
 
 def _key(name: str, source: Source, device: Device | None) -> str:

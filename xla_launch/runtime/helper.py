@@ -79,8 +79,8 @@ class Helper:
         ours.settimeout(None)
         self._channel, self._has_greeted, self._idle_since = ours, False, time.monotonic()
 
-    def compile(self, source: Source) -> tuple[bytes, float]:
-        """The serialised executable, and the seconds that it took. One caller at a time."""
+    def compile(self, source: Source) -> tuple[bytes, bytes, float]:
+        """The serialised executable, its StableHLO and the seconds taken. One caller at a time."""
         from jaxlib.version import __version__
 
         from xla_launch.runtime.codegen import CompileError

@@ -38,11 +38,12 @@ def _serve(channel: socket.socket) -> None:
         source, started = receive(channel), time.perf_counter()
         try:
             with our_settings(jax):
-                code = Lowered(jax, source, resolve_device("cpu")).compile_bare()
+                lowered = Lowered(jax, source, resolve_device("cpu"))
+                code = lowered.compile_bare()
         except Exception as error:
             send(channel, str(error))
         else:
-            send(channel, (code, time.perf_counter() - started))
+            send(channel, (code, lowered.stablehlo, time.perf_counter() - started))
 
 
 def _exit_on_hangup(channel: socket.socket) -> None:

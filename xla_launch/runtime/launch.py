@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from xla_launch.graph import Function, Node
 from xla_launch.graph.function import called_functions
-from xla_launch.metrics.events import ClusterRecord, RegionRecord
+from xla_launch.metrics.events import ClusterDetails, ClusterRecord, RegionRecord
 from xla_launch.ops.registry import Array, lookup
 from xla_launch.runtime.codegen import Source
 from xla_launch.runtime.devices import full_name
@@ -36,6 +36,8 @@ class Launch:
         exact = settings.numerics == "exact"
         self._source = Source(function, types, device and full_name(device), exact, variant)
         self.record = ClusterRecord(f"f_{function.fingerprint}", "", _count_ops(function), region)
+        if self._recorder.keeps_details:
+            self.record.details = ClusterDetails(function, types)
         self.compilation = self._compiler.request(self._source, self.record)
         self._request_counted = True
 
@@ -55,13 +57,13 @@ class Launch:
             if self.compilation.error is not None:
                 raise self.compilation.error.with_traceback(None)
             self.wait()
-        self.compilation.last_used = monotonic()
+        self.compilation.last_used = start = monotonic()
         results = executable(arguments)
         if self._request_counted:
             self._request_counted = False
         else:
             self._recorder.cache_request("memory", True)
-        self._recorder.launch(self.record)
+        self._recorder.launch(self.record, start, monotonic())
         return results
 
 

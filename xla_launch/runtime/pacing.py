@@ -7,6 +7,7 @@ PLAIN_SECONDS, RESTING_SECONDS = 0.004, 0.05
 # Signals wait for a launch to end.
 TRIAL_SECONDS, LAUNCH_SECONDS = 0.02, 0.15
 MAX_GROWTH = 8
+FIXED_TRIPS = 1 << 20
 
 
 def resized(count: int, seconds: float, target: float) -> int:
@@ -23,7 +24,11 @@ class Pace:
         self._last_exit, self._gap, self._foreseen, self._trusted = -1, 0, 0, 8
         self._gap_before = 0
         # Plain iterations to run after a launch that achieved nothing.
-        self.rest = 1
+        self.rest, self._is_fixed = 1, False
+
+    def fix(self) -> None:
+        """Make the number of launches independent of the machine's speed."""
+        self._trips, self._is_fixed = FIXED_TRIPS, True
 
     def trips(self, position: int, remaining: int | None) -> int:
         """Zero if the next iteration is to be left to Python."""
@@ -41,7 +46,9 @@ class Pace:
 
     def ran(self, trips: int, seconds: float, *, is_trial: bool) -> None:
         seconds, self.rest = max(seconds - self._fixed, seconds / 2), 1
-        if seconds > LAUNCH_SECONDS:
+        if self._is_fixed:
+            self.fix()
+        elif seconds > LAUNCH_SECONDS:
             self._trips = resized(trips, seconds, LAUNCH_SECONDS)
         else:
             target = self._trial_seconds if is_trial else LAUNCH_SECONDS

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -69,6 +70,8 @@ class RegionPolicy:
 
     def __init__(self, engine: Engine, record: RegionRecord, identity: Callable[[], str]) -> None:
         self.engine, self.record, self._identity = engine, record, identity
+        # The iterations that Python runs between launches.
+        self.exits = replace(record, kind=f"side exits of the {record.kind}")
         self.always = engine.settings.compile == "always"
         # Plain time for which there was no specialization.
         self.uncovered = 0.0
@@ -141,7 +144,9 @@ class RegionPolicy:
         self.engine.recorder.refusal(refusal, self.record)
 
     def note_side_exit(self, refusal: Refusal) -> None:
-        self.engine.recorder.refusal(refusal, self.record)
+        advice = "the rest is compiled; make this branch rarer if its time matters"
+        region = self.exits if self.record.kind == "loop" else self.record
+        self.engine.recorder.refusal(replace(refusal, advice=advice), region)
 
     def count_fallback(self, reason: Reason) -> None:
         self.engine.recorder.fallback(reason)

@@ -14,7 +14,7 @@ PROGRAMS = {
         y = work()
         print(y, repr(y), f"{work()[1]:.3f}", len(y), list(work()), work().tolist(), 1 in y)
         print(int(work()[2]), bool(work()[0]), "abc"[work().astype(int)[1]], np.sum(work()))
-        print(isinstance(y, jax.Array), isinstance(y, jnp.ndarray), y.sharding, y.nbytes, y.mT if y.ndim > 1 else 0)
+        print(isinstance(y, jax.Array), isinstance(y, jnp.ndarray), y.sharding, y.nbytes)
         print(jax.tree.structure({"y": y}), jax.typeof(work()), repr(jnp.full(2, 1.5) * 2 + 1 - 4))
     """,
     "copies and pickles": """
@@ -43,6 +43,26 @@ PROGRAMS = {
         for k in range(3):
             table[:] = k
             results.append(table * work() + table[0])
+    """,
+    "a NumPy array in a jitted closure is read at the call": """
+        table, results = np.ones(6, np.float32), []
+        for k in range(3):
+            table[:] = k
+            results.append(jax.jit(lambda v: v + table)(work()))
+    """,
+    "a dropped jitted function is freed": """
+        import gc, weakref
+        def once():
+            big = np.ones(3)
+            return jax.jit(lambda v: v * float(big[0]))(work()), weakref.ref(big)
+        y, reference = once()
+        gc.collect()
+        print(reference() is None, y)
+    """,
+    "what JAX hands back unchanged": """
+        y = work(), jnp.reshape(np.ones(6, "f"), (2, 3)), lax.stop_gradient(3.0)
+        z = jnp.array(1e-50, bool)
+        w = jax.make_array_from_single_device_arrays((6,), x.sharding, [work()])
     """,
     "scalars keep their width": """
         y = work(), jnp.asarray(16777217.0, int), jnp.full(2, 1 + 2**-11 + 2**-40, jnp.float16)
@@ -104,7 +124,8 @@ PROGRAMS = {
         class Model:
             @jax.jit
             def method(self): return 1
-        print(len(traces), scale.__name__, callable(Model().method), scale.lower({"v": x}, 1).in_tree)
+        print(len(traces), scale.__name__, callable(Model().method))
+        print(scale.lower({"v": x}, 1).in_tree)
     """,
     "effects keep their order": """
         shout = jax.jit(lambda v: jax.debug.print("{}", v[1], ordered=True) or v)
@@ -119,6 +140,19 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_the_program_is_the_same(name):
     launched(START + PROGRAMS[name])
+    run_both(START + PROGRAMS[name], min_cluster_size=10_000)
+
+
+def test_a_call_that_runs_out_of_memory_spoils_nothing_else():
+    source = """
+        y = work()
+        try:
+            (jnp.ones((1 << 25, 1 << 25)) + 1).block_until_ready()
+        except jax.errors.JaxRuntimeError:
+            print("too large")
+        print(y, work())
+    """
+    assert run_both(START + source, min_cluster_size=10_000).error is None
 
 
 @pytest.mark.parametrize(

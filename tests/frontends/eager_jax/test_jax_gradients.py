@@ -27,13 +27,17 @@ LOSSES = {
     "complex numbers": "base(jnp.abs(jnp.fft.fft(w) * 1j + 0.5))",
     "an integer result": "base(w) * w[jnp.argmax(w)] + jnp.sort(w)[1]",
     "a pooling": "base(w) + lax.reduce_window(w, -jnp.inf, lax.max, (2,), (1,), 'VALID').sum()",
+    "a committed batch": "base(w * jax.device_put(x, jax.devices()[0])) + base(w)",
+    "custom rules in a jit": "base(jax.jit(clipped)(w * 2)) + base(jax.jit(doubled)(w))",
+    "an ODE": "base(w) + odeint(lambda y, t: -w[0] * y, 1.0, x)[1]",
     "a constant": "base(x)",
 }
 RULES = """
+        from jax.experimental.ode import odeint
         clipped = jax.custom_vjp(lambda v: v)
-        clipped.defvjp(lambda v: (v, None), lambda _, g: (calls.append(2) or jnp.clip(g, 0, 0.1),))
+        clipped.defvjp(lambda v: (2 * v, v), lambda v, g: (calls.append(2) or jnp.sin(v),))
         doubled = jax.custom_jvp(lambda v: v)
-        doubled.defjvp(lambda v, t: (v[0], 2 * t[0]))
+        doubled.defjvp(lambda v, t: (v[0] + 1, 2 * t[0]))
 """
 
 
@@ -47,6 +51,18 @@ def test_the_gradient_is_jaxs(name):
         print(calls)
     """
     launched(START + RULES + source, rtol=1e-5)
+
+
+def test_a_mutable_reference_is_left_to_jax(monkeypatch):
+    monkeypatch.setattr("xla_launch.frontends.jax.gradients.REFS.in_use", False)
+    source = """
+        def loss(w):
+            ref = jax.new_ref(w)
+            ref[0] += w[1]
+            return base(ref[...])
+        result = jax.grad(loss)(x)
+    """
+    assert run_both(START + source, rtol=1e-5).error is None
 
 
 def test_arguments_and_auxiliary_results():
@@ -116,7 +132,7 @@ def test_flax_nnx_trains():
             )
             optimizer = nnx.Optimizer(model, optax.sgd(0.05, 0.9), wrt=nnx.Param)
             for _ in range(4):
-                loss, grads = nnx.value_and_grad(lambda m: jnp.mean((m(x[:, None]) - 1) ** 2))(model)
+                loss, grads = nnx.value_and_grad(lambda m: jnp.mean(m(x[:, None]) ** 2))(model)
                 optimizer.update(model, grads)
                 calls.append(float(loss))
             return model(x[:, None])

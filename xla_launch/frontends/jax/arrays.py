@@ -59,10 +59,7 @@ class LazyArray(_Base):
         return operator.getitem, ((self._node.read(),), 0)
 
     def block_until_ready(self) -> LazyArray:
-        node = self._node
-        if node.array is None:
-            node.tape.flush()
-        node.array.block_until_ready()
+        self._node.computed().block_until_ready()
         return self
 
 

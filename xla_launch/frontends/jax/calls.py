@@ -67,6 +67,7 @@ class Call:
         self.is_identity = False
         self.pullbacks: dict[object, Any] = {}
         self.equations = list(_equations(self.closed.jaxpr))
+        self.primitives = {equation.primitive.name for equation in self.equations}
         self.number = jax_call.register_callee(self)
 
     def _checked(self, *operands: Any) -> Any:
@@ -127,6 +128,8 @@ def trace(target: Target, signature: Sequence[Any], operands: Sequence[Any]) -> 
         if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
             return Declined(Reason.DATA_DEPENDENT_SHAPE, "it needs the values of its arguments")
         return Declined()
+    if target.is_users:
+        call.function = call.run  # The script may drop its function before this has run.
     jaxpr = call.closed.jaxpr
     call.is_identity = target.is_conversion and not jaxpr.eqns and jaxpr.invars == jaxpr.outvars
     return call
@@ -142,7 +145,9 @@ def _check(target: Target, call: Call, operands: Sequence[Any]) -> None:
         sum(getattr(x, "nbytes", 0) for x in closed.consts) > MAX_CONSTANT_BYTES
     ):
         raise Declined(Reason.TOO_LARGE, "it holds large constants")
-    if any(_may_leave_the_device(e) for e in call.equations):
+    if target.is_users and _has_array_constants(call):
+        raise Declined  # JAX reads them when it first compiles, which has to be now.
+    if any(map(_may_leave_the_device, call.primitives)):
         raise Declined(Reason.UNSUPPORTED_CALL, "it leaves the default device")
     if target.is_users and len(call.equations) > MAX_JIT_EQUATIONS:
         raise Declined(Reason.TOO_LARGE)
@@ -154,14 +159,23 @@ def _takes_scalars_exactly(target: Target, call: Call, operands: Sequence[Any]) 
     """A Python scalar is traced as 32 bits. Eager code may convert it from all of its own."""
     kinds = {type(x) for x in operands if type(x) in SCALARS} - {int if target.is_indexing else 0}
     dtypes = [result.aval.dtype for result in call.results]
+    is_from_scalars = bool(kinds) and Node not in map(type, operands)
+    if is_from_scalars and (call.primitives == {"stop_gradient"} or np.dtype(bool) in dtypes):
+        return False
     numeric = [dtype for dtype in dtypes if isinstance(dtype, np.dtype) and dtype.kind != "b"]
     if not kinds or not numeric:
         return True
     return all(d.itemsize >= 4 and (kinds == {int} or d.kind in "fc") for d in numeric)
 
 
-def _may_leave_the_device(equation: Any) -> bool:
-    name = equation.primitive.name
+def _has_array_constants(call: Call) -> bool:
+    params = [value for equation in call.equations for value in equation.params.values()]
+    operands = [x for equation in call.equations for x in equation.invars]
+    has_literals = any(hasattr(x, "val") and x.aval.shape for x in operands)
+    return has_literals or any(getattr(x, "consts", None) for x in (call.closed, *params))
+
+
+def _may_leave_the_device(name: str) -> bool:
     return "callback" in name or "shard" in name or name in ("device_put", "ffi_call")
 
 
@@ -183,7 +197,7 @@ def _is_inexact(aval: Any) -> bool:
 
 def _retyped(x: Any, aval: Any) -> Any:
     if not isinstance(x, jax.Array):
-        x = jax.lax.full(aval.shape, x, aval.dtype)  # A literal.
+        x = jax.numpy.asarray(x, aval.dtype) if aval.shape else jax.lax.full((), x, aval.dtype)
     return private.with_weak_type(x, aval.weak_type) if isinstance(aval.dtype, np.dtype) else x
 
 

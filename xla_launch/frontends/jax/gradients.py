@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -32,6 +33,7 @@ Backward = Callable[[list[Any]], Sequence[Any]]
 _add = recorder_for(Target("add", jax.numpy.add, is_jitted=True))
 _ones_like = recorder_for(Target("ones_like", jax.numpy.ones_like))
 _zeros_like = recorder_for(Target("zeros_like", jax.numpy.zeros_like))
+REFS = SimpleNamespace(in_use=False)
 _PRIMITIVES: dict[tuple[Any, ...], Target] = {}
 
 
@@ -177,6 +179,8 @@ class GradientTrace(_Trace):
 def _find(
     tape: Tape, primitive: Any, args: Sequence[Any], params: Mapping[str, Any]
 ) -> tuple[Call, Splitter] | None:
+    if any(getattr(value, "consts", None) for value in params.values()):
+        return None  # The tables would keep them alive.
     try:
         key = (primitive, *params.items())
         if (target := _PRIMITIVES.get(key)) is None:
@@ -185,7 +189,9 @@ def _find(
         splitter, call = find_call(tape, target, args, {}, None)
     except (TypeError, Unrecordable):  # A parameter need not be hashable.
         return None
-    return (call, splitter) if isinstance(call, Call) else None
+    # A rule of the script's may give another value than its function does.
+    is_plain = isinstance(call, Call) and "custom_jvp_call" not in call.primitives
+    return (call, splitter) if isinstance(call, Call) and is_plain else None
 
 
 def _lazy(tape: Tape, value: Any) -> LazyArray:
@@ -215,6 +221,9 @@ def transformation(original: Callable[..., Any], *, with_value: bool) -> Callabl
         is_usual = type(numbers) in (tuple, list) and all(
             type(n) is int and n >= 0 for n in numbers
         )
+        # Differentiating step by step cannot follow a mutable reference.
+        if REFS.in_use or "new_ref" in getattr(getattr(fun, "__code__", None), "co_names", ()):
+            return theirs
         if any(more) or any(rest.values()) or not is_usual or len(set(numbers)) < len(numbers):
             return theirs
 
@@ -267,7 +276,7 @@ def _differentiate(
         is_pair = type(result) in (tuple, list) and len(result) == 2
         output: Any = (result[0] if is_pair else None) if has_aux else result
         plain = jax.tree.map(lambda x: x.primal if trace._owns(x) else x, result)
-        if not (trace._owns(output) and _is_real_array(output.primal) and not output.shape):
+        if not (trace._owns(output) and _is_floating(output.dtype) and not output.shape):
             return plain, None
         trace.backpropagate(output)
     finally:

@@ -10,7 +10,7 @@ import jax
 from xla_launch.encapsulate import OUTSIDE_COMPILATION
 from xla_launch.frontends.jax.calls import Call
 from xla_launch.frontends.jax.nodes import Type
-from xla_launch.graph import PLACEHOLDER, Function, Graph, Node, Output, TensorType
+from xla_launch.graph import PLACEHOLDER, Function, Graph, Location, Node, Output, TensorType
 
 if TYPE_CHECKING:
     from xla_launch.frontends.jax.modes import Mode
@@ -29,7 +29,11 @@ def scalar_groups(wiring: Wiring) -> dict[type, list[int]]:
 
 
 def build(
-    wiring: Wiring, inputs: Sequence[Type], outputs: Sequence[int], mode: Mode
+    wiring: Wiring,
+    places: Sequence[Location | None],
+    inputs: Sequence[Type],
+    outputs: Sequence[int],
+    mode: Mode,
 ) -> tuple[Function, list[TensorType]]:
     groups = scalar_groups(wiring)
     parameters = [*(f"input_{i}" for i in range(len(inputs))), *(k.__name__ for k in groups)]
@@ -49,12 +53,12 @@ def build(
         taken[source] += 1
         return Output(name)
 
-    for call, sources in wiring:
+    for (call, sources), place in zip(wiring, places, strict=True):
         operands = tuple(map(operand, sources))
         attrs: dict[str, Any] = {"name": call.name, "callee": call.number}
         if call.name.replace("_", "") in excluded:
             attrs[OUTSIDE_COMPILATION] = "excluded"
         name = f"{call.name}_{len(nodes)}"
-        nodes.append(Node(name, "JaxCall", operands, attrs, device=device))
+        nodes.append(Node(name, "JaxCall", operands, attrs, device=device, location=place))
         results += [Output(name, position) for position in range(len(call.results))]
     return Function(Graph(nodes), tuple(parameters), tuple(results[i] for i in outputs)), types

@@ -48,6 +48,7 @@ def install() -> None:
     self_test()
     patches = [*_functions(), *_array_members(), *_transformations()]
     private.register_array_type(LazyArray, concrete)
+    private.register_perturbed_tracer(Active)
     replaced = {
         id(getattr(o, n)): (getattr(o, n), x) for o, n, x in patches if type(o) is ModuleType
     }
@@ -84,7 +85,7 @@ def _wrapper(module: ModuleType, name: str, function: Any) -> Any:
         function,
         is_jitted=is_ufunc and type(function) is not FunctionType,
         is_power=name in _POWERS,
-        is_conversion=name in ("asarray", "astype"),
+        is_conversion=name in ("array", "asarray", "astype"),
     )
     wrapper = functools.wraps(function)(recorder_for(target))
     wrapper.__module__, wrapper.__qualname__ = module.__name__, name  # For pickle.
@@ -159,7 +160,10 @@ def _transformations() -> Iterator[Patch]:
     yield jax, "grad", gradients.transformation(jax.grad, with_value=False)
     yield jax, "value_and_grad", gradients.transformation(jax.value_and_grad, with_value=True)
     yield jax, "jit", jitting.wrapping(jax.jit)
-    yield jax, "device_put", _with_plain_arrays(jax.device_put)
+    for name in ("device_put", "make_array_from_single_device_arrays"):
+        yield jax, name, _with_plain_arrays(getattr(jax, name))
+    for module in (jax, jax.ref):
+        yield module, "new_ref", _noting_refs(jax.new_ref)
     yield jax, "clear_caches", _forgetting(jax.clear_caches)
     yield jax, "pmap", _flushing_when_donating(jax.pmap)
     yield jax, "live_arrays", jitting.flushing_first(jax.live_arrays)
@@ -169,12 +173,21 @@ def _transformations() -> Iterator[Patch]:
 
 def _with_plain_arrays(original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
-    def device_put(x: Any, *args: Any, **keywords: Any) -> Any:
+    def plain(*args: Any, **keywords: Any) -> Any:
         if keywords.get("donate"):
             flush_all()
-        return run_as_written(original, (jax.tree.map(concrete, x), *args), keywords)
+        return run_as_written(original, jax.tree.map(concrete, args), keywords)
 
-    return device_put
+    return plain
+
+
+def _noting_refs(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def new_ref(*args: Any, **keywords: Any) -> Any:
+        gradients.REFS.in_use = True
+        return run_as_written(original, args, keywords)
+
+    return new_ref
 
 
 def _forgetting(original: Callable[[], None]) -> Callable[[], None]:

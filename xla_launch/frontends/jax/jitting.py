@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import sys
+import weakref
 from collections.abc import Callable
 from types import MethodType
 from typing import Any
@@ -32,7 +33,7 @@ class Jitted:
         self._renew()
 
     def _renew(self) -> None:
-        jitted = self._jitted
+        jitted = weakref.proxy(self._jitted)  # The tables must not keep its closure alive.
 
         def call(tree: Any, *leaves: Any) -> Any:
             args, keywords = tree.unflatten(leaves)

@@ -24,6 +24,9 @@ class Mode:
 
     def __init__(self, engine: Engine, context: tuple[Any, ...]) -> None:
         self.engine, self.context = engine, context
+        self.notes_lines = engine.recorder.keeps_details
+        # The input types last compiled for, by line and calls.
+        self.compiled_types: dict[tuple[Any, ...], list[Any]] = {}
         self.device = jax.local_devices()[0]
         self.is_only_device = jax.default_backend() == "cpu" and jax.device_count() == 1
         self.scalar_dtypes: dict[type, Any] = {

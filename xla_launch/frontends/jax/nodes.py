@@ -38,9 +38,11 @@ def type_of(aval: Any) -> Type:
 class Node:
     """One array. It is pending, on its tape, for as long as `array` is None."""
 
-    __slots__ = ("array", "is_private", "owner", "tape", "type")
+    __slots__ = ("array", "error", "is_private", "owner", "tape", "type")
     # Gives the script's lazy array, or None once the script has dropped it.
     owner: Callable[[], object]
+    # Why it could not be computed, such as a lack of memory.
+    error: Exception
 
     def __init__(self, type_: Type, tape: Tape, array: Any = None) -> None:
         self.type, self.tape, self.array = type_, tape, array
@@ -48,7 +50,12 @@ class Node:
         self.is_private = False
 
     def read(self) -> Any:
+        array, self.is_private = self.computed(), False
+        return array
+
+    def computed(self) -> Any:
         if self.array is None:
             self.tape.flush()
-        self.is_private = False
+            if self.array is None:
+                raise self.error
         return self.array

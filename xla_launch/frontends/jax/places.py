@@ -7,13 +7,16 @@ from collections.abc import Callable
 from types import FrameType, FunctionType
 from typing import Any
 
+from xla_launch.graph import Location
 from xla_launch.ownership import is_users_file
 
+_is_users_file = functools.lru_cache(1024)(is_users_file)
 
-def script_line(frame: FrameType | None) -> tuple[str, int]:
-    while frame and not is_users_file(frame.f_code.co_filename):
+
+def script_line(frame: FrameType | None) -> Location:
+    while frame and not _is_users_file(frame.f_code.co_filename):
         frame = frame.f_back
-    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("<unknown>", 0)
+    return Location(frame.f_code.co_filename, frame.f_lineno) if frame else Location("<unknown>", 0)
 
 
 def from_line_of(frame: FrameType, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -11,6 +11,7 @@ from jax._src import (
     array,
     config,
     core,
+    custom_derivatives,
     dtypes,
     source_info_util,
     traceback_util,
@@ -51,6 +52,7 @@ _SETTINGS: Mapping[str, Any] = config.config._value_holders | {
     if hasattr(config, name)
 }
 _dce: Callable[..., tuple[Any, list[bool]]] = partial_eval.dce_jaxpr
+_maybe_perturbed: Callable[[Any], bool] = custom_derivatives._maybe_perturbed
 _convert: Callable[..., Any] = lax._convert_element_type
 
 
@@ -118,3 +120,12 @@ def register_array_type(kind: type, concrete: Callable[[Any], Any]) -> None:
     )
     for messages in (source_info_util, traceback_util):
         messages.register_exclusion(os.path.dirname(__file__))
+
+
+def register_perturbed_tracer(kind: type) -> None:
+    """So that `closure_convert`, and with it `odeint`, passes a gradient on to such tracers."""
+
+    def maybe_perturbed(x: Any) -> bool:
+        return type(x) is kind or _maybe_perturbed(x)
+
+    custom_derivatives._maybe_perturbed = maybe_perturbed

@@ -36,9 +36,6 @@ if TYPE_CHECKING:
     from xla_launch.runtime.engine import Engine
 
 MAX_MODES, MAX_REGIONS = 16, 1000
-_ADVICE = {
-    Reason.DATA_DEPENDENT_SHAPE: "keep shapes fixed, for example with jnp.where(mask, x, 0)",
-}
 
 
 class Recording:
@@ -68,8 +65,10 @@ def current_tape() -> Tape | None:
         return None
     if trace_context() != tape.context:
         _change_mode(tape)
-    if tape.mode is None or not tape.mode.engine.enabled:
+    if (mode := tape.mode) is None or not mode.engine.enabled:
         return None
+    if mode.notes_lines:
+        tape.place = script_line(sys._getframe(2))
     if len(tape.steps) >= tape.limit:
         tape.cut()
     return tape
@@ -77,6 +76,7 @@ def current_tape() -> Tape | None:
 
 def _change_mode(tape: Tape) -> None:
     tape.flush()
+    tape.place = None
     context, engine, mode = trace_context(), RECORDING.engine, None
     if engine and not BACKGROUND.is_this_thread() and private.is_plain_context(context):
         mode = RECORDING.modes.get(context) or Mode(engine, context)
@@ -129,7 +129,7 @@ def recorder_for(target: Target, is_shared: bool = False) -> Callable[..., Any]:
                     array = LazyArray()
                     array._node = node = Node(call.results[0], tape)
                     node.owner = weakref.ref(array)
-                    tape.steps.append((call, operands, [node]))
+                    tape.steps.append((call, operands, [node], tape.place))
                     return array
             return record(tape, target, args, keywords, sys._getframe(1))
         except BaseException as error:
@@ -155,6 +155,7 @@ def record(
             target = Target(target.name, from_line_of(caller, target.function))
         return _run_declined(tape, target, args, keywords, call)
     if call.is_identity and not isinstance(args[0], np.ndarray | np.generic | float | int):
+        tape.release()
         return args[0]
     return results_of(tape, call, splitter)
 
@@ -176,9 +177,14 @@ def find_call(
         if not target.is_jitted and any(map(_would_be_narrowed, values)):
             raise Unrecordable
         parts = list(map(splitter.split, values))
+        if splitter.operands and splitter.copies == len(splitter.operands) and not target.is_jitted:
+            raise Unrecordable  # Given only NumPy's arrays, it may return one.
     key, calls = (target, *parts, tuple(keywords)), tape.calls
     if (call := calls.get(key)) is None:
         remember(calls, key, call := trace(target, key[1:], splitter.operands), MAX_CALLS)
+    # Such a rule is the script's own code, and what it returns need not be linear.
+    if splitter.active and isinstance(call, Call) and "custom_vjp_call" in call.primitives:
+        return splitter, Declined()
     return splitter, call
 
 
@@ -214,9 +220,9 @@ def _run_declined(
         if (region := RECORDING.regions.get(place)) is None:
             region = RegionRecord("JAX call", file, line, line)
             remember(RECORDING.regions, place, region, MAX_REGIONS)
-        region.plain_seconds += perf_counter() - started
+        region.ran_plain(perf_counter() - started)
         detail = f"`{target.name}` runs outside clusters: {why.detail}"
-        refusal = Refusal(why.reason, file, line, detail, _ADVICE.get(why.reason, ""))
+        refusal = Refusal(why.reason, file, line, detail)
         tape.mode.engine.recorder.refusal(refusal, region)
     return result
 

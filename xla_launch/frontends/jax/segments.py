@@ -9,9 +9,10 @@ from xla_launch.frontends.jax.calls import Call
 from xla_launch.frontends.jax.modes import MAX_SEQUENCES, Mode, remember
 from xla_launch.frontends.jax.nodes import Node
 from xla_launch.frontends.jax.sequence import Sequence
+from xla_launch.graph import Location
 
-# A call, its operands (nodes and Python scalars), and its results.
-Step = tuple[Call, Items[Any], list[Node]]
+# A call, its operands (nodes and Python scalars), its results, and its line if that is wanted.
+Step = tuple[Call, Items[Any], list[Node], Location | None]
 
 # A smaller buffer is cheaper to allocate than to give away.
 MIN_DONATED_BYTES = 1 << 17
@@ -26,7 +27,7 @@ class Segment:
         numbers: dict[Node, int] = {}
         # Each call, then for each array operand the number of a result, or ~ that of an input.
         structure: list[Any] = []
-        for call, operands, made in steps:
+        for call, operands, made, _ in steps:
             structure.append(call)
             for operand in operands:
                 if type(operand) is not Node:

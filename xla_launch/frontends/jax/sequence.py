@@ -11,11 +11,12 @@ import jax
 import numpy as np
 
 from xla_launch.frontends.jax import graphs
+from xla_launch.frontends.jax.modes import MAX_SEQUENCES, Mode, remember
 from xla_launch.frontends.jax.nodes import Node, Type
 from xla_launch.frontends.jax.places import script_line
+from xla_launch.frontends.jax.replay import replay
 from xla_launch.frontends.jax.scalars import Scalars
-from xla_launch.frontends.pause import PAUSE
-from xla_launch.metrics.events import Reason, Refusal, RegionRecord
+from xla_launch.metrics.events import Reason, Recompilation, Refusal, RegionRecord
 from xla_launch.runtime.agreement import agree
 from xla_launch.runtime.background import Cancelled
 from xla_launch.runtime.interruptions import interrupt_deferred, scripts_part
@@ -24,7 +25,6 @@ from xla_launch.runtime.sequences import MARGIN, Choice, SequencePolicy
 from xla_launch.runtime.variants import Resident, Variant
 
 if TYPE_CHECKING:
-    from xla_launch.frontends.jax.modes import Mode
     from xla_launch.frontends.jax.segments import Segment, Step
 
 
@@ -43,8 +43,9 @@ class Sequence:
         self._mode, self._inputs, settings = mode, inputs, mode.engine.settings
         self._wiring: graphs.Wiring = [
             (call, [numbers[x] if type(x) is Node else type(x) for x in operands])
-            for call, operands, _ in steps
+            for call, operands, _, _ in steps
         ]
+        self._places = [step[3] for step in steps]
         self._scalars = Scalars(graphs.scalar_groups(self._wiring), mode.scalar_dtypes)
         costs = {call.cost for call, _ in self._wiring}
         self._policy = SequencePolicy(costs, len(steps), settings.compile == "always")
@@ -60,9 +61,9 @@ class Sequence:
             compiled = None if self._is_given_up else self._find(segment)
             if compiled is None:
                 started = perf_counter()
-                self._run_calls(segment)
+                replay(segment)
                 self._policy.ran_call_by_call(seconds := perf_counter() - started)
-                self._region.plain_seconds += seconds
+                self._region.ran_plain(seconds)
                 return
             self._policy.launches += 1
             if self._mode.engine.settings.check:
@@ -101,17 +102,28 @@ class Sequence:
     def _compile(self, segment: Segment) -> Compiled | None:
         mode, order = self._mode, sorted(self.outputs)
         settings = mode.engine.settings
-        function, types = graphs.build(self._wiring, self._inputs, order, mode)
+        function, types = graphs.build(self._wiring, self._places, self._inputs, order, mode)
         plan = mode.engine.context.prepare(function.body, function.parameters, function.results)
         if not plan.clusters:
             self._is_given_up = True
             return None
+        self._note_changed_types()
         donated = [] if settings.check else self._reusable(segment, order)
         if self._compiled and self._compiled.donated:  # It keeps to those that are always spare.
             donated = [i for i in donated if i in self._compiled.donated]
         variant = Variant(resident=Resident(mode.applied, tuple(donated)))
         program = plan.specialize(types, variant, self._region)
         return Compiled(program, order, frozenset(order), frozenset(donated))
+
+    def _note_changed_types(self) -> None:
+        mode, region, types = self._mode, self._region, [x.tensor for x in self._inputs]
+        key = (region.file, region.first_line, *(call.name for call, _ in self._wiring))
+        pairs = enumerate(zip(mode.compiled_types.get(key, ()), types, strict=False))
+        changes = [f"input {i}: {old} -> {new}" for i, (old, new) in pairs if old != new]
+        if key in mode.compiled_types and not self._compiled:
+            changes = changes or ["a constant, or the way that the calls feed each other"]
+            mode.engine.recorder.recompilation(Recompilation(region, tuple(changes)))
+        remember(mode.compiled_types, key, types, MAX_SEQUENCES)
 
     def _reusable(self, segment: Segment, order: list[int]) -> list[int]:
         """The spare inputs whose buffers a result can take over."""
@@ -138,48 +150,22 @@ class Sequence:
             if scripts_part(error):
                 raise
             self._give_up(Reason.LAUNCH_ERROR, error)
-            return self._run_calls(segment)
+            return replay(segment)
         results, is_private = segment.results, compiled.program.is_one_launch
         for number, array in zip(compiled.order, arrays, strict=True):
             node = results[number]
             node.is_private, node.array = is_private, array
 
-    def _run_calls(self, segment: Segment) -> None:
-        """Exactly what the script asked for, holding each array no longer than it would."""
-        steps, needed = segment.steps, {segment.results[i] for i in segment.needed}
-        plan, values = [], {}
-        wanted = set(needed)
-        for call, operands, made in reversed(steps):
-            if not wanted.isdisjoint(made):
-                last_read = {x for x in operands if type(x) is Node} - wanted
-                wanted |= last_read
-                plan.append((call, operands, made, last_read))
-        for node in segment.inputs:
-            # A call may return its argument.
-            values[node], node.is_private = node.array, False
-        PAUSE.depth += 1
-        try:
-            for call, operands, made, last_read in reversed(plan):
-                result = call.function(*[values[x] if type(x) is Node else x for x in operands])
-                arrays = (result,) if call.is_single else jax.tree.leaves(result)
-                values.update(zip(made, arrays, strict=True))
-                for node in last_read:
-                    del values[node]
-        finally:
-            PAUSE.depth -= 1
-        for node in needed:
-            node.is_private, node.array = False, values[node]
-
     def _sample(self, compiled: Compiled, segment: Segment) -> None:
         jax.block_until_ready([node.array for node in segment.inputs])
         is_launch, started = not self._policy.wants_plain_sample, perf_counter()
-        self._launch(compiled, segment) if is_launch else self._run_calls(segment)
+        self._launch(compiled, segment) if is_launch else replay(segment)
         jax.block_until_ready([segment.results[i].array for i in segment.needed])
         speedup = self._policy.sampled(perf_counter() - started, is_launch=is_launch)
         for i in segment.needed:  # As after a launch, so that the same program fits next time.
             node = segment.results[i]
-            if compiled.donated and not node.is_private:
-                node.array, node.is_private = node.array.copy(), True
+            if compiled.donated and not node.is_private and node.array is not None:
+                node.array, node.is_private = jax.device_put(node.array, may_alias=False), True
         if speedup is not None:
             for record in compiled.program.records:
                 record.speedup = speedup
@@ -192,7 +178,7 @@ class Sequence:
 
         self._launch(compiled, segment)
         launched = results()
-        self._run_calls(segment)
+        replay(segment)
         with np.errstate(all="ignore"):
             if agree(results(), launched):
                 return

@@ -40,12 +40,14 @@ class Window:
 class Splitter:
     """In a signature, an array is its `Type`, and a scalar operand is its Python type."""
 
-    __slots__ = ("_ints", "_place", "_tape", "active", "operands")
+    __slots__ = ("_ints", "_place", "_tape", "active", "copies", "operands")
 
     def __init__(self, tape: Tape, place: tuple[Any, ...] | None) -> None:
         """With no `place`, no int becomes an operand for having changed."""
         self._tape, self._place, self._ints = tape, place, 0
         self.operands: list[Any] = []
+        # How many of them came from NumPy.
+        self.copies = 0
         # The operands that a gradient flows to, by position.
         self.active: dict[int, Any] = {}
 
@@ -68,6 +70,7 @@ class Splitter:
         if isinstance(value, _CONSTANTS):
             return (kind, value, None)
         if kind is np.ndarray or isinstance(value, np.generic):
+            self.copies += 1
             return self._array(self._tape.admit_copy(value))
         raise Unrecordable
 

@@ -19,6 +19,7 @@ from xla_launch.frontends.jax.nodes import Node, type_of
 from xla_launch.frontends.jax.periods import repeating_end
 from xla_launch.frontends.jax.segments import Segment, Step
 from xla_launch.frontends.jax.signatures import Unrecordable
+from xla_launch.graph import Location
 
 FIRST_LOOK, MAX_STEPS = 128, 4096
 # Enough for a launch to cost little beside the recording, and few enough to compile quickly.
@@ -38,6 +39,7 @@ class Tape:
         self.context: tuple[Any, ...] = ()
         self.mode: Mode | None = None
         self.calls: dict[tuple[Any, ...], Any] = {}
+        self.place: Location | None = None
         # At this many steps, `cut` is due.
         self.limit = FIRST_LOOK
         self._loop: list[Call] = []
@@ -56,7 +58,7 @@ class Tape:
             node.owner = weakref.ref(array)
             arrays.append(array)
             nodes.append(node)
-        self.steps.append((call, operands, nodes))
+        self.steps.append((call, operands, nodes, self.place))
         return arrays
 
     def usable(self, node: Node) -> Node:

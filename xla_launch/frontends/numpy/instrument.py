@@ -102,7 +102,7 @@ class _Rewriter:
         self.file, self.definitions, self.engine = file, definitions, engine
         self.check = engine.settings.check
         # Hopeless code keeps its hooks only for those who want to know why it is hopeless.
-        wants_reasons = engine.settings.explain or engine.settings.compile == "always"
+        wants_reasons = engine.wants_reasons or engine.settings.compile == "always"
         self.foreign = ForeignCalls([] if wants_reasons else module)
         self.sites: dict[str, Site] = {}
 

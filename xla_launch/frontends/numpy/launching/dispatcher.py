@@ -15,8 +15,9 @@ from xla_launch.frontends.numpy.launching.check import Check
 from xla_launch.frontends.numpy.launching.commit import Commit
 from xla_launch.frontends.numpy.launching.frames import inputs_of
 from xla_launch.frontends.numpy.launching.specialization import Outcome, Specialization
+from xla_launch.frontends.numpy.model.changes import Expected, changes
 from xla_launch.frontends.numpy.model.hints import Assumptions
-from xla_launch.metrics.events import Reason
+from xla_launch.metrics.events import Reason, Recompilation
 from xla_launch.runtime.interruptions import scripts_part
 from xla_launch.runtime.pacing import Pace
 from xla_launch.runtime.policy import THREAD, RegionPolicy, Visit
@@ -43,6 +44,8 @@ class Dispatcher:
         self.region, self.policy = region, policy
         self.entries: list[Entry] = []
         self._declined: list[tracer.Declined] = []
+        # What the last specialization with an executable of its own expected.
+        self._expected: dict[object, Expected] | None = None
         self._races: dict[object, Race] = {}
         self._assumed, self._alarms, self.is_broken = Assumptions(), 0, False
 
@@ -139,6 +142,7 @@ class Dispatcher:
             self._declined.insert(0, tracer.Declined(None, new.guard))
             return None
         if (plan, new.types) not in self._races:
+            self._note_changes(new)
             kept = {
                 key: race
                 for key, race in self._races.items()
@@ -151,9 +155,20 @@ class Dispatcher:
             policy.fruitful_traces += 1
         race = self._races[plan, new.types]
         pace = Pace(new.least_trips, new.most_trips, new.seconds_per_unit, race.fixed_seconds)
+        if not policy.engine.paces_by_time:
+            pace.fix()
         entry = Entry(new, race, pace)
         self.entries, policy.is_hopeful = [entry, *self.entries[: MAX_SPECIALIZATIONS - 1]], True
         return entry
+
+    def _note_changes(self, new: Specialization) -> None:
+        old, self._expected = self._expected, new.expected
+        if old is not None:
+            cause = "a function or an object that it uses is another"
+            if not self.entries:
+                cause = "its data holds NaN or infinity, so each operation is now checked"
+            found = Recompilation(self.policy.record, changes(old, new.expected) or (cause,))
+            self.policy.engine.recorder.recompilation(found)
 
 
 class Match:

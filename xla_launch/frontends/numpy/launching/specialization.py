@@ -68,7 +68,7 @@ class Specialization:
         self.types = tuple(tensor.type for tensor in parameters)
         self.guard = t.guards.build(outputs.wanted)
         self.types_of_arrays = {t.guards.path(b.source): b.type for b in t.heap.buffers if b.source}
-        self.constants = t.guards.preferences
+        self.constants, self.expected = t.guards.preferences, t.guards.expected
         self.least_trips, self.most_trips = t.least_trips, t.most_trips
         self.side_exits = list(dict.fromkeys(refusal.record(place) for refusal in t.side_exits))
         self.seconds_per_unit = (

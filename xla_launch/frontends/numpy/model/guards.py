@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xla_launch.frontends.numpy.model.changes import Expected, expectation
 from xla_launch.frontends.numpy.model.values import Known
 
 # The variables that the site passes in.
@@ -40,6 +41,8 @@ class Guards:
         self._may_warn = False
         # The numbers that are held constant only for the sake of better code, by their paths.
         self.preferences: dict[object, object] = {}
+        # What each input was required to be, by its path.
+        self.expected: dict[object, Expected] = {}
 
     def read(self, function: Callable[..., Any], *operands: Known) -> Known:
         """`function(*operands)`, which must run none of the user's code."""
@@ -70,6 +73,10 @@ class Guards:
         if path not in self._done and any(x.variable is not None for x in operands):
             self._done[path] = operands[0]
             self._steps.append(_Step(test, operands, None))
+            if test is not operator.is_not and len(operands) == 2:
+                self.expected[self.path(operands[0])] = expectation(
+                    operands[0].sample, test is _has_type
+                )
 
     def keep_type(self, value: Known) -> None:
         self.require(_has_type, value, Known(type(value.sample)))

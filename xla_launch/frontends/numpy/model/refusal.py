@@ -5,17 +5,6 @@ from __future__ import annotations
 from xla_launch.graph import Location
 from xla_launch.metrics.events import Reason, Refusal
 
-_ADVICE = {
-    Reason.UNSUPPORTED_CALL: "move the call out of the loop, or under a rarely true condition",
-    Reason.UNSUPPORTED_SYNTAX: "move the array work into a function of its own",
-    Reason.UNSUPPORTED_TYPE: "keep the data in plain numeric arrays and numbers",
-    Reason.DATA_DEPENDENT_SHAPE: "keep the shape fixed, for example with np.where(mask, x, 0)",
-    Reason.UNSTABLE_TYPE: "give the variable its final type and shape before the loop",
-    Reason.ALIASING: "work on a copy, or update one array in place",
-    Reason.ERROR_STATE: 'leave np.seterr(under=...) at its default, "ignore"',
-    Reason.TOO_LARGE: "split the code into smaller functions",
-}
-
 
 class Refused(Exception):
     """Raised where the cause is found, and caught at the branch or region around it."""
@@ -27,7 +16,7 @@ class Refused(Exception):
 
     def record(self, default: Location) -> Refusal:
         file, line = self.location or default
-        return Refusal(self.reason, file, line, self.detail, _ADVICE.get(self.reason, ""))
+        return Refusal(self.reason, file, line, self.detail)
 
 
 class NeedsPeeling(Refused):

@@ -80,11 +80,12 @@ class LoopSite(Site):
                     match = self.find(
                         sys._getframe(1), cells, cursor.description, visit, may_trace=may_trace
                     )
-                if match and match.contender:
-                    size = yield from self._launch(match, cursor, visit, started)
-                    match = None
-                if size:
+                if not (match and match.contender):
                     size = yield from self._plain(match, cursor, visit, size)
+                elif size := (yield from self._launch(match, cursor, visit, started)):
+                    started = plain_clock()
+                    size = yield from self._plain(None, cursor, visit, size)
+                    self.policy.exits.ran_plain(plain_clock() - started)
                 else:
                     size = 1
         except GeneratorExit:

@@ -34,6 +34,11 @@ class Site:
 
     def __init__(self, region: Region, engine: Engine) -> None:
         self.region, self.engine = region, engine
+        engine.dependants.add(self)
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        region, engine = self.region, self.engine
         first, last = region.statements[0], region.statements[-1]
         start = region.definition.node if region.kind == "function" and region.definition else first
         record = RegionRecord(
@@ -66,7 +71,7 @@ class Site:
         if self.dispatcher is None:
             if not (may_trace and self.policy.should_trace(visit)):
                 return None
-            if self.engine.user_imports_jax and self._is_left_to_the_recorder(frame):
+            if "jax" in sys.modules and self._is_left_to_the_recorder(frame):
                 return None
             self.dispatcher = self._new_dispatcher()
         if self.dispatcher is None:
@@ -94,7 +99,7 @@ class Site:
         return Dispatcher(self.region, self.policy)
 
     def ran_plain(self, match: Match | None, seconds: float, winnable: float, units: int) -> None:
-        self.policy.record.plain_seconds += winnable
+        self.policy.record.ran_plain(winnable)
         if match:
             match.race.ran_plain(seconds, units, winnable)
         else:
@@ -104,7 +109,7 @@ class Site:
 
     def visited(self, seconds: float) -> None:
         # `--explain` wants the time of code that cannot be compiled.
-        is_of_interest = self.policy.is_hopeful or self.engine.settings.explain
+        is_of_interest = self.policy.is_hopeful or self.engine.wants_reasons
         if (
             seconds > (LAUNCH_SECONDS / 2 if is_of_interest else HOPELESS_SECONDS)
             or self.policy.always

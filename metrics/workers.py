@@ -1,0 +1,87 @@
+"""Adding the counts of worker processes to their parent's metrics.
+
+A pool kills its workers without warning, so each writes every increment to a mapped file.
+"""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from typing import Any
+
+from xla_launch.metrics.events import Reason
+from xla_launch.metrics.recorder import RECORDER
+from xla_launch.metrics.snapshot import Snapshot
+
+VARIABLE = "_XLA_LAUNCH_WORKERS"
+
+
+class _Folder:
+    """Where the files are. The first worker with something to count makes it."""
+
+    path = os.environ.get(VARIABLE)
+    is_ours = False
+
+
+class _Mirror:
+    def __init__(self) -> None:
+        self._file: Any = None
+
+    def __call__(self, table: str, key: object, amount: float) -> None:
+        import json
+
+        from prometheus_client.mmap_dict import MmapedDict
+
+        with suppress(OSError):  # A full disk must not stop the worker.
+            if self._file is None and _Folder.path:
+                os.makedirs(_Folder.path, 0o700, exist_ok=True)
+                name = f"{os.getpid()}-{os.urandom(4).hex()}"
+                self._file = MmapedDict(os.path.join(_Folder.path, name))
+            name = json.dumps([table, key])
+            self._file.write_value(name, self._file.read_value(name)[0] + amount, 0.0)
+
+
+def expect_workers() -> None:
+    """From now on, processes that start from this one count for it."""
+    if not _Folder.is_ours:
+        name = f"xla-launch-{os.urandom(12).hex()}"
+        _Folder.path = os.path.join(os.path.abspath(os.environ.get("TMPDIR") or "/tmp"), name)
+        _Folder.is_ours, RECORDER.mirror = True, None
+        os.putenv(VARIABLE, _Folder.path)  # Children inherit it, and `os.environ` stays as it is.
+
+
+def add_counts(snapshot: Snapshot) -> None:
+    import json
+    import struct
+
+    from prometheus_client.mmap_dict import MmapedDict
+
+    for path in _files():
+        # A file that is only just being made has nothing in it yet.
+        with suppress(OSError, struct.error):
+            for name, amount, *_ in MmapedDict.read_all_values_from_file(path):
+                table, key = json.loads(name)
+                key = Reason(key) if table == "fallbacks" else key
+                snapshot.add(table, tuple(key) if type(key) is list else key, amount)
+
+
+def clean_up() -> None:
+    with suppress(OSError):
+        for path in _files():
+            os.remove(path)
+        if _Folder.is_ours and _Folder.path:
+            os.rmdir(_Folder.path)
+
+
+def _files() -> list[str]:
+    if not (_Folder.is_ours and _Folder.path and os.path.isdir(_Folder.path)):
+        return []
+    return [entry.path for entry in os.scandir(_Folder.path)]
+
+
+def _become_worker() -> None:
+    _Folder.is_ours, RECORDER.mirror = False, _Mirror() if _Folder.path else None
+
+
+_become_worker()
+os.register_at_fork(after_in_child=_become_worker)

@@ -1,0 +1,75 @@
+"""Saying in the script's own names what differs between two traces of a region."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping
+from types import BuiltinFunctionType, CodeType, FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xla_launch.graph import TensorType
+
+MAX_CHANGES = 6
+
+
+class Expected(NamedTuple):
+    """What a guard demands of an input, and what the input was."""
+
+    demand: str
+    value: str
+
+
+def expectation(value: Any, only_type: bool) -> Expected:
+    return Expected(_summary(value, only_type), _summary(value, False))
+
+
+def _summary(value: Any, only_type: bool) -> str:
+    """It calls none of the script's code."""
+    kind = type(value)
+    if kind is np.ndarray:
+        order = "" if value.flags.c_contiguous else f" with strides {value.strides}"
+        return f"{TensorType.of(value)}{order}"
+    if not only_type and (kind in (bool, int, float, complex, str) or value is None):
+        return repr(value)[:40]
+    if not only_type and issubclass(kind, np.generic):
+        return str(value)
+    if kind in (FunctionType, BuiltinFunctionType, np.ufunc):
+        return str(value.__name__)
+    return value.co_name if kind is CodeType else kind.__name__
+
+
+def changes(old: Mapping[object, Expected], new: Mapping[object, Expected]) -> tuple[str, ...]:
+    found = {
+        f"{_name(path)}: {old[path].value} -> {now.value}": None
+        for path, now in new.items()
+        if old.get(path, now).demand != now.demand and old[path].value != now.value
+    }
+    return tuple(found)[:MAX_CHANGES]
+
+
+def _name(path: Any) -> str:
+    """A path is an input's number, a constant's type and text, or a function and its operands."""
+    if type(path) is int:
+        return "" if path < 3 else ("the loop's items", "np.geterr()")[path - 3]
+    function, *operands = path
+    if function == "object":
+        return "an object"
+    if isinstance(function, type) and type(operands[0]) in (str, int):
+        return str(operands[0])
+    label = getattr(function, "__name__", "")
+    holder, *rest = map(_name, operands)
+    if label in ("get", "getitem", "_list_item") and rest:
+        if holder.endswith(".__globals__") or not holder:
+            return _unquoted(rest[0])
+        if holder.startswith("vars("):
+            return f"{holder[5:-1]}.{_unquoted(rest[0])}"
+        return holder if "the loop's" in holder else f"{holder}[{rest[0]}]"
+    if label in ("getattr", "_member") and rest:
+        return holder if "cell_contents" in rest[0] else f"{holder}.{_unquoted(rest[0])}"
+    return f"{label.lstrip('_')}({', '.join([holder, *rest])})"
+
+
+def _unquoted(text: str) -> str:
+    return str(ast.literal_eval(text)) if text.startswith(("'", '"')) else text

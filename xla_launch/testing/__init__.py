@@ -1,0 +1,34 @@
+"""Compilation regression tests, with or without pytest."""
+
+# pytest imports this package at every start, so the rest loads on first use.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from xla_launch.testing.assertions import (
+        assert_max_compilations,
+        assert_no_fallbacks,
+        assert_no_recompilations,
+        assert_num_compilations,
+        assert_num_launches,
+        assert_same_result,
+        assert_snapshot,
+        isolated,
+    )
+
+__all__ = [
+    "assert_max_compilations",
+    "assert_no_fallbacks",
+    "assert_no_recompilations",
+    "assert_num_compilations",
+    "assert_num_launches",
+    "assert_same_result",
+    "assert_snapshot",
+    "isolated",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from xla_launch.testing import assertions
+
+    return getattr(assertions, name)

@@ -1,0 +1,88 @@
+"""Running the user's code on an engine that has seen nothing, and putting all back afterwards."""
+
+from __future__ import annotations
+
+import gc
+import sys
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from types import CodeType, FunctionType
+
+from xla_launch.activation.eager_jax import EAGER_JAX
+from xla_launch.activation.import_hook import HOOK
+from xla_launch.activation.instrumenter import Instrumenter, original_code
+from xla_launch.configuration import load_settings
+from xla_launch.metrics.recorder import Recorder
+from xla_launch.settings import Settings
+
+
+class Bench:
+    """One for each set of settings, since instrumenting a project for each test would be slow."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.instrumenter = Instrumenter(settings)
+        self.instrumenter.engine.paces_by_time = False
+        # Each function's original code, and its instrumented twin.
+        self._codes: weakref.WeakKeyDictionary[FunctionType, tuple[CodeType, CodeType]]
+        self._codes = weakref.WeakKeyDictionary()
+
+    def instrument(self, function: FunctionType) -> None:
+        original = original_code(function.__code__)
+        if function not in self._codes or self._codes[function][0] is not original:
+            self.instrumenter.function(function)
+            self._codes[function] = original, function.__code__
+        function.__code__ = self._codes[function][1]
+
+
+_BENCHES: dict[Settings, Bench] = {}
+# The recorder of each isolated block that is open.
+OPEN: list[Recorder] = []
+
+
+@contextmanager
+def isolation(keywords: dict[str, object]) -> Iterator[Recorder]:
+    """Neither the environment nor a settings file counts: a test means the same everywhere."""
+    if OPEN:
+        raise RuntimeError("isolated() cannot be nested, nor used beside the xla fixture")
+    settings = replace(load_settings(keywords, Settings()), compile="always", disk_cache=False)
+    bench = _BENCHES.get(settings) or _BENCHES.setdefault(settings, Bench(settings))
+    instrumenter, recorder = bench.instrumenter, Recorder()
+    recorder.keeps_details = True
+    instrumenter.engine.start_afresh(recorder)
+    codes = {function: function.__code__ for function in _users_functions(instrumenter)}
+    outer = HOOK.instrumenter, EAGER_JAX.engine
+    OPEN.append(recorder)
+    try:
+        for function in codes:
+            bench.instrument(function)
+        instrumenter.resume()
+        HOOK.instrumenter = instrumenter
+        HOOK.install()
+        EAGER_JAX.use(instrumenter.engine)
+        yield recorder
+    finally:
+        OPEN.pop()
+        HOOK.instrumenter = outer[0]
+        EAGER_JAX.use(outer[1])
+        instrumenter.engine.disable()
+        for function, code in codes.items():
+            function.__code__ = code
+
+
+def finish_pending_calls() -> None:
+    """Eager JAX's launches wait for a read, and must count for the block that asked for them."""
+    if tape := sys.modules.get("xla_launch.frontends.jax.tape"):
+        tape.flush_all()
+
+
+def _users_functions(instrumenter: Instrumenter) -> Iterator[FunctionType]:
+    covered: dict[tuple[str, str], bool] = {}
+    for function in [value for value in gc.get_objects() if type(value) is FunctionType]:
+        place = str(function.__globals__.get("__name__")), function.__code__.co_filename
+        if place not in covered:
+            covered[place] = instrumenter.covers(*place)
+        # A test's own loops are not under test.
+        if covered[place] and not function.__name__.startswith("test"):
+            yield function
