@@ -35,6 +35,7 @@ def test_a_snapshot_survives_moved_lines_and_catches_a_print(sandbox):
     assert done.returncode == 1
     assert "model.py:6 unsupported_call: `print` is not compiled" in done.stdout
     assert "fell out of its cluster: for step in range(20):" in done.stdout
+    assert "fell out of its cluster: u[" not in done.stdout
 
 
 def test_it_imports_nothing_until_it_is_used(sandbox):

@@ -140,8 +140,8 @@ def _functions(details: ClusterDetails) -> list[tuple[str, Any]]:
 
 
 def _graphs(details: ClusterDetails) -> Iterator[dict[str, Any]]:
-    """Constants and packed scalars are left out: they would be most of the picture."""
-    for title, function in _functions(details):
+    """The largest first. Constants and packed scalars would fill the picture, and are left out."""
+    for title, function in sorted(_functions(details), key=lambda x: -len(x[1].body.nodes)):
         shown = [node for node in function.body.nodes if node.op not in ("Const", "Element")]
         read = {name for node in shown for name, _ in node.inputs}
         shown = [node for node in shown if node.op != "Placeholder" or node.name in read]

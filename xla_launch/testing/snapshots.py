@@ -26,9 +26,10 @@ def lines_of(records: Snapshot) -> list[Line]:
         region = cluster.region
         if region and cluster.details:
             head = (region.file, region.first_line)
-            body = [x for x in compiled_lines(cluster.details) if x != head or "JAX" in region.kind]
+            has_head = region.kind in ("loop", "function")
+            body = [x for x in compiled_lines(cluster.details) if not (has_head and x == head)]
             body.sort(key=lambda place: (os.path.basename(place[0]), place[1]))
-            title = "" if "JAX" in region.kind else f": {_text(*head)}"
+            title = f": {_text(*head)}" if has_head else ""
             entry = [(f"compiled {region.kind}{title}", _place(*head))]
             entry += [(f"    {_text(*place)}", _place(*place)) for place in body]
             entries[tuple(text for text, _ in entry)] = entry

@@ -9,7 +9,7 @@ from xla_launch.runtime.sequences import Choice, EagerCost, SequencePolicy
 LOOP = """
         data, u, history = jnp.arange(4000.0), jnp.zeros(4), jnp.zeros(1000)
         for i in range({steps}):
-            u = 0.5 * u + data[2 * i : 2 * i + 4] * (0.1 * i) + jnp.roll(u, i)[0] / 9 - i
+            u = 0.5 * u + data[2 * i : 2 * i + 4] * (0.1 * i) + jnp.full(4, i)[0] / 9 - i
             history = history.at[i].set(u[i % 4])
             {read}
 """

@@ -34,12 +34,12 @@ def test_enable_reaches_names_that_were_imported_before_it_and_disable_ends_it(s
         WORK,
         """
         xla_launch.enable(compile="always")
-        print(sqrt(sqrt(sqrt(ones(2)))), xla_launch.stats().launches)
+        print(str(sqrt(sqrt(sqrt(ones(2))))), xla_launch.stats().launches)
         with xla_launch.outside_compilation():
             print(work(ones(2)), xla_launch.stats().launches)
         pending = work(ones(2))
         xla_launch.disable()
-        print(work(pending), xla_launch.stats().launches)
+        print(str(work(pending)), xla_launch.stats().launches)
         """,
     )
     done = sandbox.python("script.py")
