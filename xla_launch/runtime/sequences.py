@@ -16,10 +16,12 @@ FIRST_SAMPLE, SAMPLES, MARGIN = 16, 3, 1.1
 class EagerCost:
     """What is still to be gained by never running one call by itself."""
 
-    __slots__ = ("seconds",)
+    __slots__ = ("is_lonely", "seconds")
 
     def __init__(self) -> None:
         self.seconds = FIRST_CALL_SECONDS
+        # It keeps starting sequences too short for a cluster, as between two jitted calls.
+        self.is_lonely = False
 
 
 class Choice(Enum):
@@ -34,7 +36,7 @@ class SequencePolicy:
         self._compile_seconds = (
             COMPILE_SECONDS + COMPILE_SECONDS_PER_CALL * length + (length / 1000) ** 2
         )
-        self._spent, self._has_run = 0.0, False
+        self._spent, self._has_run, self._short_runs = 0.0, False, 0
         self.launches, self.next_sample = 0, -1 if always else FIRST_SAMPLE
         self._launch_seconds: list[float] = []
         self._plain_seconds: list[float] = []
@@ -51,6 +53,10 @@ class SequencePolicy:
             return Choice.COMPILE_NOW
         is_hot = self._spent > self._compile_seconds / 2
         return Choice.COMPILE_ASIDE if is_hot else Choice.CALL_BY_CALL
+
+    def ran_too_short(self, first: EagerCost) -> None:
+        self._short_runs += 1
+        first.is_lonely |= self._short_runs > FIRST_SAMPLE and not self._always
 
     def ran_call_by_call(self, seconds: float) -> None:
         self._spent += seconds * self._has_run

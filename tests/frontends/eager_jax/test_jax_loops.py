@@ -56,6 +56,19 @@ def test_a_dead_input_is_donated_and_a_held_one_is_not():
     launched(source)
 
 
+def test_a_call_between_two_jitted_ones_stops_being_recorded():
+    source = """
+        step, u = jax.jit(lambda v: v * 0.5 + 1), jnp.asarray(np.zeros(3))
+        for _ in range(30):
+            u = step(u)
+            last = u[0] > 1
+            bool(last)
+            u.tolist()
+        print(type(u[0]).__name__)
+    """
+    assert run_both(source, compile="auto").launches == 0
+
+
 def test_a_value_that_nothing_holds_is_not_computed():
     assert run_both("(jnp.ones(4) * 2 + 1 - 3).shape").launches == 0
 

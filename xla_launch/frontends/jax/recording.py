@@ -104,7 +104,7 @@ def recorder_for(target: Target, is_shared: bool = False) -> Callable[..., Any]:
                     if not is_usable or node.tape is not tape:
                         break
                 elif kind is ArrayImpl:
-                    if (node := tape.admitted.get(id(value))) is None:
+                    if (node := tape.admitted.get(id(value)) or _admitted(tape, value)) is None:
                         break
                 elif is_indexing and len(key) == 2:
                     if (part := plain_index(value, args[0].shape, operands)) is None:
@@ -126,6 +126,9 @@ def recorder_for(target: Target, is_shared: bool = False) -> Callable[..., Any]:
                 key.append(())
                 call = None if keywords else tape.calls.get(tuple(key))
                 if type(call) is Call and call.is_single and not call.is_identity:
+                    if not tape.steps and call.cost.is_lonely:
+                        tape.release()
+                        return run_as_written(target.function, args, keywords)
                     array = LazyArray()
                     array._node = node = Node(call.results[0], tape)
                     node.owner = weakref.ref(array)
@@ -149,6 +152,8 @@ def record(
             # An int that changes may be one that tracing needs, such as an axis.
             splitter, call = find_call(tape, target, args, keywords, None)
     except Unrecordable:
+        call = Declined()
+    if isinstance(call, Call) and call.cost.is_lonely and not (tape.steps or splitter.active):
         call = Declined()
     if isinstance(call, Declined):
         if call.reason is Reason.WOULD_RAISE:
@@ -225,6 +230,13 @@ def _run_declined(
         refusal = Refusal(why.reason, file, line, detail)
         tape.mode.engine.recorder.refusal(refusal, region)
     return result
+
+
+def _admitted(tape: Tape, array: Any) -> Node | None:
+    try:
+        return tape.admit(array)
+    except Unrecordable:
+        return None
 
 
 def _is_for_jax(args: Sequence[Any], caller: FrameType) -> bool:

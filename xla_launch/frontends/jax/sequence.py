@@ -52,7 +52,7 @@ class Sequence:
         file, line = script_line(sys._getframe())
         self._region = RegionRecord("JAX calls", file, line, line)
         self._compiled: Compiled | None = None
-        self._is_given_up = len(steps) < settings.min_cluster_size
+        self._is_given_up = self._is_short = len(steps) < settings.min_cluster_size
         # Every result that some segment has needed, so that one program serves them all.
         self.outputs: set[int] = set()
 
@@ -64,6 +64,8 @@ class Sequence:
                 replay(segment)
                 self._policy.ran_call_by_call(seconds := perf_counter() - started)
                 self._region.ran_plain(seconds)
+                if self._is_short:
+                    self._policy.ran_too_short(self._wiring[0][0].cost)
                 return
             self._policy.launches += 1
             if self._mode.engine.settings.check:
