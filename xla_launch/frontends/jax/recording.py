@@ -91,7 +91,9 @@ def recorder_for(target: Target, is_shared: bool = False) -> Callable[..., Any]:
 
     def recorder(*args: Any, **keywords: Any) -> Any:
         try:
-            if (is_shared and _is_for_jax(args, sys._getframe(1))) or not (tape := current_tape()):
+            if is_shared and _is_for_jax(args, sys._getframe(1)):
+                return target.function(*args, **keywords)
+            if not (tape := current_tape()):
                 return run_as_written(target.function, args, keywords)
             # The commonest signatures, as `Splitter` would give them, in a fifth of its time.
             key: list[Any] = [target]

@@ -101,9 +101,9 @@ class _Rewriter:
     ) -> None:
         self.file, self.definitions, self.engine = file, definitions, engine
         self.check = engine.settings.check
-        # Hopeless code keeps its hooks only for those who want to know why it is hopeless.
-        wants_reasons = engine.wants_reasons or engine.settings.compile == "always"
-        self.foreign = ForeignCalls([] if wants_reasons else module)
+        self.foreign = ForeignCalls([] if engine.settings.compile == "always" else module)
+        # For a report, hopeless code keeps one hook: on its function, or on a top-level loop.
+        self.times_hopeless_code = engine.wants_reasons
         self.sites: dict[str, Site] = {}
 
     def block(
@@ -123,7 +123,13 @@ class _Rewriter:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             hooked = False
         hooked = hooked and depth < MAX_HOOK_DEPTH
-        if hooked and isinstance(node, ast.While) and self.foreign.are_certain(node.body):
+        is_timed = self.times_hopeless_code and owner is None and depth == 0
+        if (
+            hooked
+            and isinstance(node, ast.While)
+            and not is_timed
+            and self.foreign.are_certain(node.body)
+        ):
             node = copy.copy(node)
             node.body = self._with_runs(node.body, owner, depth + 1)
             return node
@@ -159,7 +165,9 @@ class _Rewriter:
         body = self._with_runs(statements, definition, depth=1)
         recursive = any(isinstance(f, ast.Name) and f.id == node.name for f in summary.callees)
         worthwhile = summary.operations >= MIN_FUNCTION_OPERATIONS or summary.has(ast.For)
-        if worthwhile and not recursive and not self.foreign.are_certain(statements):
+        if self.foreign.are_certain(statements):
+            worthwhile = self.times_hopeless_code and summary.has(ast.While)
+        if worthwhile and not recursive:
             region = Region("function", statements, definition, self.file)
             marker = self._add(BlockSite(region, self.engine))
             body = hooks.block_hook(region, marker, body, 0, self.check)
