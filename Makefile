@@ -15,7 +15,7 @@ monitor: $(VENV)/.installed
 	@configs/monitor.sh $(BIN)/xla-launch examples/cooling_service.py
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n auto -rs
+	$(BIN)/pytest -n auto --dist worksteal -rsfE
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

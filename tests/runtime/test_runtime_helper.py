@@ -43,6 +43,18 @@ def test_an_argument_that_nothing_reads_is_left_out(script):
     assert script(source) == ["[3. 6. 9.] 1 False"]
 
 
+def test_an_argument_that_is_read_in_place_is_let_go(script):
+    source = """
+        import weakref
+        from xla_launch.runtime.executable import aligned_zeros
+        program, argument = make_program(make_engine()), aligned_zeros(TensorType.of(x))
+        watch, _ = weakref.ref(argument), program(argument)
+        del argument
+        print(watch())
+        """
+    assert script(source) == ["None"]
+
+
 def test_a_compiler_that_dies_costs_one_cluster(script):
     source = """
         import signal

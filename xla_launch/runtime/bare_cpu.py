@@ -37,6 +37,7 @@ class BareCode:
             code, jaxlib.DeviceList(tuple(self._devices)), None
         )
         self._put, self._avals = jaxlib.batched_device_put, [(i, _Aval(*inputs[i])) for i in used]
+        self._release_arguments = jaxlib.collect_garbage
         handler = jaxlib.array_result_handler
         # Where there are checks, JAX supplies them.
         unchecked = {"_skip_checks": True} if "_skip_checks" in handler.__doc__ else {}
@@ -46,7 +47,11 @@ class BareCode:
         put, sharding, devices = self._put, self._sharding, self._devices
         arrays = [put(x, sharding, [buffers[i]], devices, enable_x64=True) for i, x in self._avals]
         results = self._loaded.execute_sharded(arrays).consume_with_handlers(self._handlers)
-        return [np.asarray(memoryview(result)) for result in results]
+        found = [np.asarray(memoryview(result)) for result in results]
+        # jaxlib reads an aligned argument in place, and would hold it until its next call.
+        del arrays
+        self._release_arguments()
+        return found
 
 
 @cache
