@@ -90,6 +90,11 @@ PROGRAMS = {
             wider = work(wide) * 0.1
         print(wider)
     """,
+    "a setting that a library adds later": """
+        y = work()
+        jax.make_user_context(0)
+        print(work(y))
+    """,
     "donation and deletion": """
         step = jax.jit(lambda v: v + 1, donate_argnums=0)
         a, b, c = jnp.asarray(np.arange(6.0)) + 0, work(), jax.device_put(np.ones(6, "f"))

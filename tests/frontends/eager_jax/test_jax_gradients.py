@@ -121,6 +121,8 @@ def test_an_optax_step_is_one_launch():
 
 
 def test_flax_nnx_trains():
+    # Flax imports private names, and so at times lags behind the newest JAX.
+    pytest.importorskip("flax.nnx", exc_type=ImportError)
     source = """
         def train():
             import optax

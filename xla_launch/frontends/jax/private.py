@@ -44,27 +44,26 @@ eval_jaxpr: Callable[..., list[Any]] = core.eval_jaxpr
 subjaxprs: Callable[[Any], Iterator[Any]] = core.subjaxprs
 # The values of all settings that affect tracing, as a tuple.
 trace_context: Callable[[], tuple[Any, ...]] = config.trace_context
-CONTEXT_NAMES: Sequence[str] = config.trace_context_names()
-_SETTINGS: Mapping[str, Any] = config.config._value_holders | {
-    name: getattr(config, name)
-    for name in CONTEXT_NAMES
-    if name.endswith("_context_manager") or name == "axis_env_state"
-    if hasattr(config, name)
-}
+_context_names: Callable[[], Sequence[str]] = config.trace_context_names
+_SETTINGS: Mapping[str, Any] = config.config._value_holders
 _dce: Callable[..., tuple[Any, list[bool]]] = partial_eval.dce_jaxpr
 _maybe_perturbed: Callable[[Any], bool] = custom_derivatives._maybe_perturbed
 _convert: Callable[..., Any] = lax._convert_element_type
 
 
+def _by_name(context: Sequence[Any]) -> dict[str, Any]:
+    """A library may have added settings at the end since the context was taken."""
+    return dict(zip(_context_names(), context, strict=False))
+
+
 @contextmanager
 def restored(context: Sequence[Any]) -> Iterator[None]:
     """Put this thread under the settings of an earlier `trace_context()`."""
-    wanted = [
-        *zip(CONTEXT_NAMES, context, strict=True),
-        ("jax_debug_nans", False),
-        ("jax_debug_infs", False),
+    wanted = _by_name(context) | {"jax_debug_nans": False, "jax_debug_infs": False}
+    found = [(_SETTINGS.get(name, getattr(config, name, None)), x) for name, x in wanted.items()]
+    before = [
+        (setting, setting.swap_local(x)) for setting, x in found if hasattr(setting, "swap_local")
     ]
-    before = [(_SETTINGS[n], _SETTINGS[n].swap_local(x)) for n, x in wanted if n in _SETTINGS]
     try:
         with eval_context():
             yield
@@ -75,7 +74,7 @@ def restored(context: Sequence[Any]) -> Iterator[None]:
 
 def is_plain_context(context: Sequence[Any]) -> bool:
     """Whether calls simply run on the default device, with no checks of their values."""
-    values = dict(zip(CONTEXT_NAMES, context, strict=True))
+    values = _by_name(context)
     mesh = values.pop("abstract_mesh_context_manager")
     switches = ("default_device", "disable_jit", "debug_key_reuse", "check_static_indices")
     return not (
