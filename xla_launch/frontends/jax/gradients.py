@@ -140,20 +140,20 @@ class GradientTrace(_Trace):
         positions = [i for i, x in enumerate(args) if self._owns(x)]
         values = [concrete(x.primal) if self._owns(x) else x for x in args]
 
-        def forward(*varied: Any) -> tuple[list[Any], list[Any]]:
+        def forward(*varied: Any) -> list[Any]:
             replaced, trace = dict(zip(positions, varied, strict=True)), private.CURRENT_TRACE.value
             with private.set_current_trace(private.EVAL_TRACE):
                 result = run(trace, [replaced.get(i, x) for i, x in enumerate(values)])
             leaves, layout["tree"] = jax.tree.flatten(result)
             layout["flags"] = flags = [getattr(x, "_trace", None) is trace for x in leaves]
             layout["others"] = [x for x, flag in zip(leaves, flags, strict=True) if not flag]
-            return [x for x, flag in zip(leaves, flags, strict=True) if flag], []
+            return [x for x, flag in zip(leaves, flags, strict=True) if flag]
 
         layout: dict[str, Any] = {}
         with private.set_current_trace(private.EVAL_TRACE):
             if not positions:
                 return run(private.EVAL_TRACE, values)
-            made, pull, _ = jax.vjp(forward, *[values[i] for i in positions], has_aux=True)
+            made, pull = jax.vjp(forward, *[values[i] for i in positions])
 
         def backward(cotangents: list[Any]) -> Sequence[Any]:
             pairs = zip(cotangents, made, strict=True)

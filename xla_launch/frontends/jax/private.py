@@ -39,7 +39,6 @@ DEBUG_INFS: Any = config.debug_infs
 
 eval_context: Callable[[], Any] = core.eval_context
 set_current_trace: Callable[[Any], Any] = core.set_current_trace
-escaped_tracer_error: Callable[[Any], Exception] = core.escaped_tracer_error
 eval_jaxpr: Callable[..., list[Any]] = core.eval_jaxpr
 subjaxprs: Callable[[Any], Iterator[Any]] = core.subjaxprs
 # The values of all settings that affect tracing, as a tuple.
