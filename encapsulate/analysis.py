@@ -6,9 +6,10 @@ import math
 from collections.abc import Collection
 from typing import NamedTuple
 
-from xla_launch.encapsulate.attributes import OUTSIDE_COMPILATION
+import numpy as np
+
+from xla_launch.encapsulate.attributes import COMPILE, OUTSIDE_COMPILATION
 from xla_launch.graph import Function, Graph, Node
-from xla_launch.graph.function import called_functions
 from xla_launch.ops import lookup
 
 
@@ -26,16 +27,22 @@ class Analysis:
 
     def __init__(self, excluded_ops: Collection[str] = ()) -> None:
         self._excluded_ops = frozenset(excluded_ops)
-        self._functions: dict[Function, Traits] = {}
+        self._functions: dict[tuple[Function, bool], Traits] = {}
         self._ops: dict[str, Traits] = {}
 
-    def traits(self, node: Node) -> Traits:
+    def traits(self, node: Node, differentiated: bool = False) -> Traits:
         traits = self._ops.get(node.op) or self._of_op(node)
         if not node.attrs:
             return traits
-        if node.optional_attr(OUTSIDE_COMPILATION, str) is not None:
+        is_wanted = node.optional_attr(COMPILE, bool)
+        is_outside = node.optional_attr(OUTSIDE_COMPILATION, str) is not None
+        if is_outside or is_wanted is False or holds_text(node):
             traits = traits._replace(compilable=False)
-        inner = [self._of_function(function) for function in called_functions(node)]
+        elif is_wanted and traits.size:
+            traits = traits._replace(size=math.inf)
+        inner = [
+            self._of_function(*callee) for callee in lookup(node).callees(node, differentiated)
+        ]
         if inner:
             # A call is as big as what it calls, and adds nothing itself.
             traits = _combined([traits._replace(size=0) if traits.size == 1 else traits, *inner])
@@ -44,20 +51,35 @@ class Analysis:
     def _of_op(self, node: Node) -> Traits:
         op = lookup(node)
         self._ops[node.op] = Traits(
-            compilable=op.compilable and not op.stateful and node.op not in self._excluded_ops,
+            compilable=op.compilable
+            and not op.stateful
+            and not is_excluded(node, self._excluded_ops),
             stateful=op.stateful,
             size=math.inf if op.large else 0 if op.free else 1,
         )
         return self._ops[node.op]
 
-    def _of_function(self, function: Function) -> Traits:
-        if function not in self._functions:
+    def _of_function(self, function: Function, differentiated: bool) -> Traits:
+        if (key := (function, differentiated)) not in self._functions:
             parameters = set(function.parameters)
             nodes = [node for node in function.body.nodes if node.name not in parameters]
-            traits = _combined([self.traits(node) for node in nodes])
+            traits = _combined([self.traits(node, differentiated) for node in nodes])
             devices = traits.inner_devices | {node.device for node in nodes if node.device}
-            self._functions[function] = traits._replace(inner_devices=devices)
-        return self._functions[function]
+            self._functions[key] = traits._replace(inner_devices=devices)
+        return self._functions[key]
+
+
+def is_excluded(node: Node, excluded_ops: Collection[str]) -> bool:
+    return any(name in excluded_ops for name in (node.op, *lookup(node).aliases))
+
+
+def holds_text(node: Node) -> bool:
+    """Strings and the handles of variables never reach XLA."""
+    for value in node.attrs.values():
+        for item in value if type(value) is tuple else (value,):
+            if isinstance(item, np.dtype) and item.kind in "SU":
+                return True
+    return False
 
 
 def _combined(parts: list[Traits]) -> Traits:

@@ -8,3 +8,6 @@ COLOCATION = "_class"
 OUTSIDE_COMPILATION = "_xla_outside_compilation"
 # A string. Two different scopes never share a cluster; a node without one may join any.
 SCOPE = "_XlaScope"
+# A bool. True clusters the node however small its group is, and false keeps it out of every
+# cluster. A loop or a call that is kept out still has its functions clustered.
+COMPILE = "_XlaCompile"

@@ -8,7 +8,7 @@ from dataclasses import replace
 from xla_launch.encapsulate.attributes import COLOCATION
 from xla_launch.graph import Graph, GraphError, Node
 
-_PREFIX = "loc:@"
+LOCATION_PREFIX = "loc:@"
 
 
 def colocate(graph: Graph) -> Graph:
@@ -45,11 +45,11 @@ def _links(graph: Graph) -> dict[str, list[str]]:
         if COLOCATION not in node.attrs:
             continue
         for entry in node.list_attr(COLOCATION, str):
-            if not entry.startswith(_PREFIX):
+            if not entry.startswith(LOCATION_PREFIX):
                 raise GraphError(
-                    f"node {node.name!r}: {entry!r} in {COLOCATION!r} is not '{_PREFIX}NODE'"
+                    f"node {node.name!r}: {entry!r} in {COLOCATION!r} is not 'loc:@NODE'"
                 )
-            other = entry.removeprefix(_PREFIX)
+            other = entry.removeprefix(LOCATION_PREFIX)
             links[node.name].append(other)
             links[other].append(node.name)
     return links

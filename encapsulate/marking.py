@@ -13,6 +13,7 @@ from xla_launch.encapsulate.colocation import colocate
 from xla_launch.encapsulate.names import FreshNames
 from xla_launch.encapsulate.partition import partition
 from xla_launch.graph import Graph, Node, Output
+from xla_launch.ops import lookup
 
 # A bigger constant is an argument if several clusters read it, so no two executables hold it.
 SMALL_CONSTANT_BYTES = 4096
@@ -32,7 +33,10 @@ def mark_for_compilation(
     traits = [analysis.traits(node) for node in nodes]
     edges = dependencies(graph, traits)
     candidates, constants = [], set()
+    references = {node.name for node in nodes if lookup(node).is_reference}
     for position, (node, own) in enumerate(zip(nodes, traits, strict=True)):
+        if references and any(name in references for name, _ in node.inputs):
+            continue
         if own.compilable and own.inner_devices <= {node.device}:
             if node.op == "Const":
                 constants.add(node.name)

@@ -12,7 +12,7 @@ from xla_launch.encapsulate.marking import mark_for_compilation
 from xla_launch.encapsulate.outlining import encapsulate
 from xla_launch.encapsulate.pruning import prune
 from xla_launch.graph import Function, Graph, Node, Output
-from xla_launch.graph.function import called_functions
+from xla_launch.ops import lookup
 
 
 def cluster_function(
@@ -41,7 +41,7 @@ class _Pipeline:
         if (function, device) not in self._done:
             graph = self._prune(function.body, function.parameters, function.results)
             if device:
-                graph = Graph(replace(node, device=node.device or device) for node in graph.nodes)
+                graph = graph.placed_on(device)
             graph = mark_for_compilation(
                 graph, min_cluster_size=self._min_cluster_size, excluded_ops=self._excluded_ops
             )
@@ -57,13 +57,16 @@ class _Pipeline:
         return prune(graph, [result.node for result in results], [*parameters, *effects])
 
     def _with_clustered_functions(self, node: Node) -> Node:
-        settled = node.op == "XlaLaunch" or OUTSIDE_COMPILATION in node.attrs
-        if settled or not any(called_functions(node)):
+        called = [
+            f for f, differentiated in lookup(node).callees(node, False) if not differentiated
+        ]
+        if node.op == "XlaLaunch" or OUTSIDE_COMPILATION in node.attrs or not called:
             return node
 
         def clustered(value: Any) -> Any:
             if type(value) is tuple:
                 return tuple(map(clustered, value))
-            return self.cluster(value, node.device) if isinstance(value, Function) else value
+            is_called = isinstance(value, Function) and value in called
+            return self.cluster(value, node.device) if is_called else value
 
         return replace(node, attrs={key: clustered(value) for key, value in node.attrs.items()})

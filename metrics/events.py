@@ -93,6 +93,7 @@ class ClusterRecord:
     """One executable. `name` is the hash of its function's structure."""
 
     name: str
+    # Several, for a parallel launch, have commas between them.
     device: str
     ops: int
     region: RegionRecord | None = None

@@ -39,11 +39,17 @@ class Recorder:
         # Re-entrant, since a signal handler may ask for the stats in the middle of a count.
         self._lock = threading.RLock()
 
-    def launch(self, cluster: ClusterRecord, start: float = 0.0, end: float = 0.0) -> None:
+    def launch(
+        self, cluster: ClusterRecord, start: float = 0.0, end: float = 0.0, is_hit: bool = False
+    ) -> None:
+        """`is_hit` also counts a hit of the memory cache."""
         with self._lock:
             cluster.launches += 1
             cluster.launch_seconds += end - start
-            self._count("launches", cluster.device)
+            for device in cluster.device.split(","):
+                self._add("launches", device)
+            if is_hit:
+                self._add("cache_requests", ("memory", True))
             if cluster not in self._state.clusters:
                 self._keep(cluster)
             if cluster.details:
@@ -58,8 +64,9 @@ class Recorder:
         bucket = next(i for i, bound in enumerate(COMPILE_BUCKETS) if seconds <= bound)
         with self._lock:
             cluster.compile_seconds += seconds
-            self._count("compile_seconds", cluster.device, seconds)
-            self._count("compilations", (cluster.device, bucket))
+            device = cluster.device.partition(",")[0]
+            self._add("compile_seconds", device, seconds)
+            self._add("compilations", (device, bucket))
             if cluster.details:
                 now = time.monotonic()
                 cluster.details.spans.append(Span("compile", now - seconds, now))
@@ -75,7 +82,8 @@ class Recorder:
         with self._lock:
             if cluster not in self._state.clusters:
                 self._state.cluster_count += 1
-                self._state.launches.setdefault(cluster.device, 0)
+                for device in cluster.device.split(","):
+                    self._state.launches.setdefault(device, 0)
                 self._keep(cluster)
 
     def cache_request(self, tier: str, hit: bool) -> None:
@@ -115,9 +123,12 @@ class Recorder:
 
     def _count(self, table: str, key: object, amount: float = 1) -> None:
         with self._lock:
-            self._state.add(table, key, amount)
-            if self.mirror:
-                self.mirror(table, key, amount)
+            self._add(table, key, amount)
+
+    def _add(self, table: str, key: object, amount: float = 1) -> None:
+        self._state.add(table, key, amount)
+        if self.mirror:
+            self.mirror(table, key, amount)
 
     def _keep(self, cluster: ClusterRecord) -> None:
         _make_room(self._state.clusters, lambda kept: kept.launches)

@@ -42,9 +42,9 @@ class Outputs:
 
     def start(self, settings: Settings) -> None:
         if settings.metrics_file:
-            self._files.add(_writable(settings.metrics_file, "metrics"))
+            self._files.add(writable(settings.metrics_file, "metrics"))
         if settings.report:
-            _writable(settings.report, "the report")
+            writable(settings.report, "the report")
             self._reports.add(settings.report)
             RECORDER.keeps_details = True
         if settings.metrics_file or settings.metrics_port is not None:
@@ -91,7 +91,7 @@ class Outputs:
         return describe(RECORDER.snapshot(), self._folder, with_details)
 
 
-def _writable(path: str, what: str) -> str:
+def writable(path: str, what: str) -> str:
     """The real path, once a file has been made beside it: the write at exit is a rename."""
     if os.path.exists(path) and not os.path.isfile(path):
         raise SettingsError(f"cannot write {what} to {path}: it is not a regular file")

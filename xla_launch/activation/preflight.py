@@ -32,14 +32,19 @@ def check(settings: Settings) -> None:
 
 def report(device: str, *ops: str) -> None:
     """Exit with the first fault as the last line of stderr."""
-    from xla_launch.ops import OPS
     from xla_launch.runtime.devices import DeviceError, check_device
 
-    for op in ops:
-        if op not in OPS:
-            sys.exit(f"exclude_ops names the unknown op {op!r}; {one_of(sorted(OPS))}")
     try:
-        if device:
-            check_device(device)
-    except DeviceError as error:
+        check_excluded(ops)
+        check_device(device or None)
+    except (SettingsError, DeviceError) as error:
         sys.exit(str(error))
+
+
+def check_excluded(ops: tuple[str, ...]) -> None:
+    from xla_launch.ops import OPS, tensorflow  # noqa: F401
+
+    known = {name for op in OPS.values() for name in (op.name, *op.aliases)}
+    for op in ops:
+        if op not in known:
+            raise SettingsError(f"exclude_ops names the unknown op {op!r}; {one_of(sorted(known))}")

@@ -56,7 +56,7 @@ class Session:
 
     def enable_again(self, settings: Settings) -> None:
         """Add outputs. Running code is bound to its engine, so the other settings stay."""
-        self._start_outputs(settings)
+        self.start_outputs(settings)
         changed = [k for k, value in vars(settings).items() if value != getattr(self.settings, k)]
         if ignored := [
             key for key in changed if not key.startswith(("metrics_", "explain", "report"))
@@ -95,14 +95,14 @@ class Session:
     def _start(self, settings: Settings, in_force: bool) -> Instrumenter | None:
         if (settings, in_force) not in self._instrumenters:
             preflight.check(settings)
-            self._start_outputs(settings)
+            self.start_outputs(settings)
             self._instrumenters[settings, in_force] = _new_instrumenter(settings)
         if instrumenter := self._instrumenters[settings, in_force]:
             instrumenter.resume()
             HOOK.install()
         return instrumenter
 
-    def _start_outputs(self, settings: Settings) -> None:
+    def start_outputs(self, settings: Settings) -> None:
         if not _is_worker():
             self.outputs.start(settings)
 

@@ -11,6 +11,7 @@ from xla_launch.configuration import choices, one_of
 
 COMMANDS = {
     "run": "run a script or a module, compiling its hot code",
+    "graph": "run or describe a frozen TensorFlow graph",
     "devices": "list the devices that --device accepts",
     "cache": "show or empty the disk cache",
 }
@@ -79,7 +80,13 @@ def _parser() -> Parser:
     }
     commands["run"].usage = "xla-launch run [options] (script.py | -m module) [arguments ...]"
     commands["cache"].add_argument("action", choices=("info", "clear"))
-    for command, flags in (("run", FLAGS), ("cache", ("--cache-dir", "--config"))):
+    commands |= _graph_parsers(commands["graph"])
+    for command, flags in (
+        ("run", FLAGS),
+        ("graph run", FLAGS),
+        ("graph summary", ("--config",)),
+        ("cache", ("--cache-dir", "--config")),
+    ):
         for flag in flags:
             placeholder, text = FLAGS[flag]
             if placeholder:
@@ -87,3 +94,15 @@ def _parser() -> Parser:
             else:
                 commands[command].add_argument(flag, action="store_true", default=None, help=text)
     return parser
+
+
+def _graph_parsers(graph: Parser) -> dict[str, Parser]:
+    actions = graph.add_subparsers(dest="action", required=True)
+    run = actions.add_parser("run", help="compute tensors from feeds")
+    summary = actions.add_parser("summary", help="list the inputs, outputs, ops and clusters")
+    for parser in (run, summary):
+        parser.add_argument("graph", help="a GraphDef: binary, or text if it ends in .pbtxt")
+    run.add_argument("--feed", metavar="IN.npz", help="arrays, keyed by node name")
+    run.add_argument("--fetch", metavar="NAME", nargs="+", action="extend", required=True)
+    run.add_argument("--out", metavar="OUT.npz", required=True, help="gets the fetched arrays")
+    return {"graph run": run, "graph summary": summary}

@@ -14,6 +14,8 @@ def main(arguments: list[str]) -> None:
     command, action = options.pop("command"), options.pop("action", None)
     if command == "run":
         _run(program, _settings(options))
+    elif command == "graph":
+        _graph(action, options)
     elif command == "cache":
         _cache(action, _settings(options))
     else:
@@ -43,6 +45,25 @@ def _run(words: list[str], settings: Settings) -> None:
     except SettingsError as error:
         fail(str(error))
     program.run()
+
+
+def _graph(action: str, options: dict[str, Any]) -> None:
+    from xla_launch.activation.session import SESSION
+    from xla_launch.cli import graphs
+    from xla_launch.graph import GraphError
+    from xla_launch.report.text import printable
+    from xla_launch.runtime.codegen import CompileError
+    from xla_launch.runtime.devices import DeviceError
+
+    path, feed, fetches, out = (options.pop(key, None) for key in ("graph", "feed", "fetch", "out"))
+    SESSION.command_settings = settings = _settings(options)
+    try:
+        if action == "run":
+            graphs.run(path, feed, fetches, out, settings)
+        else:
+            graphs.summarize(path, settings)
+    except (GraphError, CompileError, DeviceError, SettingsError, ImportError, OSError) as error:
+        fail(printable(str(error)))
 
 
 def _devices() -> None:

@@ -62,12 +62,13 @@ def _text(value: Attribute, annotated: bool) -> str:
     if isinstance(value, Function):
         return f"f_{fingerprint(value, annotated=True) if annotated else value.fingerprint}"
     if isinstance(value, np.ndarray):
-        return f"{TensorType.of(value)}#{_digest(value.tobytes())}"
+        data = np.ascontiguousarray(value).ravel().view(np.uint8).data
+        return f"{TensorType.of(value)}#{_digest(data)}"
     if isinstance(value, tuple):
         items = ",".join(_text(item, annotated) for item in value)
         return f"({items})" if isinstance(value, Shape) else f"{{{items}}}"
     return str(value) if isinstance(value, np.dtype) else repr(value)
 
 
-def _digest(data: bytes) -> str:
+def _digest(data: bytes | memoryview) -> str:
     return hashlib.blake2b(data, digest_size=16).hexdigest()

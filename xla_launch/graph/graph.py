@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 
 from xla_launch.graph.canonical import describe
 from xla_launch.graph.errors import GraphError
-from xla_launch.graph.function import Library, called_functions
+from xla_launch.graph.function import Function, Library, called_functions
 from xla_launch.graph.node import Node
 
 
@@ -38,5 +39,21 @@ class Graph:
         """Every function that the nodes reach."""
         return Library(f for node in self.nodes for f in called_functions(node))
 
+    def placed_on(self, device: str) -> Graph:
+        """With that device for each node that names none."""
+        return Graph(replace(node, device=node.device or device) for node in self.nodes)
+
     def __str__(self) -> str:
         return "\n".join(map(describe, self.nodes))
+
+
+def every_node(graph: Graph) -> Iterator[Node]:
+    """Those of the functions that it reaches too."""
+    graphs, seen = [graph], set[Function]()
+    for each in graphs:
+        for node in each.nodes:
+            yield node
+            for function in called_functions(node):
+                if function not in seen:
+                    seen.add(function)
+                    graphs.append(function.body)

@@ -2,6 +2,7 @@
 
 from xla_launch.ops import (  # noqa: F401
     arithmetic,
+    collectives,
     comparisons,
     control_flow,
     conversions,
@@ -10,6 +11,7 @@ from xla_launch.ops import (  # noqa: F401
     jax_call,
     linear_algebra,
     logic,
+    markers,
     movement,
     ordering,
     powers,
@@ -17,8 +19,10 @@ from xla_launch.ops import (  # noqa: F401
     reductions,
     scatter,
     sources,
+    special,
     transcendental,
     trigonometry,
+    windows,
 )
 from xla_launch.ops.registry import OPS, Op, lookup
 

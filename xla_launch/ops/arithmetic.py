@@ -9,8 +9,9 @@ import numpy as np
 from xla_launch.graph import Node
 from xla_launch.ops.builder import Builder, Tensor
 from xla_launch.ops.elementwise import Elementwise, register_ufunc
+from xla_launch.ops.expressions import Expr
 from xla_launch.ops.faults import near_overflow
-from xla_launch.ops.registry import Array, Host
+from xla_launch.ops.registry import Array, Host, Partials
 from xla_launch.ops.terms import Term, make_complex, multiply_add, unfused_product, where
 
 
@@ -23,6 +24,9 @@ class Add(Elementwise):
     def formula(self, x: Term, y: Term) -> Term:
         return x | y if x.kind == "b" else x + y
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy, dy]
+
 
 @register_ufunc
 class Subtract(Elementwise):
@@ -32,6 +36,9 @@ class Subtract(Elementwise):
 
     def formula(self, x: Term, y: Term) -> Term:
         return x - y
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy, -dy]
 
 
 @register_ufunc
@@ -54,6 +61,9 @@ class Multiply(Elementwise):
         if x.shape or y.shape:
             return fused_complex_product(x, y)
         return complex_product(x, y)
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy * inputs[1], dy * inputs[0]]
 
 
 def complex_product(x: Term, y: Term) -> Term:
@@ -80,6 +90,9 @@ class Square(Elementwise):
     def complex_formula(self, x: Term) -> Term:
         return fused_complex_product(x, x)
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy * inputs[0] * 2]
+
 
 @register_ufunc
 class Divide(Elementwise):
@@ -94,6 +107,9 @@ class Divide(Elementwise):
 
     def fault(self, g: Builder, result: Tensor, *inputs: Tensor) -> Tensor | None:
         return near_overflow(g, inputs[1])
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy / inputs[1], -dy * y / inputs[1]]
 
 
 def complex_quotient(x: Term, y: Term) -> Term:
@@ -130,12 +146,18 @@ class Reciprocal(Elementwise):
     def fault(self, g: Builder, result: Tensor, *inputs: Tensor) -> Tensor | None:
         return near_overflow(g, inputs[0])
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [-dy * y * y]
+
 
 @register_ufunc
 class Negative(Elementwise):
     host = np.negative
     primitive = "neg"
     spreads = (0,)
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [-dy]
 
 
 @register_ufunc
@@ -173,6 +195,9 @@ class Sign(Elementwise):
     def formula(self, x: Term) -> Term:
         return where(x.equals(0), 0, x.apply("sign"))
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [None]
+
 
 @register_ufunc
 class Copysign(Elementwise):
@@ -198,6 +223,9 @@ class Rounding(Elementwise):
 
     def formula(self, x: Term) -> Term:
         return x.apply(self.primitive) if x.kind == "f" else x
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [None]
 
 
 @register_ufunc
@@ -231,6 +259,9 @@ class Rint(Elementwise):
 
     def complex_formula(self, x: Term) -> Term:
         return make_complex(*map(self.formula, x.parts))
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [None]
 
 
 class AngleConversion(Elementwise):

@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from xla_launch.graph import Node
 from xla_launch.ops.elementwise import Elementwise, register_ufunc
+from xla_launch.ops.expressions import Expr
+from xla_launch.ops.registry import Partials
 from xla_launch.ops.terms import Term, where
 
 
@@ -120,11 +123,19 @@ class Maximum(Extremum):
     host: Any = np.maximum
     primitive, wins = "max", "gt"
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        first = inputs[0] >= inputs[1]
+        return [first.select(dy, 0), first.select(0, dy)]
+
 
 @register_ufunc
 class Minimum(Extremum):
     host: Any = np.minimum
     primitive, wins = "min", "lt"
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        first = inputs[0] <= inputs[1]
+        return [first.select(dy, 0), first.select(0, dy)]
 
 
 @register_ufunc

@@ -9,9 +9,10 @@ import numpy as np
 from xla_launch.graph import Node
 from xla_launch.ops.builder import Builder, Tensor
 from xla_launch.ops.elementwise import Elementwise
+from xla_launch.ops.expressions import Expr
 from xla_launch.ops.faults import either, holds
 from xla_launch.ops.lowering import Lowering
-from xla_launch.ops.registry import Array, Host, register
+from xla_launch.ops.registry import Array, Host, Partials, register
 from xla_launch.ops.terms import Term, make_complex, where
 
 DType = np.dtype[Any]
@@ -57,6 +58,9 @@ class Cast(Elementwise):
         outside = either(g, holds(g, np.less_equal, x, low), holds(g, np.greater_equal, x, high))
         return either(g, outside, g.op("Isnan", x))
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy]
+
 
 def _with_sticky_bit(x: Term) -> Term:
     """A float32 that rounds to the same float16 as `x`. XLA's own cast would round twice."""
@@ -78,6 +82,9 @@ class Where(Elementwise):
 
     def formula(self, condition: Term, x: Term, y: Term) -> Term:
         return where(condition, x, y)
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [None, inputs[0].select(dy, 0), inputs[0].select(0, dy)]
 
 
 @register

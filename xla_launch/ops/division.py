@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from xla_launch.graph import Node
 from xla_launch.ops.builder import Builder, Tensor
 from xla_launch.ops.elementwise import Elementwise, register_ufunc
+from xla_launch.ops.expressions import Expr
 from xla_launch.ops.faults import both, either, holds
+from xla_launch.ops.registry import Partials
 from xla_launch.ops.terms import Term, where
 
 
@@ -37,6 +40,9 @@ class Remainder(Fmod):
         rest = where(_opposes(rest, y), rest + y, rest)
         return rest.with_sign_of(y) if x.kind == "f" else rest
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy, -dy * inputs[0].op("FloorDivide", inputs[1])]
+
 
 @register_ufunc
 class FloorDivide(Fmod):
@@ -62,6 +68,9 @@ class FloorDivide(Fmod):
             return by_zero
         lowest = holds(g, np.equal, x, np.iinfo(x.dtype).min)
         return either(g, by_zero, both(g, lowest, holds(g, np.equal, y, -1)))
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [None, None]
 
 
 def truncated_remainder(x: Term, y: Term) -> Term:

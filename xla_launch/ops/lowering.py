@@ -24,6 +24,8 @@ class Lowering:
     one: Array | None
     # Compile each outermost loop as a single CPU kernel, in place of one kernel for each op.
     whole_loops: bool = False
+    # The mesh axis of a launch on several devices.
+    device_axis: str | None = None
 
     @property
     def lax(self) -> Any:

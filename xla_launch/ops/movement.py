@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from xla_launch.graph import Node, Shape, TensorType
+from xla_launch.ops.expressions import Expr
 from xla_launch.ops.lowering import Lowering
-from xla_launch.ops.registry import NANOSECOND, Array, Host, Op, register
+from xla_launch.ops.registry import NANOSECOND, Array, Host, Op, Partials, register
 from xla_launch.ops.terms import Term
 
 
@@ -55,6 +56,9 @@ class Reshape(Movement):
     def sources(self, node: Node, marked: np.ndarray, *inputs: Array) -> dict[int, np.ndarray]:
         return {0: marked.reshape(inputs[0].shape)}
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy.reshape(*inputs[0].shape)]
+
 
 @register
 class Transpose(Movement):
@@ -73,6 +77,9 @@ class Transpose(Movement):
     def sources(self, node: Node, marked: np.ndarray, *inputs: Array) -> dict[int, np.ndarray]:
         return {0: marked.transpose(np.argsort(node.list_attr("axes", int)))}
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy.transpose(*np.argsort(node.list_attr("axes", int)).tolist())]
+
 
 @register
 class Reverse(Movement):
@@ -89,6 +96,9 @@ class Reverse(Movement):
 
     def sources(self, node: Node, marked: np.ndarray, *inputs: Array) -> dict[int, np.ndarray]:
         return {0: np.flip(marked, node.list_attr("axes", int))}
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy.op("Reverse", axes=node.list_attr("axes", int))]
 
 
 @register
@@ -107,6 +117,9 @@ class Broadcast(Movement):
 
     def sources(self, node: Node, marked: np.ndarray, *inputs: Array) -> dict[int, np.ndarray]:
         return {0: any_over_broadcast(marked, inputs[0].shape)}
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy]
 
 
 def broadcast(xla: Lowering, x: Array, shape: tuple[int, ...]) -> Array:
@@ -134,6 +147,11 @@ class Concatenate(Movement):
         axis = node.attr("axis", int)
         ends = np.cumsum([x.shape[axis] for x in inputs])
         return dict(enumerate(np.split(marked, ends[:-1], axis)))
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        axis = node.attr("axis", int)
+        ends = np.cumsum([x.shape[axis] for x in inputs]).tolist()
+        return [dy.part(axis, a, b) for a, b in zip([0, *ends], ends, strict=False)]
 
 
 @register
@@ -220,6 +238,9 @@ class Slice(Movement):
         sizes, steps = node.attr("sizes", Shape), node.list_attr("steps", int)
         return _window(inputs[0].shape, inputs[1:], sizes, steps)
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [inputs[0].full(0).updated(dy, inputs[1:], node.list_attr("steps", int))]
+
 
 @register
 class UpdateSlice(Movement):
@@ -267,6 +288,10 @@ class UpdateSlice(Movement):
 
     def _window(self, node: Node, inputs: Sequence[Array]) -> tuple[slice, ...]:
         return _window(inputs[0].shape, inputs[2:], inputs[1].shape, node.list_attr("steps", int))
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        update, starts, steps = inputs[1], inputs[2:], node.list_attr("steps", int)
+        return [dy.updated(update.full(0), starts, steps), dy.window(starts, update.shape, steps)]
 
 
 @register

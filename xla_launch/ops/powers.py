@@ -7,8 +7,9 @@ import numpy as np
 from xla_launch.graph import Node
 from xla_launch.ops.builder import Builder, Tensor
 from xla_launch.ops.elementwise import Elementwise, register_ufunc
+from xla_launch.ops.expressions import Expr
 from xla_launch.ops.faults import both, either, holds, near_overflow
-from xla_launch.ops.registry import Array, Host
+from xla_launch.ops.registry import Array, Host, Partials
 from xla_launch.ops.terms import Term, make_complex, multiply_add, where
 
 # An integer power with a longer exponent overflows, unless the base is -1, 0 or 1.
@@ -58,6 +59,11 @@ class Power(Elementwise):
         grows = either(g, holds(g, np.greater, x, 1), holds(g, np.less, x, -1))
         return either(g, both(g, wraps, grows), holds(g, np.less, y, 0))
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        a, b = inputs
+        by_base = b * a.op("Power", b.equals(0).select(1, b) - 1)
+        return [dy * by_base, dy * y * (a > 0).select(a, 1).op("Log")]
+
 
 def _integer_power(x: Term, y: Term) -> Term:
     if y.constant is not None:
@@ -106,6 +112,9 @@ class Sqrt(Elementwise):
 
     def fault(self, g: Builder, result: Tensor, *inputs: Tensor) -> Tensor | None:
         return near_overflow(g, inputs[0])
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy / (y + y)]
 
 
 @register_ufunc
@@ -171,3 +180,6 @@ class Absolute(Elementwise):
     def fault(self, g: Builder, result: Tensor, *inputs: Tensor) -> Tensor | None:
         # Only the operator on a scalar warns of overflow.
         return g.op("Isinf", result) if inputs[0].dtype.kind == "c" and not result.shape else None
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy * inputs[0].op("Sign")]

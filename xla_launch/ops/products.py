@@ -14,9 +14,10 @@ import numpy as np
 from xla_launch.graph import Node, TensorType
 from xla_launch.ops import folds
 from xla_launch.ops.arithmetic import complex_product
+from xla_launch.ops.expressions import Expr
 from xla_launch.ops.lowering import Lowering
 from xla_launch.ops.operands import Computation, common_dtype, operand_error
-from xla_launch.ops.registry import NANOSECOND, Array, Host, register
+from xla_launch.ops.registry import NANOSECOND, Array, Host, Partials, register
 from xla_launch.ops.terms import Term
 
 # Products with fewer multiplications than this, for each matrix, are written out.
@@ -72,6 +73,19 @@ class Contraction(Computation):
         work = math.prod(self.lengths(node, inputs).values())
         return super().cost(node, inputs, outputs) + 0.03 * work * NANOSECOND
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        subscripts, output = self.subscripts(node, [x.tensor.type for x in inputs])
+        lengths, partials = self.lengths(node, [x.tensor.type for x in inputs]), []
+        for i, labels in enumerate(subscripts):
+            if len(set(labels)) < len(labels):
+                raise ValueError(f"the diagonal {labels!r} has no gradient")
+            others = ",".join([output, *subscripts[:i], *subscripts[i + 1 :]])
+            equation = f"{others}->{_among(labels, others)}"
+            partial = dy.op("Einsum", *inputs[:i], *inputs[i + 1 :], equation=equation)
+            partial = partial.with_axes(a for a, label in enumerate(labels) if label not in others)
+            partials.append(partial.broadcast([lengths[label] for label in labels]))
+        return partials
+
 
 @register
 class MatMul(Contraction):
@@ -95,6 +109,12 @@ class MatMul(Contraction):
         lengths = self.lengths(node, inputs)
         work = math.prod(lengths.get(label, 1) for label in "IJK")
         return inputs[0].dtype.char in "fdFD" and work >= BLAS_SIZED
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        a, b = inputs
+        if min(a.ndim, b.ndim) < 2:
+            return super().gradient(node, dy, y, *inputs)
+        return [dy @ b.moved(-1, -2), a.moved(-1, -2) @ dy]
 
 
 @register

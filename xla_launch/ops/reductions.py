@@ -11,9 +11,10 @@ from xla_launch.graph import Node, TensorType
 from xla_launch.ops import folds
 from xla_launch.ops.arithmetic import complex_product
 from xla_launch.ops.elementwise import broadcast_shape
+from xla_launch.ops.expressions import Expr
 from xla_launch.ops.lowering import Lowering
 from xla_launch.ops.operands import BOOL, INDEX, Computation, checked_axis, operand_error
-from xla_launch.ops.registry import Array, Host, register
+from xla_launch.ops.registry import Array, Host, Partials, register
 from xla_launch.ops.terms import Term, where
 
 
@@ -55,6 +56,9 @@ class Sum(Reduction):
     def fold(self, x: Term, axes: tuple[int, ...]) -> Term:
         return folds.total(x, axes)
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy.with_axes(node.list_attr("axes", int)).broadcast(inputs[0].shape)]
+
 
 @register
 class Prod(Reduction):
@@ -77,6 +81,17 @@ class Prod(Reduction):
             return functools.reduce(_multiply, folds.layers(x))
         return folds.running(x, _multiply).slice(1, length - 1, length)
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        """The product of all the other elements, with no division: one of them may be zero."""
+        x, axes = inputs[0], node.list_attr("axes", int)
+        order = [*axes, *(axis for axis in range(x.ndim) if axis not in axes)]
+        moved, count = x.transpose(*order), math.prod(x.shape[axis] for axis in axes)
+        rows = moved.reshape(count, y.size).pad([(1, 1), (0, 0)], 1)
+        before = rows.op("CumProd", axis=0).part(0, 0, count)
+        after = rows.op("Reverse", axes=(0,)).op("CumProd", axis=0).part(0, 0, count)
+        others = (before * after.op("Reverse", axes=(0,))).reshape(*moved.shape)
+        return [(others * dy).transpose(*np.argsort(order).tolist())]
+
 
 @register
 class Max(Reduction):
@@ -86,6 +101,12 @@ class Max(Reduction):
 
     def fold(self, x: Term, axes: tuple[int, ...]) -> Term:
         return folds.extreme(x, self.primitive, axes)
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        """Ties share it equally."""
+        axes = node.list_attr("axes", int)
+        wins = inputs[0].equals(y.with_axes(axes)).astype(y.dtype)
+        return [wins * (dy / wins.reduce("Sum", axes)).with_axes(axes)]
 
 
 @register
@@ -232,8 +253,15 @@ class CumSum(Computation):
         runs = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
         return folds.running(runs, self.combine).reshape(*x.shape).array
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        axis = node.attr("axis", int)
+        return [dy.op("Reverse", axes=(axis,)).op("CumSum", axis=axis).op("Reverse", axes=(axis,))]
+
 
 @register
 class CumProd(CumSum):
     ufunc = np.multiply
     combine = staticmethod(_multiply)
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return Computation.gradient(self, node, dy, y, *inputs)

@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 from xla_launch.graph import Function, GraphError, Node, TensorType
+from xla_launch.graph.function import called_functions
 
 if TYPE_CHECKING:
     from xla_launch.ops.builder import Builder, Tensor
+    from xla_launch.ops.expressions import Expr
     from xla_launch.ops.lowering import Lowering
 
 # A NumPy array or scalar in a host kernel, a JAX tracer in a lowering.
 Array: TypeAlias = Any
+
+# A gradient for each operand, before broadcasting is undone. None and a missing one are zero.
+Partials: TypeAlias = "Sequence[Expr | None]"
 
 NANOSECOND = 1e-9
 
 
 class Host(Protocol):
     """What a host kernel may ask of the executor that runs it."""
+
+    # What stateful ops keep from one run to the next.
+    state: dict[object, Any]
 
     def call(self, function: Function, arguments: Sequence[Array]) -> Sequence[Array]: ...
 
@@ -28,7 +36,13 @@ class Op:
 
     name: str
     compilable = True
+    # Other names by which `exclude_ops` may know it.
+    aliases: tuple[str, ...] = ()
     stateful = False
+    # Its result stands for a variable, which each reader reads as it runs.
+    is_reference = False
+    # With constant operands it may be computed ahead.
+    folds = True
     # Free ops (constants, identities) do not count towards the minimum size of a cluster.
     free = False
     # A loop or a branch is worth a cluster by itself.
@@ -51,6 +65,14 @@ class Op:
 
     def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
         raise NotImplementedError
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        """More graph, given the result `y` and its gradient."""
+        raise ValueError(f"{self.name} has no gradient")
+
+    def callees(self, node: Node, differentiated: bool) -> Iterator[tuple[Function, bool]]:
+        """Each function that the node needs, and whether its gradient is taken."""
+        return ((function, differentiated) for function in called_functions(node))
 
     def accepts(self, *inputs: TensorType) -> bool:
         """Whether the lowering gives NumPy's answer for these operands, faults aside."""
@@ -82,11 +104,14 @@ OpClass = TypeVar("OpClass", bound=Callable[[], Op])
 
 def register(cls: OpClass) -> OpClass:
     op = cls()
-    op.name = type(op).__name__
-    if op.name in OPS:
-        raise ValueError(f"two ops are named {op.name!r}")
-    OPS[op.name] = op
+    register_as(type(op).__name__, op)
     return cls
+
+
+def register_as(name: str, op: Op) -> None:
+    if name in OPS:
+        raise ValueError(f"two ops are named {name!r}")
+    op.name, OPS[name] = name, op
 
 
 def lookup(node: Node) -> Op:

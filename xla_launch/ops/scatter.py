@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from xla_launch.graph import Node, TensorType
+from xla_launch.ops.expressions import Expr
 from xla_launch.ops.lowering import Lowering
-from xla_launch.ops.registry import NANOSECOND, Array, Host, Op, register
+from xla_launch.ops.registry import NANOSECOND, Array, Host, Op, Partials, register
 
 
 @register
@@ -29,6 +30,10 @@ class Gather(Op):
         self, node: Node, inputs: Sequence[TensorType], outputs: Sequence[TensorType]
     ) -> float:
         return outputs[0].size * 0.4 * NANOSECOND
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        x, rows = inputs
+        return [x.full(0).op("ScatterAdd", rows, dy)]
 
 
 @register
@@ -80,3 +85,6 @@ class ScatterAdd(Scatter):
         x, rows, updates = inputs
         rows = xla.jnp.clip(rows, 0, len(x) - 1)
         return xla.jnp.asarray(x).at[rows].add(updates, mode="promise_in_bounds")
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy, None, dy.op("Gather", inputs[1])]

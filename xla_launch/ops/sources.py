@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from xla_launch.graph import GraphError, Node, TensorType
+from xla_launch.ops.expressions import Expr
 from xla_launch.ops.lowering import Lowering
-from xla_launch.ops.registry import Array, Host, Op, register
+from xla_launch.ops.registry import Array, Host, Op, Partials, register
 
 
 @register
@@ -50,3 +51,6 @@ class Identity(Op):
 
     def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
         return inputs[0]
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy]

@@ -10,10 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from xla_launch.graph import Node
 from xla_launch.ops.builder import Builder, Tensor
 from xla_launch.ops.elementwise import Elementwise, register_ufunc
+from xla_launch.ops.expressions import Expr
 from xla_launch.ops.faults import either, holds, near_overflow
 from xla_launch.ops.powers import hypotenuse
+from xla_launch.ops.registry import Partials
 from xla_launch.ops.terms import Term, make_complex, where
 
 
@@ -43,11 +46,17 @@ class Exp(Transcendental):
         too_long = holds(g, np.greater, g.op("Real", z), largest_exponent(z.dtype))
         return either(g, too_long, near_overflow(g, z))
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy * y]
+
 
 @register_ufunc
 class Expm1(Transcendental):
     host = np.expm1
     primitive = "expm1"
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy * (y + 1)]
 
 
 @register_ufunc
@@ -86,6 +95,9 @@ class Log(Transcendental):
     def fault(self, g: Builder, result: Tensor, *inputs: Tensor) -> Tensor | None:
         return near_overflow(g, inputs[0])
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy / inputs[0]]
+
 
 @register_ufunc
 class Log1p(Transcendental):
@@ -94,6 +106,9 @@ class Log1p(Transcendental):
 
     def formula(self, x: Term) -> Term:
         return log_one_plus(x)
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy / (inputs[0] + 1)]
 
 
 @register_ufunc
@@ -132,6 +147,10 @@ class Logaddexp(Transcendental):
         limit = np.finfo(result.dtype).max / 2
         huge = either(g, *(holds(g, np.greater, x, limit) for x in inputs))
         return either(g, huge, g.op("Isnan", result))
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        a, b = inputs
+        return [dy * (a - b).op("Logistic"), dy * (b - a).op("Logistic")]
 
 
 def largest_exponent(dtype: np.dtype[Any]) -> int:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from xla_launch.graph import Node
 from xla_launch.ops.builder import Builder, Tensor
 from xla_launch.ops.elementwise import register_ufunc
+from xla_launch.ops.expressions import Expr
 from xla_launch.ops.faults import either, holds, near_overflow
+from xla_launch.ops.registry import Partials
 from xla_launch.ops.terms import Term, make_complex, where
 from xla_launch.ops.transcendental import Transcendental, largest_exponent, log_one_plus
 
@@ -34,6 +37,9 @@ class Sin(Wave):
         a, b = z.parts
         return make_complex(a.apply("sin") * _cosh(b), a.apply("cos") * _sinh(b))
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy * inputs[0].op("Cos")]
+
 
 @register_ufunc
 class Cos(Wave):
@@ -44,6 +50,9 @@ class Cos(Wave):
         a, b = z.parts
         return make_complex(a.apply("cos") * _cosh(b), -a.apply("sin") * _sinh(b))
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [-dy * inputs[0].op("Sin")]
+
 
 @register_ufunc
 class Tan(Transcendental):
@@ -51,6 +60,9 @@ class Tan(Transcendental):
     primitive = "tan"
     spreads = (0,)
     element_cost = 8.0
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy * (y * y + 1)]
 
 
 @register_ufunc
@@ -63,6 +75,10 @@ class Arcsin(Transcendental):
         # XLA halves the operand, which flushes the smallest normal numbers.
         return where(abs(x) < np.finfo(x.dtype).eps, x, x.apply("asin"))
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        (x,) = inputs
+        return [dy / (1 - x * x).op("Sqrt")]
+
 
 @register_ufunc
 class Arccos(Transcendental):
@@ -71,12 +87,20 @@ class Arccos(Transcendental):
     spreads = (0,)
     element_cost = 8.0
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        (x,) = inputs
+        return [-dy / (1 - x * x).op("Sqrt")]
+
 
 @register_ufunc
 class Arctan(Transcendental):
     host = np.arctan
     primitive = "atan"
     float_events = False
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        (x,) = inputs
+        return [dy / (x * x + 1)]
 
 
 @register_ufunc
@@ -85,6 +109,11 @@ class Arctan2(Transcendental):
     primitive = "atan2"
     float_events = False
     element_cost = 12.0
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        a, b = inputs
+        scaled = dy / (a * a + b * b)
+        return [scaled * b, -scaled * a]
 
 
 @register_ufunc
@@ -95,6 +124,9 @@ class Sinh(Transcendental):
     def formula(self, x: Term) -> Term:
         return _sinh(x)
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy * inputs[0].op("Cosh")]
+
 
 @register_ufunc
 class Cosh(Transcendental):
@@ -104,6 +136,9 @@ class Cosh(Transcendental):
     def formula(self, x: Term) -> Term:
         return _cosh(x)
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy * inputs[0].op("Sinh")]
+
 
 @register_ufunc
 class Tanh(Transcendental):
@@ -111,6 +146,9 @@ class Tanh(Transcendental):
     primitive = "tanh"
     float_events = False
     element_cost = 0.7
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy * (1 - y * y)]
 
 
 @register_ufunc

@@ -50,7 +50,8 @@ def _cluster_lines(cluster: Record) -> list[str]:
 
 
 def refusal_lines(refusal: Record) -> list[str]:
-    lines = [f"  {refusal['file']}:{refusal['line']} {refusal['reason']}: {refusal['detail']}"]
+    place = _place(refusal["file"], refusal["line"])
+    lines = [f"  {place} {refusal['reason']}: {refusal['detail']}"]
     if region := refusal["region"]:
         seconds = _duration(refusal["seconds"])
         lines.append(f"    time: {seconds} as written in the {region['kind']} at {_span(region)}")
@@ -64,7 +65,12 @@ def recompilation_lines(recompilation: Record) -> list[str]:
 
 def _span(region: Record) -> str:
     first, last = region["first_line"], region["last_line"]
-    return f"{region['file']}:{first}{f'-{last}' if last > first else ''}"
+    return _place(region["file"], first) + (f"-{last}" if last > first else "")
+
+
+def _place(file: str, line: int) -> str:
+    """A graph's file has no lines."""
+    return f"{file}:{line}" if line else file
 
 
 def _duration(seconds: float) -> str:

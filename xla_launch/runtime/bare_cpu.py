@@ -37,15 +37,24 @@ class BareCode:
             code, jaxlib.DeviceList(tuple(self._devices)), None
         )
         self._put, self._avals = jaxlib.batched_device_put, [(i, _Aval(*inputs[i])) for i in used]
-        self._release_arguments = jaxlib.collect_garbage
+        self._release_arguments, self._placed = jaxlib.collect_garbage, jaxlib.ArrayImpl
         handler = jaxlib.array_result_handler
         # Where there are checks, JAX supplies them.
         unchecked = {"_skip_checks": True} if "_skip_checks" in handler.__doc__ else {}
         self._handlers = [handler(_Aval(*x), self._sharding, True, **unchecked) for x in outputs]
 
+    def put(self, value: Array) -> Array:
+        aval = _Aval(value.dtype, value.shape)
+        return self._put(aval, self._sharding, [value], self._devices, enable_x64=True)
+
     def __call__(self, buffers: Sequence[Array]) -> list[np.ndarray]:
-        put, sharding, devices = self._put, self._sharding, self._devices
-        arrays = [put(x, sharding, [buffers[i]], devices, enable_x64=True) for i, x in self._avals]
+        put, sharding, devices, placed = self._put, self._sharding, self._devices, self._placed
+        arrays = [
+            x
+            if type(x := buffers[i]) is placed
+            else put(aval, sharding, [x], devices, enable_x64=True)
+            for i, aval in self._avals
+        ]
         results = self._loaded.execute_sharded(arrays).consume_with_handlers(self._handlers)
         found = [np.asarray(memoryview(result)) for result in results]
         # jaxlib reads an aligned argument in place, and would hold it until its next call.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import pickle
 import zlib
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +17,7 @@ from xla_launch.graph import Function, Shape, TensorType, canonicalize
 from xla_launch.ops.evaluation import infer_results
 from xla_launch.ops.lowering import Lowering
 from xla_launch.ops.registry import Array, as_list, lookup
-from xla_launch.runtime.devices import Device
+from xla_launch.runtime.devices import DEVICE_AXIS, Device
 from xla_launch.runtime.executable import JaxCode, Packing
 from xla_launch.runtime.startup import our_settings
 from xla_launch.runtime.typed_nodes import Types, typed_nodes
@@ -53,6 +54,7 @@ class Source:
                 "numerics": "exact" if self.exact else "fast",
                 "threads": self.variant.threads,
                 "whole_loops": self.variant.whole_loops,
+                "sharded": self.variant.sharded,
                 "donated": self.variant.resident.donated if self.variant.resident else "none",
             },
         )
@@ -64,11 +66,15 @@ class Source:
     @cached_property
     def inputs(self) -> Packing:
         one = [TensorType.of(self.one)] * self.exact
-        return Packing([*self.types, *one], packs=not self.variant.resident)
+        return Packing([*self.types, *one], packs=self.is_fed_by_host)
 
     @cached_property
     def outputs(self) -> Packing:
-        return Packing(self.result_types, packs=not self.variant.resident)
+        return Packing(self.result_types, packs=self.is_fed_by_host)
+
+    @property
+    def is_fed_by_host(self) -> bool:
+        return not (self.variant.resident or self.variant.sharded)
 
     @property
     def one(self) -> np.generic:
@@ -95,6 +101,8 @@ class Lowered:
         if resident := source.variant.resident:
             self._traced = jax.jit(cluster, donate_argnums=resident.donated).trace(*specs)
             self._lowered = self._traced.lower()
+        elif source.variant.sharded:
+            self._lowered = _on_each(jax, cluster, source.inputs.types, device)
         else:
             with jax.default_device(device.handle):
                 self._lowered = jax.jit(cluster).lower(*specs)
@@ -117,7 +125,7 @@ class Lowered:
         return zlib.compress(_cut("\n".join(lines), MAX_STABLEHLO_CHARACTERS).encode(), 1)
 
     def compile(self) -> JaxCode:
-        return JaxCode(self._jax, self._compile())
+        return JaxCode(self._jax, self._compile(), self._device)
 
     def compile_bare(self) -> bytes:
         """What `BareCode` loads."""
@@ -137,13 +145,27 @@ class Lowered:
         jax, source, platform = self._jax, self._source, self._device.platform
         one = arguments.pop() if source.exact else None
         whole_loops = source.variant.whole_loops and platform == "cpu"
-        results = Lowering(jax, platform, one, whole_loops).call(source.function, arguments)
+        axis = DEVICE_AXIS if source.variant.sharded else None
+        results = Lowering(jax, platform, one, whole_loops, axis).call(source.function, arguments)
         for output, result, wanted in zip(
             source.function.results, results, source.result_types, strict=True
         ):
             if TensorType.of(result) != wanted:
                 raise CompileError(f"{output} lowers to {TensorType.of(result)}, not {wanted}")
         return list(source.outputs.pack(results, jax.numpy.array))
+
+
+def _on_each(jax: Any, cluster: Any, types: Sequence[TensorType], device: Device) -> Any:
+    def on_one(*buffers: Array) -> list[Array]:
+        return [jax.numpy.asarray(y)[None] for y in cluster(*(x[0] for x in buffers))]
+
+    where = device.sharding
+    mapped = jax.shard_map(
+        on_one, mesh=where.mesh, in_specs=where.spec, out_specs=where.spec, check_vma=False
+    )
+    count = len(device.mesh)
+    specs = [jax.ShapeDtypeStruct((count, *t.shape), t.dtype, sharding=where) for t in types]
+    return jax.jit(mapped, out_shardings=where).lower(*specs)
 
 
 def _cut(text: str, length: int) -> str:

@@ -15,7 +15,7 @@ from xla_launch.ops import lookup
 from xla_launch.runtime.background import BACKGROUND, Cancelled
 from xla_launch.runtime.bare_cpu import BareCode
 from xla_launch.runtime.codegen import Lowered, Source
-from xla_launch.runtime.devices import Device, resolve_device
+from xla_launch.runtime.devices import Device, resolve_device, resolve_mesh
 from xla_launch.runtime.executable import Code, Executable, JaxCode
 from xla_launch.runtime.executable_store import ExecutableStore
 from xla_launch.runtime.helper import HELPER, HelperUnavailable
@@ -176,11 +176,11 @@ class Compiler:
 
     def _load_or_lower(self, compilation: Compilation) -> None:
         jax, source = JAX.start(), compilation.source
-        device = resolve_device(source.device)
+        device = (resolve_mesh if source.variant.sharded else resolve_device)(source.device)
         compilation.device = device.name
         load = partial(self._load, compilation, device, partial(JaxCode.load, jax, device=device))
         with source.settings(jax):
-            if compilation.done.is_set() or (not source.variant.resident and load()):
+            if compilation.done.is_set() or (source.is_fed_by_host and load()):
                 return
             start = time.perf_counter()
             lowered = Lowered(jax, source, device)
@@ -199,7 +199,7 @@ class Compiler:
         compilation.seconds += time.perf_counter() - start
         compilation.needs_gil()
         with suppress(Exception):  # Not every executable can be serialised.
-            data = code.serialize()
+            data = b"" if device.mesh else code.serialize()
         # One that came out of JAX's own cache may serialise without its machine code.
         if data and not jax.config.jax_compilation_cache_dir:
             self._store.save(

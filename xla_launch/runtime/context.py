@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
@@ -22,22 +22,35 @@ class Services(NamedTuple):
     settings: Settings
     recorder: Recorder
     compiler: Compiler
+    # What stateful ops keep.
+    state: dict[object, Any]
 
 
 class Context:
     def __init__(self, settings: Settings, recorder: Recorder = RECORDER) -> None:
         self.settings, self.recorder = settings, recorder
-        self._services = Services(settings, recorder, Compiler(settings, recorder))
-        self._plans: LRUCache[str, Plan] = LRUCache(settings.memory_cache_entries)
+        self.services = Services(settings, recorder, Compiler(settings, recorder), {})
+        self._plans: LRUCache[object, Plan] = LRUCache(settings.memory_cache_entries)
 
-    def prepare(self, graph: Graph, feeds: Sequence[str], fetches: Sequence[Output]) -> Plan:
-        """The plan that computes `fetches` from values for the nodes named in `feeds`."""
-        function = _extract(graph, feeds, fetches)
-        key = fingerprint(function, annotated=True)
+    def prepare(
+        self,
+        graph: Graph,
+        feeds: Sequence[str],
+        fetches: Sequence[Output],
+        targets: Sequence[str] = (),
+        by_name: bool = False,
+    ) -> Plan:
+        """The plan that computes `fetches`, and runs `targets`, from values for the `feeds`.
+
+        Graphs that differ only in their names share a plan, unless those are the user's `by_name`.
+        """
+        function = _extract(graph, feeds, fetches, targets)
+        names = tuple(node.name for node in function.body.nodes) if by_name else ()
+        key = fingerprint(function, annotated=True), names
         with BACKGROUND.lock:
             plan = self._plans.get(key)
         if plan is None:
-            plan = Plan(self._services, function)
+            plan = Plan(self.services, function)
             with BACKGROUND.lock:
                 plan = self._plans.setdefault(key, plan)
         return plan
@@ -46,18 +59,20 @@ class Context:
         """Forget the plans and executables in memory. The disk cache stays."""
         with BACKGROUND.lock:
             self._plans.clear()
-            self._services.compiler.clear()
+            self.services.compiler.clear()
 
     def close(self) -> None:
         """Stop compiling. Plans still run, on host kernels where they have no executable."""
-        self._services.compiler.close()
+        self.services.compiler.close()
 
 
-def _extract(graph: Graph, feeds: Sequence[str], fetches: Sequence[Output]) -> Function:
+def _extract(
+    graph: Graph, feeds: Sequence[str], fetches: Sequence[Output], targets: Sequence[str]
+) -> Function:
     stand_ins = {name: Node(name, PLACEHOLDER) for name in feeds if graph[name].op != PLACEHOLDER}
     if stand_ins:
         graph = Graph(stand_ins.get(node.name, node) for node in graph.nodes)
-    body, fed = prune(graph, [*(fetch.node for fetch in fetches), *feeds]), set(feeds)
+    body, fed = prune(graph, [*(fetch.node for fetch in fetches), *feeds, *targets]), set(feeds)
     for node in body.nodes:
         if node.op == PLACEHOLDER and node.name not in fed:
             raise GraphError(f"placeholder {node.name!r} was not fed")

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from xla_launch.runtime.startup import JAX
+from xla_launch.runtime.helper import may_have_accelerator
+from xla_launch.runtime.startup import JAX, our_settings
 
+DEVICE_AXIS = "devices"
 _BEST_FIRST = ("tpu", "gpu", "cpu")
 
 
@@ -22,9 +27,32 @@ class Device:
     # The `jax.Device`.
     handle: Any = field(repr=False, compare=False)
 
+    # For several devices that act as one, all their handles. The name lists this process's.
+    mesh: tuple[Any, ...] = field(default=(), repr=False, compare=False)
+
     @property
     def platform(self) -> str:
         return self.name.partition(":")[0]
+
+    @cached_property
+    def local_mesh(self) -> list[Any]:
+        return [handle for handle in self.mesh if handle in handle.client.local_devices()]
+
+    @cached_property
+    def sharding(self) -> Any:
+        kinds = JAX.start().sharding
+        return kinds.NamedSharding(
+            kinds.Mesh(self.mesh, (DEVICE_AXIS,)), kinds.PartitionSpec(DEVICE_AXIS)
+        )
+
+    def stack(self, parts: Sequence[Any]) -> Any:
+        """One array over the mesh, from a NumPy array for each of this process's devices."""
+        jax = JAX.start()
+        with our_settings(jax):
+            pairs = zip(parts, self.local_mesh, strict=True)
+            rows = [jax.device_put(x[None], handle, may_alias=False) for x, handle in pairs]
+            shape = (len(self.mesh), *parts[0].shape)
+            return jax.make_array_from_single_device_arrays(shape, self.sharding, rows)
 
 
 def list_devices() -> list[Device]:
@@ -48,6 +76,33 @@ def resolve_device(name: str | None) -> Device:
     raise DeviceError(f"device {name!r} is not present; choose from {choices}")
 
 
+def every_device() -> dict[str, Device]:
+    """Those of all the processes. Where there are several, names read `task:1/cpu:0`."""
+    jax, local = JAX.start(), list_devices()
+    if jax.process_count() == 1:
+        return {device.name: device for device in local}
+    found = {}
+    for platform in dict.fromkeys(device.platform for device in local):
+        for task in range(jax.process_count()):
+            for i, handle in enumerate(jax.local_devices(task, platform)):
+                name = f"{platform}:{i}"
+                found[f"task:{task}/{name}"] = Device(name, handle.device_kind, handle)
+    return found
+
+
+def resolve_mesh(names: str | None) -> Device:
+    """The devices in a list with commas, as one."""
+    listed, known = str(names).split(","), every_device()
+    devices = [known.get(name) or resolve_device(name) for name in listed]
+    mesh = tuple(device.handle for device in devices)
+    if len(set(mesh)) < len(mesh) or len({device.platform for device in devices}) > 1:
+        raise DeviceError(f"{', '.join(listed)} are not distinct devices of one kind")
+    own = [device for device in devices if device.handle in device.handle.client.local_devices()]
+    if not own:
+        raise DeviceError(f"none of {', '.join(listed)} belongs to this process")
+    return Device(",".join(device.name for device in own), own[0].kind, own[0].handle, mesh)
+
+
 def check_device(name: str | None) -> None:
     """Raise `DeviceError` for an absent device. The first CPU needs no JAX to be sure of."""
     if name is not None and full_name(name) != "cpu:0":
@@ -57,6 +112,18 @@ def check_device(name: str | None) -> None:
 def full_name(name: str) -> str:
     """`CPU` is `cpu:0`."""
     return name.lower() if ":" in name else f"{name.lower()}:0"
+
+
+def checked_name(name: str) -> str:
+    """The full name of a device, which need not be present."""
+    if not re.fullmatch(r"[cgt]pu:[0-9]+", full_name(name)):
+        raise DeviceError(f"{name!r} is not a device's name, such as cpu or gpu:1")
+    return full_name(name)
+
+
+def default_device() -> str:
+    """The name of the best device. With no accelerator's plugin, that needs no JAX."""
+    return resolve_device(None).name if may_have_accelerator() else "cpu:0"
 
 
 def may_be_cpu(name: str | None) -> bool:

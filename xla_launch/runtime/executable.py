@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from xla_launch.ops.registry import Array
 from xla_launch.runtime.background import BACKGROUND, Cancelled
 from xla_launch.runtime.devices import Device
 from xla_launch.runtime.interruptions import scripts_part
-from xla_launch.runtime.startup import our_settings
+from xla_launch.runtime.startup import JAX, our_settings
 
 if TYPE_CHECKING:
     from xla_launch.runtime.codegen import Source
@@ -22,8 +22,13 @@ if TYPE_CHECKING:
 HUGE_PAGE_BYTES = 1 << 22
 ALIGNMENT = 64
 
-# From packed arguments to packed results.
-Code = Callable[[Sequence[Array]], list[Array]]
+
+class Code(Protocol):
+    def __call__(self, buffers: Sequence[Array], /) -> list[Array]:
+        """From packed arguments to packed results."""
+
+    def put(self, value: Array) -> Array:
+        """The value as an argument that no launch need move again."""
 
 
 class Packing:
@@ -37,6 +42,7 @@ class Packing:
         self._groups = [(dtype, group) for dtype, group in scalars.items() if len(group) > 1]
         grouped = {position for _, group in self._groups for position in group}
         self._loose = [position for position in range(len(types)) if position not in grouped]
+        self.ends_loose = len(types) - 1 not in grouped
         self.types = [types[position] for position in self._loose]
         self.types += [TensorType(dtype, (len(group),)) for dtype, group in self._groups]
         # For each value, its buffer and its index there. With `...`, indexing gives an array.
@@ -62,8 +68,9 @@ class Packing:
 class JaxCode:
     """Compiled code that runs through JAX, on any device."""
 
-    def __init__(self, jax: Any, compiled: Any) -> None:
-        self._jax, self.compiled, self._needs_our_settings = jax, compiled, False
+    def __init__(self, jax: Any, compiled: Any, device: Device) -> None:
+        self._jax, self.compiled, self._device = jax, compiled, device
+        self._needs_our_settings = False
 
     def __call__(self, buffers: Sequence[Array]) -> list[np.ndarray]:
         if not self._needs_our_settings:
@@ -80,10 +87,18 @@ class JaxCode:
             return self._launch(buffers)
 
     def put(self, value: Array) -> Array:
-        return self._jax.device_put(value)
+        with self._jax.enable_x64(True):
+            return self._jax.device_put(value, self._device.handle)
 
     def resident(self, buffers: Sequence[Array]) -> list[Array]:
         return self.compiled(*buffers)  # type: ignore[no-any-return]
+
+    def sharded(self, buffers: Sequence[Array]) -> list[Array]:
+        with our_settings(self._jax):
+            return self.resident(buffers)
+
+    def put_on_each(self, value: Array) -> Array:
+        return self._device.stack([value] * len(self._device.local_mesh))
 
     def _launch(self, buffers: Sequence[Array]) -> list[np.ndarray]:
         return [*map(np.asarray, self.compiled(*buffers))]
@@ -101,19 +116,29 @@ class JaxCode:
             # JAX binds LAPACK when it first lowers a call to it. An unbound call crashes.
             jax.jit(jax.lax.linalg.cholesky).lower(jax.ShapeDtypeStruct((1, 1), np.float32))
         (code, in_tree, out_tree), handle = pickle.loads(data), device.handle
-        return cls(jax, deserialize_and_load(code, in_tree, out_tree, handle.client, [handle]))
+        compiled = deserialize_and_load(code, in_tree, out_tree, handle.client, [handle])
+        return cls(jax, compiled, device)
 
 
 class Executable:
     """Its last argument, which callers do not pass, is the opaque 1.0 of exact numerics."""
 
     def __init__(self, code: Code, source: Source) -> None:
-        self._code, self._inputs, self._outputs = code, source.inputs, source.outputs
+        self._code: Callable[[Sequence[Array]], list[Array]] = code
+        self._inputs, self._outputs, self._put = source.inputs, source.outputs, code.put
         self._hidden: tuple[Array, ...] = (source.one,) * source.exact
         self._has_large_inputs = any(t.nbytes >= HUGE_PAGE_BYTES for t in self._inputs.types)
-        if source.variant.resident and isinstance(code, JaxCode):
+        if isinstance(code, JaxCode) and source.variant.resident:
             self._code, self._has_large_inputs = code.resident, False
-            self._hidden = tuple(map(code.put, self._hidden))
+            self._hidden = tuple(map(JAX.start().device_put, self._hidden))
+        elif isinstance(code, JaxCode) and source.variant.sharded:
+            self._code, self._put, self._has_large_inputs = code.sharded, code.put_on_each, False
+            self._hidden = self.place(self._hidden)
+        elif self._inputs.ends_loose:
+            self._hidden = self.place(self._hidden)
+
+    def place(self, values: Sequence[Array]) -> tuple[Array, ...]:
+        return tuple(map(self._put, values))
 
     def __call__(self, arguments: tuple[Array, ...]) -> list[np.ndarray]:
         buffers = self._inputs.pack(arguments + self._hidden)
@@ -130,8 +155,10 @@ class Executable:
 
 def _aligned(array: Array) -> Array:
     """XLA reads an aligned, contiguous array where it lies."""
-    if array.nbytes < HUGE_PAGE_BYTES or (
-        array.flags.c_contiguous and not array.ctypes.data % ALIGNMENT
+    if (
+        type(array) is not np.ndarray
+        or array.nbytes < HUGE_PAGE_BYTES
+        or (array.flags.c_contiguous and not array.ctypes.data % ALIGNMENT)
     ):
         return array
     copy = aligned_zeros(TensorType.of(array))

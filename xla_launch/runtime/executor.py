@@ -20,8 +20,12 @@ LAUNCH = "XlaLaunch"
 class Executor:
     """`launcher` supplies the kernels of `XlaLaunch` nodes. Without it they are plain calls."""
 
-    def __init__(self, launcher: Callable[[Node], Kernel] | None = None) -> None:
-        self._launcher = launcher
+    def __init__(
+        self,
+        launcher: Callable[[Node], Kernel] | None = None,
+        state: dict[object, Any] | None = None,
+    ) -> None:
+        self._launcher, self.state = launcher, {} if state is None else state
         self._schedules: dict[Function, _Schedule] = {}
 
     def call(self, function: Function, arguments: Sequence[Array]) -> list[Array]:

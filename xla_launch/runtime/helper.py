@@ -43,7 +43,7 @@ class Helper:
             return False
         if os.environ.get("JAX_PLATFORMS", "") not in ("", "cpu") or not _has_tested_jaxlib():
             return False
-        return device in ("cpu", "cpu:0") or (device is None and not _may_have_accelerator())
+        return device in ("cpu", "cpu:0") or (device is None and not may_have_accelerator())
 
     @property
     def is_running(self) -> bool:
@@ -156,6 +156,6 @@ def _has_tested_jaxlib() -> bool:
 
 
 @cache
-def _may_have_accelerator() -> bool:
+def may_have_accelerator() -> bool:
     plugins = any(map(PathFinder.find_spec, ("jax_plugins", "libtpu")))
     return plugins or "PJRT_NAMES_AND_LIBRARY_PATHS" in os.environ

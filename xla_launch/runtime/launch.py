@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from xla_launch.graph import Function, Node
+from xla_launch.graph import Function, Node, TensorType
 from xla_launch.graph.function import called_functions
 from xla_launch.metrics.events import ClusterDetails, ClusterRecord, RegionRecord
 from xla_launch.ops.registry import Array, lookup
@@ -30,8 +31,12 @@ class Launch:
         types: Types,
         variant: Variant,
         region: RegionRecord | None,
+        constants: Sequence[np.ndarray] = (),
     ) -> None:
-        settings, self._recorder, self._compiler = services
+        """`constants` are the last arguments. They are moved to the device once."""
+        settings, self._recorder, self._compiler, _ = services
+        self._constants, self._placed = constants, None if constants else tuple[Array, ...]()
+        types = (*types, *map(TensorType.of, constants))
         function, device = node.attr("function", Function), node.device or settings.device
         exact = settings.numerics == "exact"
         self._source = Source(function, types, device and full_name(device), exact, variant)
@@ -45,7 +50,7 @@ class Launch:
         """Ask again for an executable that has left the memory cache."""
         if self.compilation.evicted:
             self.compilation = self._compiler.request(self._source, self.record)
-            self._request_counted = True
+            self._request_counted, self._placed = True, None
 
     def wait(self) -> None:
         self.request()
@@ -57,13 +62,12 @@ class Launch:
             if self.compilation.error is not None:
                 raise self.compilation.error.with_traceback(None)
             self.wait()
+        if (placed := self._placed) is None:
+            placed = self._placed = executable.place(self._constants)
         self.compilation.last_used = start = monotonic()
-        results = executable(arguments)
-        if self._request_counted:
-            self._request_counted = False
-        else:
-            self._recorder.cache_request("memory", True)
-        self._recorder.launch(self.record, start, monotonic())
+        results = executable(arguments + placed)
+        was_counted, self._request_counted = self._request_counted, False
+        self._recorder.launch(self.record, start, monotonic(), not was_counted)
         return results
 
 

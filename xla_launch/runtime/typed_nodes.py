@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from xla_launch.encapsulate import OUTSIDE_COMPILATION
+from xla_launch.encapsulate import COMPILE
 from xla_launch.graph import Function, Graph, Node, TensorType
 from xla_launch.graph.function import called_functions
 from xla_launch.ops.control_flow import If, Scan
@@ -41,7 +41,7 @@ def slow_nodes(function: Function, types: Types) -> frozenset[Node]:
 
 
 def keep_on_host(function: Function, nodes: frozenset[Node]) -> Function:
-    """The same function with `nodes`, at any depth, marked as outside compilation."""
+    """The same function with `nodes`, at any depth, kept out of clusters."""
 
     def rewrite(value: Any) -> Any:
         if type(value) is tuple:
@@ -50,7 +50,7 @@ def keep_on_host(function: Function, nodes: frozenset[Node]) -> Function:
 
     def marked(node: Node) -> Node:
         if node in nodes:
-            return replace(node, attrs={**node.attrs, OUTSIDE_COMPILATION: "slower_compiled"})
+            return replace(node, attrs={**node.attrs, COMPILE: False})
         if any(called_functions(node)):
             return replace(node, attrs={key: rewrite(value) for key, value in node.attrs.items()})
         return node

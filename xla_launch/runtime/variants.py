@@ -28,3 +28,5 @@ class Variant:
     # Ops that NumPy runs faster stay on their host kernels, with clusters around them.
     slow_ops_on_host: bool = False
     resident: Resident | None = None
+    # Arguments and results stay on a mesh of devices, with a first axis that counts the devices.
+    sharded: bool = False

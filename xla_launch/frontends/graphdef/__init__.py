@@ -1,0 +1,1 @@
+"""TensorFlow GraphDef files, read and written without TensorFlow."""

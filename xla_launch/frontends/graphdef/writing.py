@@ -1,0 +1,109 @@
+"""From a graph to a GraphDef message that TensorFlow can load."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from xla_launch.encapsulate import COLOCATION
+from xla_launch.encapsulate.colocation import LOCATION_PREFIX
+from xla_launch.frontends.graphdef.files import GraphDef
+from xla_launch.frontends.graphdef.reading import VERSION
+from xla_launch.frontends.graphdef.values import device_name, dtype_number, write_attribute
+from xla_launch.graph import Function, Graph, GraphError, Node, Output
+from xla_launch.ops.tensorflow.base import PREFIX, SIGNATURES
+from xla_launch.ops.tensorflow.checking import (
+    check_supported,
+    fresh_name,
+    function_dtypes,
+    has_effects,
+)
+from xla_launch.ops.tensorflow.functions import GRADIENT
+from xla_launch.ops.tensorflow.signatures import error
+
+
+def to_graph_def(graph: Graph) -> Any:
+    check_supported(graph)
+    graph_def = GraphDef()
+    graph_def.versions.producer = VERSION
+    writer = _Writer(graph_def.library)
+    writer.nodes(graph_def.node, graph, set(), lambda x: str(x).removesuffix(":0"))
+    return graph_def
+
+
+class _Writer:
+    def __init__(self, library: Any) -> None:
+        self._library = library
+        self._names: dict[tuple[Function, Function | None], str] = {}
+
+    def nodes(
+        self, protos: Any, graph: Graph, skipped: set[str], spell: Callable[[Output], str]
+    ) -> list[str]:
+        """Returns the nodes with effects. TensorFlow keeps their order only by control edges."""
+        effects = list[str]()
+        for node in graph.nodes:
+            if node.name not in skipped:
+                controls = [*node.control_inputs]
+                if has_effects(node):
+                    controls += effects[-1:] if skipped else []
+                    effects.append(node.name)
+                inputs = [
+                    *map(spell, node.inputs),
+                    *(f"^{name}" for name in dict.fromkeys(controls)),
+                ]
+                self._node(protos.add(input=inputs), node, graph)
+        return effects
+
+    def _node(self, proto: Any, node: Node, graph: Graph) -> None:
+        if node.op not in SIGNATURES or node.op == f"{PREFIX}AllReduce":
+            raise error(node, "TensorFlow has no such op")
+        proto.name, proto.op, proto.device = (
+            node.name,
+            node.op.removeprefix(PREFIX),
+            device_name(node.device),
+        )
+        gradient = node.optional_attr(GRADIENT, Function)
+        for name, value in node.attrs.items():
+            if name == COLOCATION:  # TensorFlow refuses the name of a node that was pruned.
+                entries = node.list_attr(name, str)
+                value = tuple(x for x in entries if x.removeprefix(LOCATION_PREFIX) in graph)
+            try:
+                if name != GRADIENT:
+                    write_attribute(proto.attr[name], value, lambda f: self._function(f, gradient))
+            except (KeyError, ValueError) as cause:
+                raise error(node, f"attribute {name!r} cannot be written: {cause}") from None
+
+    def _function(self, function: Function, gradient: Function | None) -> str:
+        if (function, gradient) not in self._names:
+            name = fresh_name(function.name, set(self._names.values()).__contains__)
+            self._names[function, gradient] = name
+            self._define(self._library.function.add(), function, name)
+            if gradient:
+                self._library.gradient.add(
+                    function_name=name, gradient_func=self._function(gradient, None)
+                )
+        return self._names[function, gradient]
+
+    def _define(self, definition: Any, function: Function, name: str) -> None:
+        body, signature = function.body, definition.signature
+
+        def spell(output: Output) -> str:
+            if output.node in function.parameters:
+                return output.node
+            node = body[output.node]
+            return f"{node.name}:{SIGNATURES[node.op].output_names(node)[output.position]}"
+
+        if function.parameters and not all(map(str.isidentifier, function.parameters)):
+            raise GraphError(f"the parameters of function {name!r} need names that are identifiers")
+        effects = self.nodes(definition.node_def, body, {"", *function.parameters}, spell)
+        signature.name, signature.is_stateful = name, bool(effects)
+        inputs, outputs = function_dtypes(function)
+        for parameter, dtype in zip(function.parameters, inputs, strict=True):
+            signature.input_arg.add(name=parameter, type=dtype_number(dtype))
+        for number, (result, dtype) in enumerate(zip(function.results, outputs, strict=True)):
+            label = fresh_name(f"result_{number}", body.__contains__)
+            signature.output_arg.add(name=label, type=dtype_number(dtype))
+            definition.ret[label] = spell(result)
+        for effect in effects:
+            signature.control_output.append(effect)
+            definition.control_ret[effect] = effect

@@ -1,0 +1,28 @@
+"""Ops in which the devices of a parallel launch exchange values."""
+
+from __future__ import annotations
+
+from xla_launch.graph import Node, TensorType
+from xla_launch.ops.expressions import Expr
+from xla_launch.ops.lowering import Lowering
+from xla_launch.ops.operands import Computation
+from xla_launch.ops.registry import Array, Host, Partials, register
+
+
+@register
+class AllReduce(Computation):
+    """The sum of the operand over all devices. On one device, that is the operand."""
+
+    kinds, folds = "iufc", False
+
+    def infer(self, node: Node, *inputs: TensorType) -> TensorType:
+        return inputs[0]
+
+    def run(self, node: Node, host: Host, *inputs: Array) -> Array:
+        return inputs[0]
+
+    def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
+        return xla.lax.psum(inputs[0], xla.device_axis) if xla.device_axis else inputs[0]
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy.op("AllReduce")]

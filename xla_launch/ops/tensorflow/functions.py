@@ -1,0 +1,204 @@
+"""Calls, branches, loops and gradients of functions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+
+from xla_launch.graph import Function, GraphError, Node, Output
+from xla_launch.ops.builder import Tensor, build_function, reachable
+from xla_launch.ops.differentiation import pull_back, with_gradient
+from xla_launch.ops.expansion import Composite, Expansion, NodeError, NotStatic
+from xla_launch.ops.expressions import Expr
+from xla_launch.ops.registry import Array, Host
+from xla_launch.ops.tensorflow.base import graph_op
+from xla_launch.ops.tensorflow.dtypes import VARIANT
+from xla_launch.ops.tensorflow.lists import is_blank
+
+# A function of the inputs and one gradient for each result, which replaces the derived gradient.
+GRADIENT = "gradient"
+# The gradient of a loop is that of its iterations, written out. More than this stay on the host.
+MAX_UNROLLED = 64
+
+
+@graph_op("PartitionedCall StatefulPartitionedCall", "args:[Tin] -> output:[Tout]", f=Function)
+class Call(Composite):
+    aliases = ("Call",)
+
+    def callees(self, node: Node, differentiated: bool) -> Iterator[tuple[Function, bool]]:
+        gradient = node.optional_attr(GRADIENT, Function) if differentiated else None
+        yield node.attr("f", Function), differentiated and not gradient
+        if gradient:
+            yield gradient, True
+
+    def run(self, node: Node, host: Host, *inputs: Array) -> Array:
+        return list(host.call(node.attr("f", Function), inputs))
+
+    def expand(self, g: Expansion, node: Node, *inputs: Expr) -> list[Expr]:
+        gradient = node.optional_attr(GRADIENT, Function)
+        if not (gradient and g.differentiating and inputs):
+            return g.call(node.attr("f", Function), inputs)
+        results = g.call(node.attr("f", Function), [x.op("StopGradient") for x in inputs])
+        return with_gradient(g, results, inputs, gradient)
+
+
+@graph_op("SymbolicGradient", "input:[Tin] -> output:[Tout]", f=Function)
+class SymbolicGradient(Composite):
+    """Takes the inputs of `f` and a gradient for each result. Gives one for each input."""
+
+    def callees(self, node: Node, differentiated: bool) -> Iterator[tuple[Function, bool]]:
+        yield node.optional_attr(GRADIENT, Function) or node.attr("f", Function), True
+
+    def expand(self, g: Expansion, node: Node, *inputs: Expr) -> list[Expr]:
+        if gradient := node.optional_attr(GRADIENT, Function):
+            return g.call(gradient, inputs)
+        function = node.attr("f", Function)
+        count = len(function.parameters)
+        return pull_back(g, function, inputs[:count], inputs[count:])
+
+
+def _is_true(node: Node, condition: Array) -> bool:
+    if condition.shape:
+        return bool(condition.size)
+    if condition.dtype.kind == "V":
+        raise NodeError(node, [condition], "it is no condition")
+    return bool(condition)
+
+
+def _truth(condition: Expr) -> Expr:
+    if condition.shape:
+        return condition.g.constant(np.array(bool(condition.size)))
+    return condition.astype(bool)
+
+
+@contextmanager
+def _speculating(node: Node) -> Iterator[None]:
+    """What is wrong in a body is an error only if the body runs, which the host will find out."""
+    try:
+        yield
+    except GraphError as error:
+        raise NotStatic(node, f"holds an op that may fail: {error}") from None
+
+
+def _tensors(values: Sequence[Expr]) -> list[Tensor]:
+    return [x.tensor for x in values]
+
+
+@graph_op(
+    "If StatelessIf",
+    "cond:Tcond input:[Tin] -> output:[Tout]",
+    then_branch=Function,
+    else_branch=Function,
+)
+class If(Composite):
+    large, aliases = True, ("If",)
+
+    def run(self, node: Node, host: Host, *inputs: Array) -> Array:
+        return list(host.call(self._branch(node, _is_true(node, inputs[0])), inputs[1:]))
+
+    def expand(self, g: Expansion, node: Node, *inputs: Expr) -> list[Expr]:
+        condition, operands = _truth(inputs[0]), inputs[1:]
+        if g.differentiating or g.on_host or g.known(condition) is not None:
+            return g.call(self._branch(node, bool(g.value(condition))), operands)
+        with _speculating(node):
+            branches = [
+                g.body(partial(g.call, self._branch(node, taken), operands))
+                for taken in (True, False)
+            ]
+        true = condition.like(True)
+        then, otherwise = (_tensors([*made, is_sound or true]) for made, is_sound in branches)
+        if [t.type for t in then] != [t.type for t in otherwise]:
+            raise NotStatic(node, "has branches whose results differ in shape")
+        _, captures = reachable([*then, *otherwise], g.builder.depth + 1)
+        *results, is_sound = g.outputs(
+            "If",
+            [condition, *(Expr(g, tensor) for tensor in captures)],
+            {
+                "then_branch": build_function(captures, then),
+                "else_branch": build_function(captures, otherwise),
+            },
+        )
+        if any(checked for _, checked in branches):
+            g.note(is_sound)
+        return results
+
+    def _branch(self, node: Node, taken: bool) -> Function:
+        return node.attr("then_branch" if taken else "else_branch", Function)
+
+
+@graph_op("While StatelessWhile", "input:[T] -> output:[T]", cond=Function, body=Function)
+class While(Composite):
+    large, aliases = True, ("While",)
+
+    def run(self, node: Node, host: Host, *inputs: Array) -> Array:
+        state = list(inputs)
+        while _is_true(node, host.call(node.attr("cond", Function), state)[0]):
+            state = list(host.call(node.attr("body", Function), state))
+        return state
+
+    def expand(self, g: Expansion, node: Node, *inputs: Expr) -> list[Expr]:
+        if g.differentiating or g.on_host:
+            return self._unrolled(g, node, list(inputs))
+        state, body = list(inputs), node.attr("body", Function)
+        carried = [i for i in range(len(state)) if not _passes_through(body, i)]
+        with _speculating(node):
+            while (results := self._loop(g, node, state, carried)) is None:
+                pass
+        return results
+
+    def _unrolled(self, g: Expansion, node: Node, state: list[Expr]) -> list[Expr]:
+        count = 0
+        while g.value(_truth(g.call(node.attr("cond", Function), state)[0])):
+            if (count := count + 1) > MAX_UNROLLED and not g.on_host:
+                raise NotStatic(node, f"is differentiated through over {MAX_UNROLLED} iterations")
+            state = g.call(node.attr("body", Function), state)
+        return state
+
+    def _loop(
+        self, g: Expansion, node: Node, state: list[Expr], carried: list[int]
+    ) -> list[Expr] | None:
+        """None if it has learnt the element shape of a list in `state`, and must start again."""
+        true, inside = g.constant(np.array(True)), list(state)
+
+        def condition() -> list[Expr]:
+            for i in carried:
+                inside[i] = g.placeholder(state[i].tensor.type)
+            was_sound = g.placeholder(true.tensor.type)
+            return [was_sound, was_sound & _truth(g.call(node.attr("cond", Function), inside)[0])]
+
+        (was_sound, goes_on), is_checked = g.body(condition)
+        if is_checked:
+            raise NotStatic(node, "has a condition that may fail")
+        after, is_sound = g.body(lambda: g.call(node.attr("body", Function), inside))
+        if changed := [i for i in carried if after[i].tensor.type != state[i].tensor.type]:
+            for i in changed:
+                is_list = node.list_attr("T", np.dtype)[i] == VARIANT and is_blank(state[i])
+                if not is_list or after[i].shape[:1] != state[i].shape[:1] or is_blank(after[i]):
+                    raise NotStatic(node, "changes the shape of its state")
+                state[i] = state[i].full(0, after[i].shape)
+            return None
+        parameters = _tensors([*(inside[i] for i in carried), was_sound])
+        results = _tensors([*(after[i] for i in carried), is_sound or was_sound])
+        _, captures = reachable([goes_on.tensor, *results], g.builder.depth + 1)
+        *finals, ended_sound = g.outputs(
+            "While",
+            [*(state[i] for i in carried), true, *(Expr(g, tensor) for tensor in captures)],
+            {
+                "cond": build_function([*parameters, *captures], [goes_on.tensor]),
+                "body": build_function([*parameters, *captures], results),
+            },
+        )
+        if is_sound:
+            g.note(ended_sound)
+        replaced = dict(zip(carried, finals, strict=True))
+        return [replaced.get(i, x) for i, x in enumerate(state)]
+
+
+def _passes_through(body: Function, position: int) -> bool:
+    result = body.results[position]
+    while (node := body.body[result.node]).op == "Identity":
+        result = node.inputs[0]
+    return result == Output(body.parameters[position])

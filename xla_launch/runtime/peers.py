@@ -1,0 +1,68 @@
+"""The other processes of a job on `jax.distributed`, and the time that we wait for them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from xla_launch.runtime.startup import JAX
+
+
+class PeerError(RuntimeError):
+    """Another process of the job has died, or did not take part in a launch in time."""
+
+
+class Peers:
+    def __init__(self) -> None:
+        self._timeout: int | None = None
+        self._failure = ""
+
+    def join(self, coordinator: str, tasks: int, task: int, timeout: int) -> None:
+        import jax
+
+        if not 0 <= task < tasks or timeout < 1 or not coordinator.rpartition(":")[2].isdecimal():
+            raise ValueError("give an address as HOST:PORT, a task below tasks, and 1 s or more")
+        # Otherwise JAX ends every process when one dies, and takes over SIGTERM.
+        jax.config.update("jax_enable_recoverability", True)
+        jax.config.update("jax_enable_preemption_service", False)
+        jax.distributed.initialize(
+            coordinator,
+            tasks,
+            task,
+            cluster_detection_method="deactivate",
+            initialization_timeout=timeout,
+            heartbeat_timeout_seconds=timeout,
+            shutdown_timeout_seconds=timeout,
+            coordinator_bind_address=coordinator,
+        )
+        self._timeout = timeout
+        JAX.start()
+
+    def run(self, launch: Callable[[], list[Any]]) -> list[Any]:
+        """A launch that waits for a frozen peer cannot be interrupted, so it gets a thread."""
+        if self._timeout is None:
+            return launch()
+        if not self._failure:
+            outcome: Future[list[Any]] = Future()
+            threading.Thread(target=_settle, args=(outcome, launch), daemon=True).start()
+            try:
+                return outcome.result(self._timeout)
+            except TimeoutError:
+                self._failure = f"the other processes did not finish a launch in {self._timeout} s"
+            except (ValueError, JAX.start().errors.JaxRuntimeError) as error:
+                if not any(word in str(error) for word in ("Gloo", "NCCL", "peer", "DEADLINE")):
+                    raise
+                self._failure = f"the connection to another process failed: {error}"
+        raise PeerError(self._failure)
+
+
+def _settle(outcome: Future[list[Any]], launch: Callable[[], list[Any]]) -> None:
+    try:
+        outcome.set_result([result.block_until_ready() for result in launch()])
+    except Exception as error:
+        outcome.set_exception(error)
+
+
+PEERS = Peers()
