@@ -3,6 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
+from xla_launch.engine import ops
 from xla_launch.frontends.numpy.library import registry
 
 PAGE = Path(__file__).with_suffix(".md")
@@ -35,7 +36,8 @@ def page() -> str:
         f"| {owner} | `{'` `'.join(sorted(names[owner]))}` |\n"
         for owner in sorted(names, key=str.lower)
     )
-    return INTRODUCTION + "".join(rows)
+    graph_ops = ["Const", "Placeholder", *(name for name in dir(ops) if name[0].isupper())]
+    return f"{INTRODUCTION}{''.join(rows)}\n## Ops of graphs\n\n`{'` `'.join(sorted(graph_ops))}`\n"
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@ import re
 import runpy
 from pathlib import Path
 
+import pytest
+
 from xla_launch.metrics.events import Reason
 from xla_launch.report.reasons import MEANINGS
 
@@ -24,3 +26,12 @@ def test_every_reason_is_explained_in_the_reports_words():
     for reason in Reason:
         kind, text, advice = MEANINGS[reason]
         assert f"| `{reason}` | {kind} | {text} | {advice} |" in page
+
+
+@pytest.mark.parametrize("page", ["engine.md", "tensorflow.md", "devices.md"])
+def test_the_examples_run(sandbox, page):
+    blocks = re.findall(r"(?s)```python\n(?!# worker)(.*?)```", (ROOT / "docs" / page).read_text())
+    script = sandbox.write("example.py", *blocks)
+    done = sandbox.python(script, JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu")
+    assert blocks
+    assert (done.stderr, done.returncode) == ("", 0)

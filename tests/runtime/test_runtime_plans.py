@@ -32,21 +32,20 @@ def test_run_follows_the_compile_setting(make_rig, x, mode, launches):
     assert rig.stats.launches == launches
 
 
-def test_auto_uses_host_kernels_until_the_executable_is_there(make_rig, gate, x):
-    rig = make_rig(compile="auto")
-    np.testing.assert_array_equal(rig.run(gate.build, x)[0], x)
-    assert rig.stats.launches == 0
-    gate.opened.set()
-    rig.program(gate.build, x)
-    np.testing.assert_array_equal(rig.run(gate.build, x)[0], x)
-    assert (rig.stats.launches, rig.stats.compilations) == (1, 1)
-
-
-def test_auto_does_not_queue_more_than_the_cache_holds(make_rig, gate, x):
+def test_auto_waits_for_the_first_executable_and_not_for_later_ones(make_rig, gate, x):
     rig = make_rig(compile="auto", memory_cache_entries=2)
-    for length in range(6):
-        rig.run(gate.build, x[:length])
-    assert rig.recorder.snapshot().cache_requests == {("memory", False): 2}
+    gate.opened.set()
+    np.testing.assert_array_equal(rig.run(gate.build, x)[0], x)
+    gate.opened.clear()
+    for length in (0, 0, 1, 1, 2, 2):
+        np.testing.assert_array_equal(rig.run(gate.build, x[:length])[0], x[:length])
+    assert rig.stats.launches == 1
+    # No more is queued than the cache holds.
+    assert rig.recorder.snapshot().cache_requests == {("memory", False): 3}
+    gate.opened.set()
+    rig.program(gate.build, x[:1])
+    rig.run(gate.build, x[:1])
+    assert rig.stats.launches == 2
 
 
 def test_always_raises_a_compile_error(rig, define_op, x):

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
-from types import FrameType
 from typing import Any, NoReturn, Self
 
 from xla_launch.encapsulate import COLOCATION, COMPILE, OUTSIDE_COMPILATION, SCOPE
 from xla_launch.encapsulate.colocation import LOCATION_PREFIX
 from xla_launch.engine.conversion import to_array, to_attribute, to_shape
-from xla_launch.engine.dispatch import OPEN, apply_to
+from xla_launch.engine.dispatch import OPEN, apply_to, caller
 from xla_launch.engine.tensors import Tensor
-from xla_launch.graph import PLACEHOLDER, Attribute, Graph, GraphError, Location, Node, Output
+from xla_launch.graph import PLACEHOLDER, Attribute, Graph, GraphError, Node, Output
 from xla_launch.ops.tensorflow.base import output_dtypes, registered_name
 from xla_launch.ops.tensorflow.checking import (
     check_name,
@@ -26,8 +23,6 @@ from xla_launch.ops.tensorflow.checking import (
 )
 from xla_launch.ops.tensorflow.dtypes import DType, name_of, plain
 from xla_launch.runtime.devices import checked_name
-
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class GraphTensor(Tensor):
@@ -178,7 +173,7 @@ class GraphBuilder:
             attrs[COLOCATION], device = scope.colocated, self._colocated_device(name)
         if op in ("VarHandleOp", "VariableV2"):
             attrs.setdefault("shared_name", name)
-        node = Node(name, registered_name(op), inputs, attrs, scope.controls, device, _caller())
+        node = Node(name, registered_name(op), inputs, attrs, scope.controls, device, caller())
         self.extend([checked(node, self._nodes)])
         return self._nodes[name]
 
@@ -206,10 +201,3 @@ class GraphBuilder:
                 yield
         finally:
             self._scope = outer
-
-
-def _caller() -> Location | None:
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
-    return frame and Location(frame.f_code.co_filename, frame.f_lineno)

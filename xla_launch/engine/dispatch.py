@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,7 +14,16 @@ import numpy as np
 
 from xla_launch.engine.conversion import to_attributes
 from xla_launch.engine.tensors import Operand, Target, Tensor
-from xla_launch.graph import PLACEHOLDER, Attribute, Function, Graph, GraphError, Node, Output
+from xla_launch.graph import (
+    PLACEHOLDER,
+    Attribute,
+    Function,
+    Graph,
+    GraphError,
+    Location,
+    Node,
+    Output,
+)
 from xla_launch.ops.tensorflow.base import SIGNATURES, registered_name, signature_of
 from xla_launch.ops.tensorflow.checking import completed
 from xla_launch.ops.tensorflow.dtypes import DType, plain
@@ -34,6 +45,7 @@ class _Scopes(threading.local):
 
 
 OPEN = _Scopes()
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 @contextmanager
@@ -43,6 +55,14 @@ def recording_on(tapes: list[GradientTape]) -> Iterator[None]:
         yield
     finally:
         OPEN.tapes = outer
+
+
+def caller() -> Location:
+    """The user's line that has led here."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_lineno)
 
 
 def current_context() -> Context:

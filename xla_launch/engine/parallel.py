@@ -21,9 +21,11 @@ from xla_launch.runtime.peers import PEERS
 from xla_launch.runtime.sharded import Mesh, Spread
 
 
-def join(coordinator: str, tasks: int, task: int, timeout: int = 60) -> None:
+def join(
+    coordinator: str, tasks: int, task: int, timeout: int = 60, launch_timeout: int = 60
+) -> None:
     """Become process `task` of `tasks`. Task 0 listens at `HOST:PORT`. Call it before all else."""
-    PEERS.join(coordinator, tasks, task, timeout)
+    PEERS.join(coordinator, tasks, task, timeout, launch_timeout)
 
 
 class ParallelTensor(Tensor):

@@ -6,6 +6,7 @@ import threading
 import warnings
 
 from xla_launch.configuration import one_of
+from xla_launch.engine.dispatch import caller
 from xla_launch.ops.tensorflow.dtypes import INT32, DType
 
 POLICIES = ("explicit", "warn", "silent", "silent_for_int32")
@@ -26,7 +27,7 @@ class Placement(threading.local):
             return
         complaint = f"{op} runs on {self.device}, and its input {position} is on {device}"
         if self.policy == "warn":
-            warnings.warn(f"{complaint}, so it is copied", stacklevel=6)
+            warnings.warn_explicit(f"{complaint}, so it is copied", UserWarning, *caller())
         elif self.policy == "explicit" or dtype != INT32:
             raise PlacementError(f"{complaint}; copy it with .to({self.device!r})")
 

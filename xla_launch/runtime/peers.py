@@ -19,10 +19,16 @@ class Peers:
         self._timeout: int | None = None
         self._failure = ""
 
-    def join(self, coordinator: str, tasks: int, task: int, timeout: int) -> None:
+    def join(
+        self, coordinator: str, tasks: int, task: int, timeout: int, launch_timeout: int
+    ) -> None:
         import jax
 
-        if not 0 <= task < tasks or timeout < 1 or not coordinator.rpartition(":")[2].isdecimal():
+        if (
+            not 0 <= task < tasks
+            or min(timeout, launch_timeout) < 1
+            or not coordinator.rpartition(":")[2].isdecimal()
+        ):
             raise ValueError("give an address as HOST:PORT, a task below tasks, and 1 s or more")
         # Otherwise JAX ends every process when one dies, and takes over SIGTERM.
         jax.config.update("jax_enable_recoverability", True)
@@ -34,10 +40,10 @@ class Peers:
             cluster_detection_method="deactivate",
             initialization_timeout=timeout,
             heartbeat_timeout_seconds=timeout,
-            shutdown_timeout_seconds=timeout,
+            shutdown_timeout_seconds=launch_timeout,
             coordinator_bind_address=coordinator,
         )
-        self._timeout = timeout
+        self._timeout = launch_timeout
         JAX.start()
 
     def run(self, launch: Callable[[], list[Any]]) -> list[Any]:

@@ -1,0 +1,99 @@
+"""Eager ops, a context's functions, and its asynchronous mode."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from xla_launch.engine import Context, GraphBuilder, GraphError, Spec, ops, trace
+from xla_launch.testing import assert_num_launches, isolated
+
+X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+
+
+def polynomial(x):
+    return (x * x + 1) * x - 2
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: (1 - x) / (x + 1) ** 2 // 0.125 % 3,
+        lambda x: X[0].T @ abs(-x),
+        lambda x: (x > 3) & ~(x >= 9) | (x < 1),
+        lambda x: x[1, ::-2, None],
+        lambda x: x[..., -1],
+        lambda x: x[:, 1:][()],
+    ],
+)
+def test_operators_are_numpys(context, use):
+    np.testing.assert_array_equal(use(ops.constant(X)).numpy(), use(X), strict=True)
+
+
+def test_a_tensor_keeps_its_value(context):
+    data = X.copy()
+    tensor = ops.constant(data)
+    data[:] = 0
+    tensor.numpy()[:] = 0
+    np.testing.assert_array_equal(tensor, X)
+
+
+def test_lists_may_hold_tensors(context):
+    x = ops.constant(X)
+    assert ops.Reshape(x, [ops.Shape(x)[0], -1]).shape == (2, 12)
+    assert ops.ConcatV2([x, X], 1).shape == ops.ConcatV2(x, x, 1).shape == (2, 6, 4)
+
+
+def test_functions_are_counted_and_outlive_the_caches(context):
+    for _ in range(2):
+        context.add_function(trace(polynomial, X))
+    with pytest.raises(GraphError, match="a different function named 'polynomial'"):
+        context.add_function(trace(lambda x: x, X, name="polynomial"))
+    with pytest.raises(GraphError, match="as an op is"):
+        context.add_function(trace(polynomial, X, name="Tanh"))
+    for count in (1, 2):
+        np.testing.assert_array_equal(context.call("polynomial", X), polynomial(X))
+        assert (context.stats().launches, context.stats().compilations) == (count, count)
+        context.clear_caches()
+        context.remove_function("polynomial")
+    assert context.list_functions() == []
+    with pytest.raises(GraphError, match="no function named 'polynomial'"):
+        context.remove_function("polynomial")
+
+
+def test_an_asynchronous_error_surfaces_at_the_next_read(make_context):
+    with make_context(asynchronous=True) as context:
+        good = context.call(trace(polynomial, Spec(np.float32)), X)
+        bad = ops.MatMul(good, good)
+        for read in (bad.numpy, good.numpy, context.wait, lambda: good + 1):
+            with pytest.raises(GraphError, match="both must be matrices"):
+                read()
+        context.clear_error()
+        np.testing.assert_array_equal(good + 1, polynomial(X) + 1)
+        with pytest.raises(GraphError, match="both must be matrices"):
+            bad.numpy()
+    assert context.stats().launches == 1
+
+
+def around(tanh, x):
+    return polynomial(tanh(polynomial(x)))
+
+
+@pytest.mark.parametrize(
+    "front_end",
+    [
+        lambda: around(np.tanh, X),
+        lambda: np.asarray(around(jnp.tanh, jnp.asarray(X))),
+        lambda: Context().call(trace(lambda x: around(ops.Tanh, x), X), X),
+    ],
+    ids=["numpy", "jax", "graph"],
+)
+def test_excluding_an_op_splits_the_clusters_of_every_front_end(front_end):
+    for excluded, launches in (((), 1), (("Tanh",), 2)):
+        with isolated(exclude_ops=excluded), assert_num_launches(launches):
+            front_end()
+
+
+def test_a_context_counts_for_the_test_that_made_it(xla):
+    y = polynomial((g := GraphBuilder()).placeholder(np.float32, name="x"))
+    with xla.assert_num_launches(1), xla.assert_no_fallbacks():
+        Context().run(g, y, {"x": X})
