@@ -143,6 +143,8 @@ class Expansion:
         op = lookup(node)
         if node.op == "Const":
             return [self.constant(node.attr("value", np.ndarray))]
+        if self.differentiating and _has_lost_gradient(node):
+            inputs = [x.op("PreventGradient") if x.dtype.kind == "f" else x for x in inputs]
         if node.op == "Identity":
             return list(inputs)
         if node.op in ("Call", "XlaLaunch"):
@@ -181,6 +183,12 @@ class Expansion:
         function = build_function([*self._positions, *constants], tensors)
         values = [self._constants[tensor] for tensor in constants]
         return Expanded(function, values, self.is_sound is not None, self._static)
+
+
+def _has_lost_gradient(node: Node) -> bool:
+    """Of a custom gradient, a GraphDef keeps only the name. The derived one would be wrong."""
+    name = node.optional_attr("_gradient_op_type", str)
+    return name is not None and not name.startswith("PartitionedCall")
 
 
 class NodeError(GraphError):

@@ -23,6 +23,14 @@ class StopGradient(Identity):
 
 
 @register
+class PreventGradient(Identity):
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        raise ValueError(
+            "a node forbids its gradient, or has a custom one that is not in the graph"
+        )
+
+
+@register
 class CustomGradient(Op):
     """Takes a function's arguments and its `results` results, and passes the results on."""
 

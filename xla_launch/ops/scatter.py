@@ -33,7 +33,8 @@ class Gather(Op):
 
     def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
         x, rows = inputs
-        return [x.full(0).op("ScatterAdd", rows, dy)]
+        dy = dy.astype(np.promote_types(dy.dtype, np.float32))  # Float16 has no compiled form.
+        return [dy.full(0, x.shape).op("ScatterAdd", rows, dy)]
 
 
 @register

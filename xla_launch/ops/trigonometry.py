@@ -158,12 +158,18 @@ class Arcsinh(Transcendental):
     float_events = False
     spreads = (0,)
 
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy / y.op("Cosh")]
+
 
 @register_ufunc
 class Arccosh(Transcendental):
     host = np.arccosh
     primitive = "acosh"
     spreads = (0,)
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy / y.op("Sinh")]
 
 
 @register_ufunc
@@ -174,6 +180,9 @@ class Arctanh(Transcendental):
     def formula(self, x: Term) -> Term:
         size = abs(x)
         return (log_one_plus((size + size) / (x.like(1) - size)) * 0.5).with_sign_of(x)
+
+    def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
+        return [dy / (1 - inputs[0].op("Square"))]
 
 
 def _sinh(x: Term) -> Term:

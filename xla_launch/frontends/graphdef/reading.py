@@ -16,6 +16,8 @@ from xla_launch.ops.tensorflow.functions import GRADIENT
 
 # The GraphDef version of TensorFlow 2.22, which wrote the graphs that this is tested on.
 VERSION = 2474
+# Before this version, a placeholder without axes had an unknown shape.
+SCALAR_PLACEHOLDERS = 22
 # How deep functions may call each other, and how many nodes one may have with all written out.
 MAX_CALL_DEPTH, MAX_INLINED_NODES = 50, 1_000_000
 
@@ -58,7 +60,8 @@ class GraphDefReader:
             raise ValueError("a control input comes before a data input")
         op, attrs = registered_name(proto.op), dict[str, Any]()
         if definition := self._definitions.get(proto.op):
-            op, attrs = f"{PREFIX}PartitionedCall", {"f": self._function(proto.op)}
+            op = f"{PREFIX}{'Stateful' * definition.signature.is_stateful}PartitionedCall"
+            attrs["f"] = self._function(proto.op)
             attrs["Tout"] = tuple(read_dtype(x.type) for x in definition.signature.output_arg)
         known = SIGNATURES[op].attribute_names if op in SIGNATURES else proto.attr
         # Sorted, since protobuf orders a map anew in each process.
@@ -68,6 +71,9 @@ class GraphDefReader:
                     attrs[name] = self._values.attribute(proto.attr[name])
                 except Unsupported as cause:
                     op = op if name.startswith("_") else f"{PREFIX}{proto.op} with {cause}"
+        is_old = self._graph_def.versions.producer < SCALAR_PLACEHOLDERS
+        if is_old and op == PLACEHOLDER and attrs.get("shape") == ():
+            del attrs["shape"]
         if isinstance(callee := attrs.get("f"), Function):
             attrs = self._inherited(callee.name) | attrs
         device = read_device(proto.device) if self._keeps_devices else ""

@@ -11,6 +11,7 @@ from xla_launch.frontends.graphdef.files import GraphDef
 from xla_launch.frontends.graphdef.reading import VERSION
 from xla_launch.frontends.graphdef.values import device_name, dtype_number, write_attribute
 from xla_launch.graph import Function, Graph, GraphError, Node, Output
+from xla_launch.graph.graph import every_node
 from xla_launch.ops.tensorflow.base import PREFIX, SIGNATURES
 from xla_launch.ops.tensorflow.checking import (
     check_supported,
@@ -21,19 +22,38 @@ from xla_launch.ops.tensorflow.checking import (
 from xla_launch.ops.tensorflow.functions import GRADIENT
 from xla_launch.ops.tensorflow.signatures import error
 
+# A function that had one of these names would hide the op.
+_OP_NAMES = {name.removeprefix(PREFIX) for name in SIGNATURES}
+
 
 def to_graph_def(graph: Graph) -> Any:
     check_supported(graph)
     graph_def = GraphDef()
     graph_def.versions.producer = VERSION
-    writer = _Writer(graph_def.library)
+    writer = _Writer(graph_def.library, _differentiated_calls(graph))
     writer.nodes(graph_def.node, graph, set(), lambda x: str(x).removesuffix(":0"))
     return graph_def
 
 
+def _differentiated_calls(graph: Graph) -> set[int]:
+    """Their ids. TensorFlow differentiates a call only if the function's name is its op."""
+    return {
+        id(inner)
+        for node in every_node(graph)
+        if node.op == f"{PREFIX}SymbolicGradient"
+        for inner in every_node(node.attr("f", Function).body)
+        if inner.op.endswith("PartitionedCall")
+    }
+
+
+def _result_names(function: Function) -> list[str]:
+    numbers = range(len(function.results))
+    return [fresh_name(f"result_{number}", function.body.__contains__) for number in numbers]
+
+
 class _Writer:
-    def __init__(self, library: Any) -> None:
-        self._library = library
+    def __init__(self, library: Any, direct_calls: set[int]) -> None:
+        self._library, self._direct_calls = library, direct_calls
         self._names: dict[tuple[Function, Function | None], str] = {}
 
     def nodes(
@@ -63,7 +83,11 @@ class _Writer:
             device_name(node.device),
         )
         gradient = node.optional_attr(GRADIENT, Function)
-        for name, value in node.attrs.items():
+        attrs = node.attrs
+        if id(node) in self._direct_calls:
+            proto.op = self._function(node.attr("f", Function), gradient)
+            attrs = {name: value for name, value in attrs.items() if name.startswith("_")}
+        for name, value in attrs.items():
             if name == COLOCATION:  # TensorFlow refuses the name of a node that was pruned.
                 entries = node.list_attr(name, str)
                 value = tuple(x for x in entries if x.removeprefix(LOCATION_PREFIX) in graph)
@@ -75,7 +99,7 @@ class _Writer:
 
     def _function(self, function: Function, gradient: Function | None) -> str:
         if (function, gradient) not in self._names:
-            name = fresh_name(function.name, set(self._names.values()).__contains__)
+            name = fresh_name(function.name, {*self._names.values(), *_OP_NAMES}.__contains__)
             self._names[function, gradient] = name
             self._define(self._library.function.add(), function, name)
             if gradient:
@@ -91,6 +115,8 @@ class _Writer:
             if output.node in function.parameters:
                 return output.node
             node = body[output.node]
+            if id(node) in self._direct_calls:
+                return f"{node.name}:{_result_names(node.attr('f', Function))[output.position]}:0"
             return f"{node.name}:{SIGNATURES[node.op].output_names(node)[output.position]}"
 
         if function.parameters and not all(map(str.isidentifier, function.parameters)):
@@ -100,8 +126,9 @@ class _Writer:
         inputs, outputs = function_dtypes(function)
         for parameter, dtype in zip(function.parameters, inputs, strict=True):
             signature.input_arg.add(name=parameter, type=dtype_number(dtype))
-        for number, (result, dtype) in enumerate(zip(function.results, outputs, strict=True)):
-            label = fresh_name(f"result_{number}", body.__contains__)
+        for label, result, dtype in zip(
+            _result_names(function), function.results, outputs, strict=True
+        ):
             signature.output_arg.add(name=label, type=dtype_number(dtype))
             definition.ret[label] = spell(result)
         for effect in effects:

@@ -20,14 +20,16 @@ UNARY, BINARY, ACTIVATION = "x:T -> y:T", "x:T y:T -> z:T", "features:T -> activ
 # Each is one op of NumPy's, under the same name or the one after the colon.
 _RENAMED = {
     UNARY: "Abs:Absolute Acos:Arccos Asin:Arcsin Atan:Arctan Ceil Cos Cosh Erf Erfc Exp Expm1 "
-    "Floor Log Log1p Neg:Negative Reciprocal Rint Round:Rint Sigmoid:Logistic Sign Sin Sinh Sqrt "
-    "Square Tan Tanh",
-    BINARY: "Add AddV2:Add Atan2:Arctan2 Maximum Minimum Mul:Multiply RealDiv:Divide Sub:Subtract",
+    "Floor Log Log1p Neg:Negative Reciprocal Rint Sigmoid:Logistic Sign Sin Sinh Sqrt "
+    "Square Tan Tanh Acosh:Arccosh Asinh:Arcsinh Atanh:Arctanh Invert",
+    BINARY: "Add AddV2:Add BitwiseAnd BitwiseOr BitwiseXor Maximum Minimum Mul:Multiply "
+    "Sub:Subtract",
+    "y:T x:T -> z:T": "Atan2:Arctan2",
     "x:T -> y:bool": "IsFinite:Isfinite IsInf:Isinf IsNan:Isnan",
-    "x:T y:T -> z:bool": "Equal Greater GreaterEqual Less LessEqual NotEqual",
+    "x:T y:T -> z:bool": "Greater GreaterEqual Less LessEqual",
     "x:bool -> y:bool": "LogicalNot",
     "x:bool y:bool -> z:bool": "LogicalAnd LogicalOr",
-    "input:T -> output:T": "PreventGradient:StopGradient StopGradient",
+    "input:T -> output:T": "PreventGradient StopGradient",
     "condition:bool t:T e:T -> output:T": "SelectV2:Where",
 }
 
@@ -49,6 +51,19 @@ def all_reduce(x: Expr) -> Expr:
     return x.op("AllReduce")
 
 
+def _equality(op: str, x: Expr, y: Expr, *, incompatible_shape_error: bool) -> Expr:
+    lengths = zip(reversed(x.shape), reversed(y.shape), strict=False)
+    if incompatible_shape_error or all(m == n or 1 in (m, n) for m, n in lengths):
+        return x.op(op, y)
+    return x.g.constant(np.array(op == "NotEqual"))
+
+
+for _name in ("Equal", "NotEqual"):
+    graph_op(_name, "x:T y:T -> z:bool", incompatible_shape_error=True)(
+        functools.partial(_equality, _name)
+    )
+
+
 @graph_op("AddN", "inputs:N*T -> sum:T")
 def add_n(*inputs: Expr) -> Expr:
     if len({x.shape for x in inputs}) > 1:
@@ -61,6 +76,11 @@ def cast(x: Expr, *, DstT: DType, Truncate: bool) -> Expr:
     if Truncate or DstT.kind not in "biufc":
         raise ValueError("only casts between numbers, without Truncate, are supported")
     return x.astype(DstT)
+
+
+@graph_op("Round", UNARY)
+def round_to_even(x: Expr) -> Expr:
+    return x if x.dtype.kind in "iu" else x.op("Rint")
 
 
 @graph_op("Rsqrt", UNARY)
@@ -86,8 +106,31 @@ def _divided(op: str, x: Expr, y: Expr) -> Expr:
     return x.op(op, y)
 
 
-graph_op("FloorDiv", BINARY)(functools.partial(_divided, "FloorDivide"))
 graph_op("FloorMod", BINARY)(functools.partial(_divided, "Remainder"))
+graph_op("Mod TruncateMod", BINARY)(functools.partial(_divided, "Fmod"))
+
+
+@graph_op("FloorDiv", BINARY)
+def divide_and_floor(x: Expr, y: Expr) -> Expr:
+    """The floor of the rounded quotient: `1.0 // 0.1` is 10, where NumPy's is 9."""
+    return _divided("FloorDivide", x, y) if x.dtype.kind in "iu" else (x / y).op("Floor")
+
+
+@graph_op("Div RealDiv", BINARY)
+def divide(x: Expr, y: Expr) -> Expr:
+    """Integers are rounded towards zero."""
+    return (x - _divided("Fmod", x, y)).op("FloorDivide", y) if x.dtype.kind in "iu" else x / y
+
+
+@graph_op("TruncateDiv", BINARY)
+def divide_and_truncate(x: Expr, y: Expr) -> Expr:
+    return divide(x, y) if x.dtype.kind in "iu" else (x / y).op("Trunc")
+
+
+@graph_op("MulNoNan", BINARY)
+def multiply_or_zero(x: Expr, y: Expr) -> Expr:
+    # A finite x stays, since it is the gradient for y.
+    return (y.equals(0) & ~x.op("Isfinite")).select(0, x) * y
 
 
 @graph_op("DivNoNan", BINARY)

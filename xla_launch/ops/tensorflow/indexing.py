@@ -11,7 +11,7 @@ from xla_launch.graph import Node
 from xla_launch.ops.expansion import Composite, Expansion
 from xla_launch.ops.expressions import Expr
 from xla_launch.ops.tensorflow.base import graph_op
-from xla_launch.ops.tensorflow.dtypes import INT32, INT64
+from xla_launch.ops.tensorflow.dtypes import INT32, INT64, DType
 from xla_launch.ops.tensorflow.shapes import iota
 
 MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
@@ -82,6 +82,8 @@ def _subscripts(
         if ellipsis:
             yield from [slice(None)] * skipped
             skipped = 0
+        elif single and not new and step <= 0:
+            raise ValueError("a single index needs a positive stride")
         elif new or single:
             yield None if new else start
         else:
@@ -113,6 +115,11 @@ def gather(x: Expr, indices: Expr, axis: Expr, *, batch_dims: int) -> Expr:
     return found.transpose(*order, *range(middle, found.ndim))
 
 
+@graph_op("Gather", "params:Tparams indices:Tindices -> output:Tparams")
+def gather_rows(x: Expr, indices: Expr) -> Expr:
+    return _pick(x, indices, 0)
+
+
 @graph_op("GatherNd", "params:Tparams indices:Tindices -> output:Tparams")
 def gather_nd(x: Expr, indices: Expr) -> Expr:
     *batch, depth = indices.shape
@@ -121,6 +128,70 @@ def gather_nd(x: Expr, indices: Expr) -> Expr:
         index = indices.part(len(batch), axis, axis + 1).reshape(*batch)
         rows = rows * x.shape[axis] + checked_index(index, x.shape[axis])
     return _rows(x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:]), rows)
+
+
+def _pick(x: Expr, indices: Expr, axis: int, batch_dims: int = 0) -> Expr:
+    return gather(x, indices, x.g.constant(np.array(axis)), batch_dims=batch_dims)
+
+
+@graph_op("ReverseSequence", "input:T seq_lengths:Tlen -> output:T", seq_dim=int, batch_dim=0)
+def reverse_sequences(x: Expr, lengths: Expr, *, seq_dim: int, batch_dim: int) -> Expr:
+    order = [x.axis(batch_dim), x.axis(seq_dim)]
+    order += [axis for axis in range(x.ndim) if axis not in order]
+    x = x.transpose(*order)
+    ends = checked_index(lengths, x.shape[1] + 1).reshape(x.shape[0], 1)
+    steps = iota(ends, x.shape[1])
+    x = _pick(x, (steps < ends).select(ends - steps - 1, steps), 1, batch_dims=1)
+    return x.transpose(*np.argsort(order).tolist())
+
+
+@graph_op("TopKV2", "input:T k:Tk -> values:T indices:index_type", sorted=True, index_type=INT32)
+def largest(x: Expr, k: Expr, *, sorted: bool, index_type: DType) -> list[Expr]:
+    """Of equal elements the first comes first."""
+    last = x.axis(-1)
+    keys = -x if x.dtype.kind == "f" else x.op("Invert")
+    positions = keys.op("ArgSort", axis=last).part(last, 0, k.integer())
+    return [_pick(x, positions, last, batch_dims=last), positions.astype(index_type)]
+
+
+RESIZING = {"align_corners": False, "half_pixel_centers": False}
+
+
+def _samples(
+    images: Expr, size: Expr, *, align_corners: bool, half_pixel_centers: bool
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Where the new pixels lie among the old. In float32, whose rounding picks the neighbours."""
+    if images.ndim != 4 or size.shape != (2,) or min(*size.ints(), *images.shape[1:3]) < 1:
+        raise ValueError("it needs 4 axes, and a positive height and width before and after")
+    if align_corners and half_pixel_centers:
+        raise ValueError("align_corners and half_pixel_centers exclude each other")
+    for axis, new in zip((2, 1), reversed(size.ints()), strict=True):
+        ends = int(align_corners and new > 1)
+        scale = np.float32(images.shape[axis] - ends) / np.float32(new - ends)
+        yield axis, (np.arange(new, dtype=np.float32) + half_pixel_centers / 2) * scale
+
+
+def _pixels(images: Expr, places: np.ndarray, axis: int) -> Expr:
+    indices = places.astype(INT64).clip(0, images.shape[axis] - 1)
+    return _pick(images, images.g.constant(indices), axis)
+
+
+@graph_op("ResizeNearestNeighbor", "images:T size:int32 -> resized_images:T", **RESIZING)
+def resize_nearest(images: Expr, size: Expr, **attrs: bool) -> Expr:
+    for axis, places in _samples(images, size, **attrs):
+        images = _pixels(images, places.astype(float) + attrs["align_corners"] / 2, axis)
+    return images
+
+
+@graph_op("ResizeBilinear", "images:T size:int32 -> resized_images:float32", **RESIZING)
+def resize_bilinear(images: Expr, size: Expr, **attrs: bool) -> Expr:
+    images = images.astype(np.float32)
+    for axis, centers in _samples(images, size, **attrs):
+        places = centers - attrs["half_pixel_centers"] / 2
+        low, high = (_pixels(images, nearest(places), axis) for nearest in (np.floor, np.ceil))
+        weights = images.g.constant(places - np.floor(places))
+        images = low + (high - low) * weights.with_axes(range(1, 4 - axis))
+    return images
 
 
 @graph_op("Where", "input:T -> index:int64")

@@ -12,6 +12,9 @@ import numpy as np
 
 from xla_launch.ops.expressions import Expr
 from xla_launch.ops.tensorflow.base import graph_op
+from xla_launch.ops.tensorflow.indexing import checked_index
+from xla_launch.ops.tensorflow.reductions import widened
+from xla_launch.ops.tensorflow.shapes import iota
 from xla_launch.ops.tensorflow.signatures import Choice
 from xla_launch.ops.windows import Window, transposed
 
@@ -19,25 +22,28 @@ FORMAT = Choice(("NHWC", "NCHW"), "NHWC")
 PADDING = {"padding": Choice(("SAME", "VALID", "EXPLICIT")), "explicit_paddings": ()}
 CONVOLUTION = {"strides": tuple, "dilations": (1, 1, 1, 1), "data_format": FORMAT, **PADDING}
 POOLING = {"ksize": tuple, "strides": tuple, "data_format": FORMAT}
+FORMAT_3D = Choice(("NDHWC", "NCDHW"), "NDHWC")
+VOLUME = {"strides": tuple, "padding": Choice(("SAME", "VALID")), "data_format": FORMAT_3D}
 
 
 class Geometry:
     """A layer's attributes, read for arrays whose channels come last."""
 
     def __init__(self, attrs: dict[str, Any], kernel: Expr | None = None) -> None:
-        self._attrs, self._is_channels_first = attrs, attrs["data_format"] == "NCHW"
-        if kernel is not None and kernel.ndim != 4:
-            raise ValueError("the filter must have 4 axes")
-        sizes = self._spatial("ksize", 1) if kernel is None else kernel.shape[:2]
-        dilations = (1, 1) if kernel is None else self._spatial("dilations", 1)
+        self._attrs, self._is_channels_first = attrs, attrs["data_format"].startswith("NC")
+        self._rank = rank = len(attrs["data_format"])
+        if kernel is not None and kernel.ndim != rank:
+            raise ValueError(f"the filter must have {rank} axes")
+        sizes = self._spatial("ksize", 1) if kernel is None else kernel.shape[:-2]
+        dilations = (1,) * len(sizes) if kernel is None else self._spatial("dilations", 1)
         self.window = Window(sizes, self._spatial("strides", 1), dilations)
         if min(min(self.window, key=min)) < 1:
             raise ValueError("window sizes, strides and dilations must be positive")
 
     def order(self, values: Sequence[Any], what: str) -> list[Any]:
-        if len(values) != 4:
-            raise ValueError(f"{what} must have 4 axes")
-        return [values[i] for i in ((0, 2, 3, 1) if self._is_channels_first else range(4))]
+        if len(values) != self._rank:
+            raise ValueError(f"{what} must have {self._rank} axes")
+        return [values[0], *values[2:], values[1]] if self._is_channels_first else list(values)
 
     def enter(self, x: Expr) -> Expr:
         return x.transpose(*self.order(range(x.ndim), "the input"))
@@ -46,12 +52,12 @@ class Geometry:
         return y.moved(-1, 1) if self._is_channels_first else y
 
     def margins(self, shape: Sequence[int]) -> list[tuple[int, int]]:
-        padding, margins = self._attrs["padding"], [(0, 0)] * 2
+        padding, margins = self._attrs["padding"], [(0, 0)] * (self._rank - 2)
         if padding == "EXPLICIT":
             flat = self._attrs["explicit_paddings"]
             pairs = list(zip(flat[::2], flat[1::2], strict=True))
             margins = list(self._spatial("explicit_paddings", (0, 0), pairs))
-        axes = zip(shape[1:3], self.window.extents, self.window.strides, strict=True)
+        axes = zip(shape[1:-1], self.window.extents, self.window.strides, strict=True)
         for axis, (n, extent, stride) in enumerate(axes):
             if padding == "SAME":
                 total = max((math.ceil(n / stride) - 1) * stride + extent - n, 0)
@@ -68,27 +74,28 @@ class Geometry:
             self._attrs[name] if values is None else values, name
         )
         if not batch == channels == neutral:
-            raise ValueError(f"{name} is only supported along the height and the width")
+            raise ValueError(f"{name} is only supported along the spatial axes")
         return tuple(spatial)
 
 
+@graph_op("Conv3D", "input:T filter:T -> output:T", **VOLUME, dilations=(1, 1, 1, 1, 1))
 @graph_op("Conv2D", "input:T filter:T -> output:T", **CONVOLUTION)
 def convolve(x: Expr, kernel: Expr, **attrs: Any) -> Expr:
     geometry = Geometry(attrs, kernel)
-    x, (inward, outward) = geometry.padded(geometry.enter(x)), kernel.shape[2:]
-    groups = x.shape[3] // inward
-    if not groups or x.shape[3] % inward or outward % groups:
+    x, (inward, outward) = geometry.padded(geometry.enter(x)), kernel.shape[-2:]
+    groups, last = x.shape[-1] // inward, x.ndim - 1
+    if not groups or x.shape[-1] % inward or outward % groups:
         raise ValueError("the channels of the input and of the filter do not match")
     each = outward // groups
     first, *rest = (
         _convolve(
-            x.part(3, i * inward, (i + 1) * inward),
-            kernel.part(3, i * each, (i + 1) * each),
+            x.part(last, i * inward, (i + 1) * inward),
+            kernel.part(last, i * each, (i + 1) * each),
             geometry.window,
         )
         for i in range(groups)
     )
-    return geometry.leave(first.joined(rest, 3))
+    return geometry.leave(first.joined(rest, last))
 
 
 def _convolve(x: Expr, kernel: Expr, window: Window) -> Expr:
@@ -133,13 +140,13 @@ def convolve_depthwise(x: Expr, kernel: Expr, **attrs: Any) -> Expr:
 
 def _pool(x: Expr, window: Window, combine: Callable[[Expr, Expr], Expr]) -> Expr:
     """Along the width and then the height, so that the first of equal maxima is the winner."""
-    for axis in (1, 0):
-        sizes, strides = ((n[0], 1) if axis == 0 else (1, n[1]) for n in window[:2])
-        line = Window(sizes, strides, (1, 1))
+    for axis in reversed(range(x.ndim - 2)):
+        line = Window(*(tuple(n if a == axis else 1 for a, n in enumerate(ns)) for ns in window))
         x = functools.reduce(combine, [line.read(x, starts) for _, starts in line.taps()])
     return x
 
 
+@graph_op("MaxPool3D", "input:T -> output:T", **VOLUME, ksize=tuple)
 @graph_op("MaxPool", "input:T -> output:T", **POOLING, **PADDING)
 def max_pool(x: Expr, **attrs: Any) -> Expr:
     geometry = Geometry(attrs)
@@ -149,17 +156,18 @@ def max_pool(x: Expr, **attrs: Any) -> Expr:
     return geometry.leave(_pool(x, geometry.window, lambda a, b: a.op("Maximum", b)))
 
 
+@graph_op("AvgPool3D", "input:T -> output:T", **VOLUME, ksize=tuple)
 @graph_op("AvgPool", "value:T -> output:T", **POOLING, padding=Choice(("SAME", "VALID")))
 def average_pool(x: Expr, **attrs: Any) -> Expr:
     geometry = Geometry(attrs)
-    x = geometry.enter(x)
-    ones = x.g.constant(np.ones((1, *x.shape[1:3], 1), x.dtype))
+    dtype, x = x.dtype, widened(geometry.enter(x))
+    ones = x.g.constant(np.ones((1, *x.shape[1:-1], 1), x.dtype))
     total, count = (_pool(geometry.padded(y), geometry.window, operator.add) for y in (x, ones))
-    return geometry.leave(total / count)
+    return geometry.leave(total / count).astype(dtype)
 
 
 def _along_channels(x: Expr, vector: Expr, data_format: str) -> Expr:
-    axis = x.axis(1 if data_format == "NCHW" else -1)
+    axis = x.axis(1 if data_format.startswith("NC") else -1)
     if vector.shape != (x.shape[axis],):
         raise ValueError(f"one value is needed for each of the {x.shape[axis]} channels")
     return vector.with_axes(range(1, x.ndim - axis))
@@ -170,15 +178,20 @@ def add_bias(x: Expr, bias: Expr, *, data_format: str) -> Expr:
     return x + _along_channels(x, bias, data_format)
 
 
-@graph_op(
-    "FusedBatchNormV3",
-    "x:T scale:U offset:U mean:U variance:U -> y:T batch_mean:U batch_variance:U "
-    "reserve_space_1:U reserve_space_2:U reserve_space_3:U",
-    epsilon=float(np.float32(1e-4)),
-    exponential_avg_factor=1.0,
-    data_format=FORMAT,
-    is_training=True,
+BATCH_NORM = (
+    "x:T scale:U offset:U mean:U variance:U -> "
+    "y:T batch_mean:U batch_variance:U reserve_space_1:U reserve_space_2:U"
 )
+NORMALIZING = {
+    "epsilon": float(np.float32(1e-4)),
+    "exponential_avg_factor": 1.0,
+    "data_format": Choice(FORMAT.allowed + FORMAT_3D.allowed, "NHWC"),
+    "is_training": True,
+}
+
+
+@graph_op("FusedBatchNorm", BATCH_NORM.replace(":U", ":T"), **NORMALIZING)
+@graph_op("FusedBatchNormV2", BATCH_NORM, **NORMALIZING)
 def normalize_batch(
     x: Expr, scale: Expr, offset: Expr, mean: Expr, variance: Expr, **attrs: Any
 ) -> list[Expr]:
@@ -187,7 +200,7 @@ def normalize_batch(
 
     wide, running = x.astype(scale.dtype), [mean, variance]
     if attrs["is_training"]:
-        channels = x.axis(1 if attrs["data_format"] == "NCHW" else -1)
+        channels = x.axis(1 if attrs["data_format"].startswith("NC") else -1)
         axes = [axis for axis in range(x.ndim) if axis != channels]
         count, rate = x.size // x.shape[channels], attrs["exponential_avg_factor"]
         mean = wide.reduce("Sum", axes) / count
@@ -196,7 +209,12 @@ def normalize_batch(
         running = [new if rate == 1 else old * (1 - rate) + new * rate for old, new in batch]
     factor = scale / (variance + attrs["epsilon"]).op("Sqrt")
     y = (wide - spread(mean)) * spread(factor) + spread(offset)
-    return [y.astype(x.dtype), *running, mean, variance, scale.like(0)]
+    return [y.astype(x.dtype), *running, mean, variance]
+
+
+@graph_op("FusedBatchNormV3", f"{BATCH_NORM} reserve_space_3:U", **NORMALIZING)
+def normalize_batch_v3(*inputs: Expr, **attrs: Any) -> list[Expr]:
+    return [*normalize_batch(*inputs, **attrs), inputs[1].like(0)]
 
 
 def _shifted(logits: Expr) -> Expr:
@@ -207,11 +225,39 @@ def _shifted(logits: Expr) -> Expr:
 
 @graph_op("Softmax", "logits:T -> softmax:T")
 def softmax(logits: Expr) -> Expr:
-    weights = _shifted(logits).op("Exp")
-    return weights / weights.reduce("Sum", [-1], keep=True)
+    weights = _shifted(widened(logits)).op("Exp")
+    return (weights / weights.reduce("Sum", [-1], keep=True)).astype(logits.dtype)
 
 
 @graph_op("LogSoftmax", "logits:T -> logsoftmax:T")
 def log_softmax(logits: Expr) -> Expr:
-    shifted = _shifted(logits)
-    return shifted - shifted.op("Exp").reduce("Sum", [-1], keep=True).op("Log")
+    shifted = _shifted(widened(logits))
+    total = shifted.op("Exp").reduce("Sum", [-1], keep=True)
+    return (shifted - total.op("Log")).astype(logits.dtype)
+
+
+@graph_op("SoftmaxCrossEntropyWithLogits", "features:T labels:T -> loss:T backprop:T")
+def cross_entropy(logits: Expr, labels: Expr) -> list[Expr]:
+    logits = logits.broadcast(np.broadcast_shapes(logits.shape, labels.shape))
+    if logits.ndim != 2:
+        raise ValueError("they must be matrices")
+    slope = softmax(logits) - labels
+    loss = -labels * log_softmax(logits.op("StopGradient"))
+    # As in TensorFlow, the gradient is `slope` even for labels that do not sum to one.
+    zero = logits.op("Isfinite").select(logits - logits.op("StopGradient"), 0)
+    return [(loss + zero * slope.op("StopGradient")).reduce("Sum", [1]), slope]
+
+
+@graph_op("SparseSoftmaxCrossEntropyWithLogits", "features:T labels:Tlabels -> loss:T backprop:T")
+def sparse_cross_entropy(logits: Expr, labels: Expr) -> list[Expr]:
+    if logits.ndim != 2 or labels.shape != logits.shape[:1]:
+        raise ValueError("it needs a matrix, and a label for each row")
+    labels = checked_index(labels, logits.shape[1]).with_axes([1])
+    is_right = labels.equals(iota(labels, logits.shape[1]))
+    loss = is_right.select(-log_softmax(logits), 0).reduce("Sum", [1])
+    return [loss, softmax(logits) - is_right.astype(logits.dtype)]
+
+
+@graph_op("L2Loss", "t:T -> output:T")
+def l2_loss(x: Expr) -> Expr:
+    return (widened(x).op("Square").reduce("Sum", range(x.ndim)) / 2).astype(x.dtype)

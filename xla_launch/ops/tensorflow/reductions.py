@@ -15,13 +15,18 @@ from xla_launch.ops.tensorflow.dtypes import INT64, DType
 REDUCTION = "input:T reduction_indices:Tidx -> output:T"
 
 
+def widened(x: Expr) -> Expr:
+    """A sum in float16 overflows, or stops growing, after a few thousand terms."""
+    return x.astype(np.float32) if x.dtype == np.float16 else x
+
+
 def reduce(op: str, x: Expr, axes: Expr, *, keep_dims: bool) -> Expr:
     along = set(map(x.axis, axes.ints()))
     if op in ("Max", "Min") and not x.size:  # The result of nothing is the identity.
         is_real = x.dtype.kind == "f"
         low, high = (-np.inf, np.inf) if is_real else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
         return x.reduce("Sum", along, keep_dims).full(low if op == "Max" else high)
-    return x.reduce(op, along, keep_dims)
+    return widened(x).reduce(op, along, keep_dims).astype(x.dtype)
 
 
 for _name in ("Sum", "Prod", "Max", "Min"):
@@ -56,14 +61,20 @@ for _name in ("ArgMax", "ArgMin"):
     )
 
 
-@graph_op("Cumsum", "x:T axis:Tidx -> out:T", exclusive=False, reverse=False)
-def running_sum(x: Expr, axis: Expr, *, exclusive: bool, reverse: bool) -> Expr:
+def accumulate(op: str, x: Expr, axis: Expr, *, exclusive: bool, reverse: bool) -> Expr:
     along = x.axis(axis.integer())
     x = x.op("Reverse", axes=(along,)) if reverse else x
     if exclusive:
-        x = x.pad([(int(a == along), 0) for a in range(x.ndim)]).part(along, 0, x.shape[along])
-    x = x.op("CumSum", axis=along)
+        margins = [(int(a == along), 0) for a in range(x.ndim)]
+        x = x.pad(margins, int(op == "CumProd")).part(along, 0, x.shape[along])
+    x = x.op(op, axis=along)
     return x.op("Reverse", axes=(along,)) if reverse else x
+
+
+for _name in ("CumSum", "CumProd"):
+    graph_op(_name.capitalize(), "x:T axis:Tidx -> out:T", exclusive=False, reverse=False)(
+        functools.partial(accumulate, _name)
+    )
 
 
 @graph_op("MatMul", "a:T b:T -> product:T", transpose_a=False, transpose_b=False)

@@ -38,6 +38,11 @@ def shape_of(x: Expr, *, out_type: DType) -> Expr:
     return x.g.constant(np.array(x.shape, out_type))
 
 
+@graph_op("ShapeN", "input:N*T -> output:N*out_type", out_type=INT32)
+def shapes_of(*inputs: Expr, out_type: DType) -> list[Expr]:
+    return [shape_of(x, out_type=out_type) for x in inputs]
+
+
 @graph_op("Size", "input:T -> output:out_type", out_type=INT32)
 def size_of(x: Expr, *, out_type: DType) -> Expr:
     return x.g.constant(np.array(x.size, out_type))
@@ -214,6 +219,23 @@ def batch_to_space(x: Expr, block_shape: Expr, crops: Expr) -> Expr:
     for axis, (low, high) in enumerate(pairs(crops), 1):
         x = x.part(axis, low, x.shape[axis] - high)
     return x
+
+
+BLOCKS = {"block_size": int, "data_format": Choice(("NHWC",), "NHWC")}
+
+
+@graph_op("SpaceToDepth", "input:T -> output:T", **BLOCKS)
+def space_to_depth(x: Expr, *, block_size: int, data_format: str) -> Expr:
+    (batch, height, width, depth), n = x.shape, block_size
+    x = x.reshape(batch, height // n, n, width // n, n, depth).moved(2, 3)
+    return x.reshape(*x.shape[:3], n * n * depth)
+
+
+@graph_op("DepthToSpace", "input:T -> output:T", **BLOCKS)
+def depth_to_space(x: Expr, *, block_size: int, data_format: str) -> Expr:
+    (batch, height, width, depth), n = x.shape, block_size
+    x = x.reshape(batch, height, width, n, n, depth // (n * n)).moved(2, 3)
+    return x.reshape(batch, height * n, width * n, x.shape[-1])
 
 
 @graph_op("MatrixBandPart", "input:T num_lower:Tindex num_upper:Tindex -> band:T")

@@ -1,0 +1,84 @@
+"""Every stateless op against TensorFlow's results, which graphs/make_op_cases.py recorded."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from xla_launch.engine import (
+    Context,
+    GraphBuilder,
+    GraphError,
+    Spec,
+    export_graph_def,
+    import_graph_def,
+    ops,
+    trace,
+)
+from xla_launch.graph.graph import every_node
+from xla_launch.ops.registry import OPS
+from xla_launch.ops.tensorflow.base import SIGNATURES
+
+GRAPHS = Path(__file__).parent / "graphs"
+
+
+def imported(source):
+    builder = GraphBuilder()
+    import_graph_def(source, builder)
+    return builder
+
+
+@pytest.fixture(scope="module")
+def cases():
+    return imported(GRAPHS / "op_cases.pb")
+
+
+def test_every_stateless_op_has_a_case(cases):
+    stateless = {name for name in SIGNATURES if not OPS[name].stateful}
+    assert stateless - {node.op for node in every_node(cases.graph)} == {"tf.AllReduce"}
+
+
+@pytest.mark.parametrize("mode", ["never", "always"])
+def test_results_are_tensorflows(cases, mode):
+    inputs, expected = (dict(np.load(GRAPHS / f"op_cases.{x}.npz")) for x in ("inputs", "expected"))
+    context = Context(compile=mode)
+    before = context.runtime.recorder.stats()
+    results = context.run(cases, list(expected), inputs)
+    during = context.runtime.recorder.stats() - before
+    # Only Where, Unique and the Reshape ahead of it stay on the host.
+    assert (during.launches > 0, during.fallbacks <= 3) == (mode == "always", True)
+    for (name, wanted), found in zip(expected.items(), results, strict=True):
+        tolerance = {"float16": 2e-3, "float32": 1e-5}.get(wanted.dtype.name, 0)
+        np.testing.assert_allclose(found, wanted, tolerance, tolerance, err_msg=name, strict=True)
+
+
+@pytest.mark.parametrize("mode", ["never", "always"])
+@pytest.mark.parametrize("op", ["PreventGradient", "Identity"])
+def test_a_gradient_that_the_graph_does_not_hold_is_an_error(op, mode):
+    with GraphBuilder() as builder:
+        x = builder.placeholder("float32", name="x")
+        ops.symbolic_gradient(trace(getattr(ops, op), Spec("float32")), [x], [x])
+    message = export_graph_def(builder)
+    if op == "Identity":
+        message.library.function[0].node_def[0].attr["_gradient_op_type"].s = b"CustomGradient-7"
+    with pytest.raises(GraphError, match="forbids its gradient, or has a custom one"):
+        Context(compile=mode).run(imported(message), message.node[-1].name, {"x": np.float32(1)})
+
+
+def test_a_differentiated_call_is_exported_under_its_functions_name():
+    square = trace(lambda a: a * a, Spec("float32"), name="Square")
+    with GraphBuilder() as builder:
+        outer = trace(lambda a: ops.call(square, a), Spec("float32"), name="outer")
+        (slope,) = ops.symbolic_gradient(outer, [3.0], [1.0])
+    message = export_graph_def(builder)
+    functions = {f.signature.name: f for f in message.library.function}
+    assert functions["outer"].node_def[0].op == "Square_1"
+    assert Context().run(imported(message), slope.name) == 6
+
+
+def test_an_old_placeholder_without_axes_takes_any_shape():
+    builder = GraphBuilder()
+    builder.op("Neg", builder.placeholder("int32", (), name="x"), name="y")
+    message = export_graph_def(builder)
+    message.versions.producer = 21
+    assert Context().run(imported(message), "y", {"x": np.int32([1, 2])}).tolist() == [-1, -2]
