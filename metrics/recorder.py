@@ -23,6 +23,8 @@ MAX_RECORDS = 1000
 # Launches closer together than this share of the run so far are one span of the timeline.
 SPAN_GAP = 0.004
 
+_MEMORY_HIT = ("memory", True)
+
 Key = TypeVar("Key")
 
 
@@ -46,10 +48,16 @@ class Recorder:
         with self._lock:
             cluster.launches += 1
             cluster.launch_seconds += end - start
-            for device in cluster.device.split(","):
-                self._add("launches", device)
-            if is_hit:
-                self._add("cache_requests", ("memory", True))
+            if self.mirror or "," in cluster.device:
+                for device in cluster.device.split(","):
+                    self._add("launches", device)
+                if is_hit:
+                    self._add("cache_requests", _MEMORY_HIT)
+            else:  # The same, without four calls on the path of every launch.
+                launches, requests = self._state.launches, self._state.cache_requests
+                launches[cluster.device] = launches.get(cluster.device, 0) + 1
+                if is_hit:
+                    requests[_MEMORY_HIT] = requests.get(_MEMORY_HIT, 0) + 1
             if cluster not in self._state.clusters:
                 self._keep(cluster)
             if cluster.details:

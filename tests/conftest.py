@@ -41,7 +41,7 @@ class Sandbox:
             input=stdin,
             capture_output=True,
             text=True,
-            timeout=120,
+            timeout=60,
         )
 
     def command(self, *arguments, **env):

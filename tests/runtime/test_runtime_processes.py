@@ -16,8 +16,8 @@ STAGES = {
     "compile": """
         import jax
         from xla_launch.runtime.codegen import Lowered
-        busy, compile_ = threading.Event(), Lowered.compile
-        Lowered.compile = lambda self: busy.set() or compile_(self)
+        busy, compile_ = threading.Event(), Lowered._compile
+        Lowered._compile = lambda self: busy.set() or compile_(self)
         """,
     "helper": """
         from xla_launch.runtime.helper import HELPER

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import cache
-from typing import Any, Self
-
-import numpy as np
+from typing import Any, Self, cast
 
 from xla_launch.activation.import_hook import HOOK
 from xla_launch.activation.preflight import check_excluded
@@ -24,7 +22,7 @@ from xla_launch.engine.host_nodes import explain_host_nodes
 from xla_launch.engine.library import FunctionLibrary
 from xla_launch.engine.placement import Placement, checked_policy
 from xla_launch.engine.runs import Run, prepare
-from xla_launch.engine.tensors import Tensor
+from xla_launch.engine.tensors import Operand, Tensor
 from xla_launch.graph import Attribute, Function, Graph, GraphError, Output
 from xla_launch.metrics.recorder import RECORDER
 from xla_launch.ops.tensorflow.checking import function_dtypes
@@ -115,11 +113,11 @@ class Context:
 
     def call(self, function: str | Function, /, *arguments: Any) -> Any:
         """As `ops.call`, and also by name."""
-        with self:
-            if isinstance(function, Function):
-                return call_on(None, function, arguments)
-            found, gradient, _ = self._functions.find(function)
-            return call_on(None, found, arguments, gradient)
+        gradient = None
+        if not isinstance(function, Function):
+            function, gradient, _ = self._functions.find(function)
+        target = None if OPEN.builders or any(isinstance(x, Operand) for x in arguments) else self
+        return call_on(target, function, arguments, gradient)
 
     def wait(self) -> None:
         """Until every queued op has run. Raises the error of one that failed."""
@@ -147,14 +145,18 @@ class Context:
         self, op: str, inputs: Sequence[Tensor], attrs: Mapping[str, Attribute], name: str | None
     ) -> list[Tensor]:
         self.raise_error()
-        placement, operands = self._placement, list[EagerTensor]()
-        for position, x in enumerate(inputs):
-            assert isinstance(x, EagerTensor)
-            placement.check(op, position, x.dtype, x.device)
-            operands.append(x)
-        key = function, device = one_op(op, attrs, inputs), placement.device
-        plan, dtypes = self._prepared.get(key) or self._keep(key, self._prepare(function, device))
-        values = self._compute(lambda: plan.runner.run([x.value for x in operands]))
+        device, operands = self._placement.device, cast("Sequence[EagerTensor]", inputs)
+        for position, x in enumerate(operands):
+            if x.device != device:
+                self._placement.check(op, position, x.dtype, x.device)
+        key = op, device, *attrs.items(), *[x.dtype for x in inputs]
+        prepared = self._prepared.get(key)
+        plan, dtypes = prepared or self._keep(key, self._prepare(one_op(op, attrs, inputs), device))
+        values: Values
+        if self._queue:
+            values = self._queue.put(lambda: plan.runner.call(*[x.value for x in operands]))
+        else:
+            values = plan.runner.call(*[x.value for x in operands])
         return [EagerTensor(self, dtype, device, values, i) for i, dtype in enumerate(dtypes)]
 
     def raise_error(self) -> None:
@@ -165,9 +167,6 @@ class Context:
         """The full name of a device of this process."""
         check_device(name := checked_name(device))
         return name
-
-    def _compute(self, job: Callable[[], list[np.ndarray]]) -> Values:
-        return self._queue.put(job) if self._queue else job()
 
     def _prepare(self, function: Function, device: str) -> tuple[Plan, tuple[DType, ...]]:
         """A lone op runs on its host kernel for the first CPU, and is a launch anywhere else."""

@@ -22,6 +22,8 @@ _SCALAR_KINDS = (str, int, float, bool, np.dtype, Shape, np.ndarray, Function)
 
 def to_array(value: Any, dtype: DType | None = None) -> np.ndarray:
     """A copy. Floats may be rounded, but no number changes its kind downwards or wraps round."""
+    if type(value) is np.ndarray and value.dtype is dtype:
+        return value.copy()
     try:
         array = np.array(value, order="C")
     except ValueError:

@@ -32,7 +32,8 @@ class EagerTensor(Tensor):
     def value(self) -> np.ndarray:
         """Waits for it, and raises the error of the op that was to make it, or of one before."""
         values = self._values
-        return (values if isinstance(values, list) else values.result())[self._position]
+        found = (values if isinstance(values, list) else values.result())[self._position]
+        return found if type(found) is np.ndarray else np.asarray(found)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -23,7 +23,7 @@ class Placement(threading.local):
         self.device, self.policy = device, checked_policy(policy)
 
     def check(self, op: str, position: int, dtype: DType, device: str) -> None:
-        if device == self.device or self.policy == "silent":
+        if self.policy == "silent":
             return
         complaint = f"{op} runs on {self.device}, and its input {position} is on {device}"
         if self.policy == "warn":

@@ -7,7 +7,9 @@ Results are read through the buffer protocol: every other way makes jaxlib impor
 from __future__ import annotations
 
 import pickle
+import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -15,7 +17,13 @@ import numpy as np
 
 from xla_launch.graph import TensorType
 from xla_launch.ops.registry import Array
+from xla_launch.runtime.memory import aligned, aligned_zeros
 from xla_launch.runtime.startup import keep_in_forked_children, no_logging
+
+# Handing jaxlib an array costs as much as copying this many bytes into one that it already has.
+STAGED_BYTES = 1 << 17
+# Memory of ours, and the device array that reads it in place.
+_Stage = tuple[np.ndarray, Array]
 
 
 class _Aval(NamedTuple):
@@ -36,7 +44,9 @@ class BareCode:
         self._loaded = client.deserialize_executable(
             code, jaxlib.DeviceList(tuple(self._devices)), None
         )
-        self._put, self._avals = jaxlib.batched_device_put, [(i, _Aval(*inputs[i])) for i in used]
+        self._put, self._inputs, self._used = jaxlib.batched_device_put, inputs, used
+        # A set for each launch that has run at once.
+        self._spare_stages: list[dict[int, _Stage]] = []
         self._release_arguments, self._placed = jaxlib.collect_garbage, jaxlib.ArrayImpl
         handler = jaxlib.array_result_handler
         # Where there are checks, JAX supplies them.
@@ -45,22 +55,39 @@ class BareCode:
 
     def put(self, value: Array) -> Array:
         aval = _Aval(value.dtype, value.shape)
-        return self._put(aval, self._sharding, [value], self._devices, enable_x64=True)
+        guard = getattr(sys.modules.get("jax"), "transfer_guard_host_to_device", nullcontext)
+        with guard("allow"):  # The program's own setting would apply to us too.
+            return self._put(aval, self._sharding, [value], self._devices, enable_x64=True)
 
     def __call__(self, buffers: Sequence[Array]) -> list[np.ndarray]:
-        put, sharding, devices, placed = self._put, self._sharding, self._devices, self._placed
-        arrays = [
-            x
-            if type(x := buffers[i]) is placed
-            else put(aval, sharding, [x], devices, enable_x64=True)
-            for i, aval in self._avals
-        ]
+        try:
+            stages = self._spare_stages.pop()
+        except IndexError:
+            stages = {}
+        arrays, placed = [], self._placed
+        for position in self._used:
+            if type(x := buffers[position]) is placed:
+                arrays.append(x)
+            elif stage := stages.get(position) or self._new_stage(stages, position):
+                stage[0][...] = x
+                arrays.append(stage[1])
+            else:
+                arrays.append(self.put(aligned(x)))
         results = self._loaded.execute_sharded(arrays).consume_with_handlers(self._handlers)
         found = [np.asarray(memoryview(result)) for result in results]
+        self._spare_stages.append(stages)
         # jaxlib reads an aligned argument in place, and would hold it until its next call.
         del arrays
         self._release_arguments()
         return found
+
+    def _new_stage(self, stages: dict[int, _Stage], position: int) -> _Stage | None:
+        if not 0 < self._inputs[position].nbytes <= STAGED_BYTES:
+            return None
+        placed = self.put(room := aligned_zeros(self._inputs[position]))
+        if not np.may_share_memory(room, np.asarray(memoryview(placed))):
+            return None
+        return stages.setdefault(position, (room, placed))
 
 
 @cache

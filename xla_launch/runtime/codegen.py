@@ -200,6 +200,8 @@ def _compiler_options(
         options["xla_cpu_use_fusion_emitters"] = False
     if platform == "cpu" and not source.variant.resident:
         options["xla_cpu_prefer_vector_width"] = 512
+        # Its other library is slower at convolutions, and takes over sums that should fuse.
+        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
         if _sums_are_short(source):
             disabled_passes.append("tree_reduction_rewriter")
         if not source.variant.threads:

@@ -18,7 +18,7 @@ from xla_launch.runtime.codegen import Lowered, Source
 from xla_launch.runtime.devices import Device, resolve_device, resolve_mesh
 from xla_launch.runtime.executable import Code, Executable, JaxCode
 from xla_launch.runtime.executable_store import ExecutableStore
-from xla_launch.runtime.helper import HELPER, HelperUnavailable
+from xla_launch.runtime.helper import HELPER, HelperUnavailable, has_tested_jaxlib
 from xla_launch.runtime.quiet import no_warnings_on_this_thread
 from xla_launch.runtime.startup import JAX
 
@@ -178,7 +178,12 @@ class Compiler:
         jax, source = JAX.start(), compilation.source
         device = (resolve_mesh if source.variant.sharded else resolve_device)(source.device)
         compilation.device = device.name
+        # One that came out of JAX's own cache may serialise without its machine code.
+        is_bare = source.is_fed_by_host and not jax.config.jax_compilation_cache_dir
+        is_bare = is_bare and device.name == "cpu:0" and has_tested_jaxlib()
         load = partial(self._load, compilation, device, partial(JaxCode.load, jax, device=device))
+        if is_bare:
+            load = partial(self._load, compilation, None, partial(_bare_code, source))
         with source.settings(jax):
             if compilation.done.is_set() or (source.is_fed_by_host and load()):
                 return
@@ -190,7 +195,20 @@ class Compiler:
                     return
         compilation.stablehlo = lowered.stablehlo
         compilation.seconds = time.perf_counter() - start
-        self._queue(compilation, partial(self._compile_here, lowered, device))
+        if is_bare:
+            self._queue(compilation, partial(self._compile_bare, lowered))
+        else:
+            self._queue(compilation, partial(self._compile_here, lowered, device))
+
+    def _compile_bare(self, lowered: Lowered, compilation: Compilation) -> None:
+        source, start = compilation.source, time.perf_counter()
+        with source.settings(JAX.start()):
+            data = lowered.compile_bare()
+        compilation.seconds += time.perf_counter() - start
+        compilation.needs_gil()
+        code = _bare_code(source, data)
+        self._store.save(compilation.stored_as, source, None, data, compilation.stablehlo)
+        self._compiled(compilation, code, len(data))
 
     def _compile_here(self, lowered: Lowered, device: Device, compilation: Compilation) -> None:
         jax, start, data = JAX.start(), time.perf_counter(), b""
@@ -200,7 +218,6 @@ class Compiler:
         compilation.needs_gil()
         with suppress(Exception):  # Not every executable can be serialised.
             data = b"" if device.mesh else code.serialize()
-        # One that came out of JAX's own cache may serialise without its machine code.
         if data and not jax.config.jax_compilation_cache_dir:
             self._store.save(
                 compilation.stored_as, compilation.source, device, data, compilation.stablehlo

@@ -18,10 +18,6 @@ from xla_launch.runtime.startup import JAX, our_settings
 if TYPE_CHECKING:
     from xla_launch.runtime.codegen import Source
 
-# From this size on NumPy asks for huge pages, which makes its copy cheaper than XLA's.
-HUGE_PAGE_BYTES = 1 << 22
-ALIGNMENT = 64
-
 
 class Code(Protocol):
     def __call__(self, buffers: Sequence[Array], /) -> list[Array]:
@@ -42,6 +38,7 @@ class Packing:
         self._groups = [(dtype, group) for dtype, group in scalars.items() if len(group) > 1]
         grouped = {position for _, group in self._groups for position in group}
         self._loose = [position for position in range(len(types)) if position not in grouped]
+        self.has_groups = bool(self._groups)
         self.ends_loose = len(types) - 1 not in grouped
         self.types = [types[position] for position in self._loose]
         self.types += [TensorType(dtype, (len(group),)) for dtype, group in self._groups]
@@ -127,12 +124,11 @@ class Executable:
         self._code: Callable[[Sequence[Array]], list[Array]] = code
         self._inputs, self._outputs, self._put = source.inputs, source.outputs, code.put
         self._hidden: tuple[Array, ...] = (source.one,) * source.exact
-        self._has_large_inputs = any(t.nbytes >= HUGE_PAGE_BYTES for t in self._inputs.types)
         if isinstance(code, JaxCode) and source.variant.resident:
-            self._code, self._has_large_inputs = code.resident, False
+            self._code = code.resident
             self._hidden = tuple(map(JAX.start().device_put, self._hidden))
         elif isinstance(code, JaxCode) and source.variant.sharded:
-            self._code, self._put, self._has_large_inputs = code.sharded, code.put_on_each, False
+            self._code, self._put = code.sharded, code.put_on_each
             self._hidden = self.place(self._hidden)
         elif self._inputs.ends_loose:
             self._hidden = self.place(self._hidden)
@@ -141,31 +137,14 @@ class Executable:
         return tuple(map(self._put, values))
 
     def __call__(self, arguments: tuple[Array, ...]) -> list[np.ndarray]:
-        buffers = self._inputs.pack(arguments + self._hidden)
-        if self._has_large_inputs:
-            buffers = list(map(_aligned, buffers))
+        buffers: Sequence[Array] = arguments + self._hidden
+        if self._inputs.has_groups:
+            buffers = self._inputs.pack(buffers)
         BACKGROUND.launching.append(None)
         try:
             if BACKGROUND.stopped is not None:
                 raise Cancelled(BACKGROUND.stopped)
-            return self._outputs.unpack(self._code(buffers))
+            results = self._code(buffers)
+            return self._outputs.unpack(results) if self._outputs.has_groups else results
         finally:
             BACKGROUND.launching.pop()
-
-
-def _aligned(array: Array) -> Array:
-    """XLA reads an aligned, contiguous array where it lies."""
-    if (
-        type(array) is not np.ndarray
-        or array.nbytes < HUGE_PAGE_BYTES
-        or (array.flags.c_contiguous and not array.ctypes.data % ALIGNMENT)
-    ):
-        return array
-    copy = aligned_zeros(TensorType.of(array))
-    copy[...] = array
-    return copy
-
-
-def aligned_zeros(type_: TensorType) -> np.ndarray:
-    room = np.zeros(type_.nbytes + ALIGNMENT, np.uint8)
-    return np.ndarray(type_.shape, type_.dtype, room, -room.ctypes.data % ALIGNMENT)

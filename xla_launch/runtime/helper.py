@@ -41,7 +41,7 @@ class Helper:
         """Once JAX is imported here, there is little left to save."""
         if self.has_failed or "jax" in sys.modules or not _could_go_unnoticed():
             return False
-        if os.environ.get("JAX_PLATFORMS", "") not in ("", "cpu") or not _has_tested_jaxlib():
+        if os.environ.get("JAX_PLATFORMS", "") not in ("", "cpu") or not has_tested_jaxlib():
             return False
         return device in ("cpu", "cpu:0") or (device is None and not may_have_accelerator())
 
@@ -149,7 +149,7 @@ def _could_go_unnoticed() -> bool:
     return sys.platform == "linux" and bool(sys.executable) and os.getpid() != 1 and is_silent
 
 
-def _has_tested_jaxlib() -> bool:
+def has_tested_jaxlib() -> bool:
     from jaxlib.version import __version__
 
     return str(__version__).startswith(TESTED_JAXLIB)

@@ -42,7 +42,9 @@ class Visit:
 
     def leave(self) -> None:
         visits = THREAD.visits
-        if self in visits:
+        if visits and visits[-1] is self:
+            visits.pop()
+        elif self in visits:
             del visits[visits.index(self) :]
 
     def remaining_seconds(self, now: float) -> float:

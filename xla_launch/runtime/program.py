@@ -119,8 +119,13 @@ class Program:
             raise GraphError(
                 f"the program takes ({', '.join(map(str, self._types))}), not ({found})"
             )
+        return self.run(arguments)
+
+    def run(self, arguments: Sequence[Array]) -> list[np.ndarray]:
+        """The same, for a caller that vouches for the types and has seen that it is `ready`."""
         if self._shortcut is not None:
-            return self.run_resident(arguments)
+            launch, inputs, outputs = self._shortcut
+            return [*map(launch(*map(arguments.__getitem__, inputs)).__getitem__, outputs)]
         if self._has_host_ops:
             with np.errstate(all="ignore"):
                 results = self._executor.call(self._function, arguments)
@@ -134,9 +139,7 @@ class Program:
         """For a caller that vouches for the types. The results are as the launches give them."""
         if self._shortcut is None:
             return self._executor.call(self._function, arguments)
-        launch, inputs, outputs = self._shortcut
-        made = launch(*[arguments[position] for position in inputs])
-        return [made[position] for position in outputs]
+        return self.run(arguments)
 
     @property
     def is_one_launch(self) -> bool:

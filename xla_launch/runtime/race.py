@@ -90,6 +90,9 @@ class Race:
 
     def contender(self, visit: Visit) -> Contender | None:
         """Who runs next. None stands for plain Python."""
+        leader, is_over = self._leader, not (self._trial or self._variants)
+        if leader and is_over and self._plain.is_enough and leader.program.ready:
+            return leader
         if self._leader and not self._policy.always and not self._plain.is_enough:
             return None
         if self._trial is None:
@@ -146,18 +149,18 @@ class Race:
             self._policy.refuse(Reason.COMPILE_ERROR, str(error).partition("\n")[0])
 
     def _is_ready(self, contender: Contender) -> bool:
-        program = contender.program
-        if not program.ready:
-            started = perf_counter()
-            if self._policy.always:
-                program.wait()
-            elif not self._leader:
-                program.wait_for_lowering()  # Running on would only fight it for the GIL.
-            else:
-                program.request()
-            THREAD.set_aside += perf_counter() - started
-            if program.error:
-                self._failed_to_compile(contender, program.error)
+        if (program := contender.program).ready:
+            return True
+        started = perf_counter()
+        if self._policy.always:
+            program.wait()
+        elif not self._leader:
+            program.wait_for_lowering()  # Running on would only fight it for the GIL.
+        else:
+            program.request()
+        THREAD.set_aside += perf_counter() - started
+        if program.error:
+            self._failed_to_compile(contender, program.error)
         return program.ready
 
     def _next_trial(self, visit: Visit) -> Contender | None:

@@ -49,12 +49,12 @@ class Runner:
 
     def run(self, arguments: list[np.ndarray]) -> list[np.ndarray]:
         """The results are writeable, and the caller's own."""
-        if self._only and len(arguments) == len(self._function.parameters):
-            made = self._only(*[arguments[i] for i in self._inputs])
-            return [np.array(made[i]) for i in self._outputs]
-        return [np.array(result) for result in self.call(*arguments)]
+        return [*map(np.array, self.call(*arguments))]
 
     def call(self, *arguments: Array) -> list[Array]:
+        if self._only and len(arguments) == len(self._function.parameters):
+            made = self._only(*map(arguments.__getitem__, self._inputs))
+            return [*map(made.__getitem__, self._outputs)]
         with np.errstate(all="ignore"):
             return self._executor.call(self._function, arguments)
 

@@ -66,6 +66,8 @@ def our_settings(jax: Any) -> Iterator[None]:
     with ExitStack() as stack:
         for name, value in _OUR_SETTINGS.items():
             stack.enter_context(getattr(jax, name)(value))
+        # Newer versions would turn a larger constant into an argument that only JAX knows of.
+        stack.enter_context(jax._src.config.embedded_constants_max_bytes(sys.maxsize))
         yield
 
 

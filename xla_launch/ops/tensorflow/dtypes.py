@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,6 +25,7 @@ UNKNOWN = opaque("unknown")
 NAMED: dict[str, DType] = {"string": STRING, "resource": RESOURCE, "variant": VARIANT}
 
 
+@lru_cache(64)
 def plain(dtype: Any) -> DType:
     """Without a string's length or a byte order."""
     found: DType = np.dtype(dtype)

@@ -69,7 +69,9 @@ class CommitPlan:
 
     def snapshots(self, known: Sequence[Any]) -> dict[int, np.ndarray]:
         """Copies of the arrays that this launch changes while someone else may change them too."""
-        crowded = bool(self._arrays) and _has_other_threads()
+        if not self._arrays:
+            return {}
+        crowded = _has_other_threads()
         return {
             i: known[i].copy()
             for i, _, _ in self._arrays
@@ -103,7 +105,7 @@ class CommitPlan:
 
 
 def _has_other_threads() -> bool:
-    return sum(not thread.name.startswith(THREAD_PREFIX) for thread in threading.enumerate()) > 1
+    return sum([not thread.name.startswith(THREAD_PREFIX) for thread in threading.enumerate()]) > 1
 
 
 def _is_foreign_memory(array: Any) -> bool:

@@ -11,7 +11,7 @@ from xla_launch.frontends.numpy.launching.commit import Step
 from xla_launch.frontends.numpy.launching.outputs import Outputs, Results
 from xla_launch.frontends.numpy.model.trace import Trace
 from xla_launch.frontends.numpy.semantics.draws import Family, Schedule, Stream
-from xla_launch.runtime.executable import aligned_zeros
+from xla_launch.runtime.memory import aligned_zeros
 
 
 class Drawer:

@@ -19,7 +19,7 @@ class Results:
 
     def __init__(self, arrays: Sequence[np.ndarray], packs: int, known: Sequence[Any]) -> None:
         self.arrays, self.known = arrays, known
-        self.numbers = [pack.tolist() for pack in arrays[len(arrays) - packs :]]
+        self.numbers = [*map(np.ndarray.tolist, arrays[len(arrays) - packs :])]
         # The objects built so far, so that aliases come out as one object.
         self.made: dict[object, Any] = {}
 

@@ -44,7 +44,10 @@ class Rebuilder:
     def getter(self, value: Value | Buffer) -> Getter:
         if value not in self._getters:
             get = self._owner(value) if isinstance(value, Buffer) else self._getter(value)
-            has_identity = isinstance(value, Buffer | Array | Items | Selection)
+            is_buffers_own = isinstance(value, Array) and value.view.is_owner
+            has_identity = (
+                isinstance(value, Buffer | Array | Items | Selection) and not is_buffers_own
+            )
             self._getters[value] = _once(get) if has_identity else get
         return self._getters[value]
 
@@ -152,7 +155,8 @@ def _chosen(options: Sequence[tuple[bool, Any]]) -> Any:
 
 def _applied(function: Callable[..., Any], *getters: Getter) -> Getter:
     if len(getters) == 1:
-        return lambda results: function(getters[0](results))
+        (only,) = getters
+        return lambda results: function(only(results))
     return lambda results: function(*[get(results) for get in getters])
 
 

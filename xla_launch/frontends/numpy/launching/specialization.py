@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +18,11 @@ from xla_launch.frontends.numpy.model.values import Value
 from xla_launch.graph import Location, TensorType
 from xla_launch.ops.builder import build_function
 from xla_launch.ops.evaluation import estimate_seconds
-from xla_launch.runtime.executable import aligned_zeros
+from xla_launch.runtime.memory import aligned_zeros
 
 
-class Outcome(NamedTuple):
+@dataclass(slots=True)
+class Outcome:
     """Without a commit, nothing has changed."""
 
     commit: Commit | None
@@ -57,9 +59,17 @@ class Specialization:
         used = t.inputs_of(fetches)
         feeds = {tensor: known for tensor, known in t.feeds.items() if tensor in used}
         packs = {tensor: members for tensor, members in t.packs.items() if tensor in used}
-        self._feeds = [(outputs.position_of(known), tensor.type) for tensor, known in feeds.items()]
+        self._fed = list(map(outputs.position_of, feeds.values()))
+        # The guard vouches for the types of these.
+        exact = {b.source.variable for b in t.heap.buffers if b.source and not b.view.is_ragged}
+        self._converted = [
+            (position, tensor.type)
+            for position, (tensor, known) in enumerate(feeds.items())
+            if known.variable not in exact
+        ]
         self._packs = [
-            (list(map(outputs.position_of, members)), x.dtype) for x, members in packs.items()
+            (list(map(outputs.position_of, members)), [0] * (PACK_SIZE - len(members)), x.dtype)
+            for x, members in packs.items()
         ]
         self._pack_count = outputs.pack_count
         parameters = [*feeds, *packs, *tables, *([loop.span] if loop else [])]
@@ -77,34 +87,36 @@ class Specialization:
 
     def launch(
         self,
-        program: Callable[..., list[np.ndarray]],
+        run: Callable[[Sequence[Any]], list[np.ndarray]],
         known: Sequence[Any],
         offset: int = 0,
         trips: int = 1,
     ) -> Outcome:
         snapshots = self._commits.snapshots(known)
         inputs = [snapshots.get(i, value) for i, value in enumerate(known)] if snapshots else known
-        arguments = [_padded(inputs[position], type_) for position, type_ in self._feeds]
-        for positions, dtype in self._packs:
-            arguments.append(
-                np.array([known[i] for i in positions] + [0] * (PACK_SIZE - len(positions)), dtype)
-            )
-        drawn = [drawer.draw(known, trips - self._peeled) for drawer in self._drawers]
-        for tables, _ in drawn:
+        arguments = [*map(inputs.__getitem__, self._fed)]
+        for position, type_ in self._converted:
+            arguments[position] = _padded(arguments[position], type_)
+        for positions, zeros, dtype in self._packs:
+            arguments.append(np.array([*map(known.__getitem__, positions), *zeros], dtype))
+        drawn = []
+        for drawer in self._drawers:
+            tables, settle = drawer.draw(known, trips - self._peeled)
             arguments += tables
+            drawn.append(settle)
         if self._is_loop:
             arguments.append(np.array([offset, trips], np.int64))
-        results = Results(program(*arguments), self._pack_count, known)
+        results = Results(run(arguments), self._pack_count, known)
         done = self._done(results)
         if self._alarmed(results):
             return Outcome(None, 0, alarmed=True)
         if self._failed(results) or self._stopped(results):
             return Outcome(None, 0 if self._failed(results) else done - 1)
-        steps = [settle(results, done - self._peeled) for _, settle in drawn]
+        steps = [settle(results, done - self._peeled) for settle in drawn] if drawn else ()
         if None in steps:
             return Outcome(None, 0)
         commit = self._commits.prepare(results, snapshots)
-        commit.steps += filter(None, steps)
+        commit.steps += steps  # type: ignore[arg-type]
         return Outcome(commit, done)
 
 

@@ -122,7 +122,10 @@ class Guards:
 
         lines = []
         for function, operands, variable in self._steps:
-            call = f"{name(Known(function))}({', '.join(map(name, operands))})"
+            spelled = _SPELLINGS.get(function)
+            names = [*map(name, operands)]
+            call = f"{name(Known(function))}({', '.join(names)})"
+            call = spelled.format(*names) if spelled else call
             lines.append(f"if not {call}: return" if variable is None else f"v{variable} = {call}")
         lines.append(f"return ({''.join(name(x) + ', ' for x in wanted)})")
         text = "\n   ".join(["  with strict():" if self._may_warn else "  if True:", *lines])
@@ -163,3 +166,13 @@ def _has_type(value: object, kind: type) -> bool:
 
 def _same_float(a: Any, b: Any) -> bool:
     return bool(a == b != 0) or repr(a) == repr(b)
+
+
+# Written out, these cost no call.
+_SPELLINGS: dict[Callable[..., Any], str] = {
+    _has_type: "(type({}) is {})",
+    operator.is_: "({} is {})",
+    operator.is_not: "({} is not {})",
+    operator.eq: "({} == {})",
+    operator.getitem: "{}[{}]",
+}
