@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -85,3 +85,20 @@ class Library(Mapping[str, Function]):
 
     def __len__(self) -> int:
         return len(self._functions)
+
+
+def extracted(graph: Graph, arguments: Sequence[Output], results: Sequence[Output]) -> Function:
+    """The part of the graph that computes the results from those tensors."""
+    from xla_launch.graph.graph import Graph
+
+    # A colon keeps a name apart from the graph's own.
+    names = {x: x if graph[x.node].op == PLACEHOLDER else Output(str(x)) for x in arguments}
+    needed, nodes = {x.node for x in results if x not in names}, []
+    for node in reversed(graph.nodes):
+        if node.name in needed:
+            needed.update(x.node for x in node.inputs if x not in names)
+            inputs = tuple([names.get(x, x) for x in node.inputs])
+            nodes.append(Node(node.name, node.op, inputs, node.attrs))
+    parameters = tuple(x.node for x in names.values())
+    body = Graph([*(Node(name, PLACEHOLDER) for name in parameters), *reversed(nodes)])
+    return Function(body, parameters, tuple([names.get(x, x) for x in results]))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from xla_launch.graph import Function, GraphError, Node, TensorType
+from xla_launch.ops.deferring import Deferred, defer
 from xla_launch.ops.evaluation import estimate_seconds, infer_results
 from xla_launch.ops.lowering import Lowering
 from xla_launch.ops.registry import Array, Host, Op, register
@@ -113,6 +114,8 @@ class While(Loop):
     def lower_loop(self, node: Node, xla: Lowering, inputs: Sequence[Array]) -> list[Array]:
         cond, body = node.attr("cond", Function), node.attr("body", Function)
         initial, fixed = inputs[: len(body.results)], inputs[len(body.results) :]
+        if deferred := defer(cond, body, [*map(TensorType.of, inputs)]):
+            return _lower_deferred(xla, cond, deferred, initial, fixed)
         return list(
             xla.lax.while_loop(
                 lambda state: xla.call(cond, [*state, *fixed])[0],
@@ -126,6 +129,34 @@ class While(Loop):
     ) -> float:
         trips = node.optional_attr(EXPECTED_TRIPS, int) or 1
         return trips * estimate_seconds(node.attr("body", Function), inputs)
+
+
+def _lower_deferred(
+    xla: Lowering,
+    cond: Function,
+    deferred: Deferred,
+    initial: Sequence[Array],
+    fixed: Sequence[Array],
+) -> list[Array]:
+    lax, kept = xla.lax, [i for i in range(len(initial)) if i not in deferred.positions]
+
+    def whole(state: Sequence[Array]) -> list[Array]:
+        values = dict(enumerate(initial)) | dict(zip(kept, state, strict=False))
+        return [*values.values(), *fixed]
+
+    *state, has_run = lax.while_loop(
+        lambda state: xla.call(cond, whole(state))[0],
+        lambda state: [*xla.call_in_loop(deferred.body, whole(state)), np.True_],
+        [
+            *(initial[i] for i in kept),
+            *(lax.full(t.shape, 0, t.dtype) for t in deferred.needed),
+            np.False_,
+        ],
+    )
+    results, finished = whole(state), xla.call(deferred.finish, [*state[len(kept) :], *fixed])
+    for i, x in zip(deferred.positions, finished, strict=True):
+        results[i] = lax.select(has_run, x, initial[i])
+    return results[: len(initial)]
 
 
 @register

@@ -31,6 +31,7 @@ def broadcast_shape(node: Node, inputs: Sequence[Any]) -> tuple[int, ...]:
 class Elementwise(Computation):
     """Operands have the dtypes of one of the ufunc's loops, and broadcast as in NumPy."""
 
+    is_elementwise = True
     host: Any
     # The `lax` function, for an op that needs no formula.
     primitive: str

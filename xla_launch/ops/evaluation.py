@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from xla_launch.graph import Function, GraphError, Node, TensorType
+from xla_launch.graph import Function, GraphError, Node, Output, TensorType
 from xla_launch.ops.registry import as_list, lookup
 
 T = TypeVar("T")
@@ -28,6 +28,15 @@ def evaluate(
 
 def infer_results(function: Function, arguments: Sequence[TensorType]) -> list[TensorType]:
     return evaluate(function, arguments, lambda node, inputs: lookup(node).infer(node, *inputs))
+
+
+def infer_all(function: Function, arguments: Sequence[TensorType]) -> dict[Output, TensorType]:
+    types = dict(zip(map(Output, function.parameters), arguments, strict=True))
+    for node in function.body.nodes:
+        if Output(node.name) not in types:
+            found = as_list(lookup(node).infer(node, *[types[x] for x in node.inputs]))
+            types.update((Output(node.name, i), type_) for i, type_ in enumerate(found))
+    return types
 
 
 def estimate_seconds(function: Function, arguments: Sequence[TensorType]) -> float:

@@ -1,7 +1,7 @@
 """How reductions are lowered.
 
-On CPU, XLA hands a large float reduction to a library. JAX 0.10 cannot call that from a loop
-compiled as one kernel, and its maximum drops NaN. So no float reduction here is a large `reduce`.
+On the CPU, a `reduce` along the last axes fuses with its operand and is vectorised. We split long
+ones ourselves: XLA's own tree is slow, and its library drops NaN from a maximum.
 """
 
 from __future__ import annotations
@@ -26,6 +26,8 @@ SHORT_LEADING = 16
 SMALL = 256
 # The longest run that one product with a vector adds up, which bounds the rounding error.
 BLOCK = 256
+# The same for a fused sum, by the size of an element.
+FUSED_BLOCK = {4: 512, 8: 16384}
 
 Combine = Callable[[Term, Term], Term]
 
@@ -58,7 +60,33 @@ def total(x: Term, axes: Sequence[int]) -> Term:
         return reduce(x, "bitwise_or", False, axes)
     if x.kind in "iu" or not x.size:
         return reduce(x, "add", 0, axes)
+    if x.kind == "c" and _fuses(x, axes):
+        return make_complex(*(total(part, axes) for part in x.parts))
+    if x.dtype != np.float16 and _fuses(x, axes):
+        return _fused_total(x, len(x.shape) - len(axes)) + 0
     return over_axes(x, axes, _float_total) + 0  # A sum is never negative zero.
+
+
+def _fuses(x: Term, axes: Sequence[int]) -> bool:
+    """Whether the axes are the last ones, and too long to be written out."""
+    first = len(x.shape) - len(axes)
+    return sorted(axes) == [*range(first, len(x.shape))] and math.prod(x.shape[first:]) >= SHORT
+
+
+def _fused_total(x: Term, first: int) -> Term:
+    """Over the axes from `first` on. A reshape would hinder vectorising, so it is a last resort."""
+    shape, limit = x.shape, FUSED_BLOCK[x.dtype.itemsize]
+    inner = next((a for a in range(first, len(shape)) if math.prod(shape[a:]) <= limit), None)
+    if inner == first or x.xla.platform != "cpu":
+        return reduce(x, "add", 0, range(first, len(shape)))
+    if inner is not None and math.prod(shape[inner:]) >= SHORT * SHORT:
+        return _fused_total(reduce(x, "add", 0, range(inner, len(shape))), first)
+    length = math.prod(shape[first:])
+    x, whole = x.reshape(*shape[:first], length), length - length % limit
+    sums = _fused_total(
+        x.slice(first, 0, whole).reshape(*shape[:first], whole // limit, limit), first
+    )
+    return sums + _fused_total(x.slice(first, whole, length), first) if whole < length else sums
 
 
 def _float_total(x: Term) -> Term:
@@ -72,6 +100,8 @@ def _float_total(x: Term) -> Term:
         return functools.reduce(operator.add, terms)
     if x.kind == "c":
         return make_complex(*map(_float_total, x.parts))
+    if inner == 1:
+        return _fused_total(x, 1).reshape(x.shape[0], 1, 1)
     return weighted_total(x, 1)
 
 
@@ -105,6 +135,8 @@ def _block_length(length: int) -> int:
 
 def extreme(x: Term, primitive: str, axes: Sequence[int]) -> Term:
     """The `max` or `min`, which is NaN if any element is."""
+    if _fuses(x, axes):
+        return _fused_extreme(x, primitive, axes)
     return over_axes(x, axes, lambda run: _extreme(run, primitive))
 
 
@@ -115,25 +147,34 @@ def _extreme(x: Term, primitive: str) -> Term:
     _, length, inner = x.shape
     if length < SHORT:
         return functools.reduce(pick, layers(x))
-    if x.size >= SMALL and x.xla.platform == "cpu" and (inner > 1 or length >= SHORT * SHORT):
+    if x.size >= SMALL and x.xla.platform == "cpu" and inner > 1:
         # Elementwise code is vectorised. Slices may overlap, as a repeat changes nothing.
         width = -(-length // SHORT)
         starts = [min(i * width, length - width) for i in range(SHORT)]
         folded = functools.reduce(pick, [x.slice(1, i, i + width) for i in starts])
         return _extreme(folded.apply("optimization_barrier"), primitive)
+    return _fused_extreme(x, primitive, (1,))
+
+
+def _fused_extreme(x: Term, primitive: str, axes: Sequence[int]) -> Term:
+    """Floats go by their bits, since LLVM vectorises only the integers' maximum."""
+    is_max = primitive == "max"
     if x.kind == "b":
-        return reduce(x, primitive, primitive == "min", (1,))
-    keys = _ordered(x.bits) if x.kind == "f" else x
-    limits = np.iinfo(keys.dtype)
-    first, last = (limits.min, limits.max) if primitive == "max" else (limits.max, limits.min)
+        return reduce(x, "bitwise_or" if is_max else "bitwise_and", not is_max, axes)
+    limits = np.iinfo(x.bits.dtype if x.kind == "f" else x.dtype)
+    first = limits.min if is_max else limits.max
     if x.kind != "f":
-        return reduce(x, primitive, first, (1,))
-    return _ordered(reduce(where(x.is_nan(), last, keys), primitive, first, (1,))).view(x.dtype)
+        return reduce(x, primitive, first, axes)
+    # A NaN gets the sign that makes it win. A constant in its place would stop the vectoriser.
+    sign = x.is_nan().astype(x.bits.dtype) << (limits.bits - 1)
+    bits = x.bits & ~sign if is_max else x.bits | sign
+    return _ordered(reduce(_ordered(bits), primitive, first, axes)).view(x.dtype)
 
 
 def _ordered(bits: Term) -> Term:
     """Maps a float's bits to an integer of the same order, and back."""
-    return where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+    limits = np.iinfo(bits.dtype)
+    return bits ^ ((bits >> (limits.bits - 1)) & limits.max)
 
 
 def running(x: Term, combine: Combine) -> Term:

@@ -26,6 +26,8 @@ class Lowering:
     whole_loops: bool = False
     # The mesh axis of a launch on several devices.
     device_axis: str | None = None
+    # Whether XLA may split a CPU kernel between threads.
+    threads: bool = True
 
     @property
     def lax(self) -> Any:
@@ -65,6 +67,6 @@ class Lowering:
                 and not isinstance(result, list)
                 and result.size >= cuts[node.name]
             )
-            return fusion.isolated(self.lax, result) if is_cut else result
+            return fusion.isolated(self.jax, result) if is_cut else result
 
         return evaluate(function, arguments, lower_and_cut)

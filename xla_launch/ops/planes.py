@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from xla_launch.graph import Function, Graph, Node, Output, Shape, TensorType
-from xla_launch.ops.evaluation import evaluate
-from xla_launch.ops.registry import as_list, lookup
+from xla_launch.graph.function import extracted
+from xla_launch.ops.evaluation import infer_all
 
 MAX_PLANES = 32
 # Smaller planes are rows and scalars, which update in place at no cost.
@@ -22,12 +22,13 @@ def with_planes_apart(function: Function, arguments: list[TensorType]) -> Functi
     graph = function.body
     if sum(node.op == "UpdateSlice" for node in graph.nodes) < 2:
         return function
-    shapes = _input_shapes(function, arguments)
+    types = infer_all(function, arguments)
     written: dict[Output, dict[int, Output]] = {}
     nodes = []
     for node in graph.nodes:
-        if (index := _plane_index(graph, node, shapes.get(node.name, []))) is not None:
-            planes, count = written.get(node.inputs[0], {}), shapes[node.name][0][0]
+        shapes = [types[x].shape for x in node.inputs]
+        if (index := _plane_index(graph, node, shapes)) is not None:
+            planes, count = written.get(node.inputs[0], {}), shapes[0][0]
             if node.op == "UpdateSlice":
                 planes = written[Output(node.name)] = planes | {index: node.inputs[1]}
             if len(planes) == count and node.op == "UpdateSlice":
@@ -36,24 +37,7 @@ def with_planes_apart(function: Function, arguments: list[TensorType]) -> Functi
             elif len(planes) == count:
                 node = replace(node, op="Identity", inputs=(planes[index],), attrs={})
         nodes.append(node)
-    needed = {*function.parameters, *(name for name, _ in function.results)}
-    for node in reversed(nodes):
-        if node.name in needed:
-            needed.update(node.predecessors)
-    return replace(function, body=Graph(node for node in nodes if node.name in needed))
-
-
-def _input_shapes(
-    function: Function, arguments: list[TensorType]
-) -> dict[str, list[tuple[int, ...]]]:
-    shapes = {}
-
-    def infer(node: Node, inputs: list[TensorType]) -> list[TensorType]:
-        shapes[node.name] = [x.shape for x in inputs]
-        return as_list(lookup(node).infer(node, *inputs))
-
-    evaluate(function, arguments, infer)
-    return shapes
+    return extracted(Graph(nodes), [*map(Output, function.parameters)], function.results)
 
 
 def _plane_index(graph: Graph, node: Node, shapes: list[tuple[int, ...]]) -> int | None:

@@ -164,21 +164,20 @@ class FiniteWhere(Computation):
         x, mask = (Term(xla, operand) for operand in inputs)
         if not mask.shape:
             return (_all_finite(x) | ~mask).array
-        return _all_finite(where(mask.broadcast(broadcast_shape(node, inputs)), x, 0)).array
+        shape = broadcast_shape(node, inputs)
+        return _all_finite(x.broadcast(shape), mask.broadcast(shape)).array
 
 
-def _all_finite(x: Term) -> Term:
+def _all_finite(x: Term, mask: Term | None = None) -> Term:
     if not x.shape:
         return x.is_finite()
-    if x.size < folds.SMALL:
-        return folds.reduce(x.is_finite(), "bitwise_and", True, range(len(x.shape)))
-    if x.kind == "c":
-        real, imag = x.parts
-        x = real * 0 + imag * 0
-    if x.dtype == np.float16:
-        x = x.astype(np.float32)
-    # Zero times a number is NaN unless that is finite, and this sum cannot overflow.
-    return folds.weighted_total(x.reshape(1, x.size, 1), 0).reshape().equals(0)
+    # By the bits and with no branch, which is the form that LLVM vectorises.
+    sizes = [abs(part).bits for part in (x.parts if x.kind == "c" else [x])]
+    size = sizes[0].apply("max", sizes[-1]) if x.kind == "c" else sizes[0]
+    if mask is not None:
+        size &= -mask.astype(size.dtype)
+    infinity = np.array(np.inf, f"f{size.dtype.itemsize}").view(size.dtype)
+    return folds.reduce(size, "max", 0, range(len(x.shape))) < int(infinity)
 
 
 @register

@@ -39,6 +39,7 @@ class Op:
     # Other names by which `exclude_ops` may know it.
     aliases: tuple[str, ...] = ()
     stateful = False
+    is_elementwise = False
     # Its result stands for a variable, which each reader reads as it runs.
     is_reference = False
     # With constant operands it may be computed ahead.

@@ -12,12 +12,16 @@ from xla_launch.ops.faults import either, holds, near_overflow
 from xla_launch.ops.registry import Partials
 from xla_launch.ops.terms import Term, make_complex, where
 from xla_launch.ops.transcendental import Transcendental, largest_exponent, log_one_plus
+from xla_launch.ops.waves import wave
 
 
 class Wave(Transcendental):
     kinds = "fc"
     spreads = (0,)
     element_cost = 3.0
+
+    def formula(self, x: Term) -> Term:
+        return wave(x, self.primitive)
 
     def fault(self, g: Builder, result: Tensor, *inputs: Tensor) -> Tensor | None:
         z = inputs[0]
@@ -106,9 +110,17 @@ class Arctan(Transcendental):
 @register_ufunc
 class Arctan2(Transcendental):
     host = np.arctan2
-    primitive = "atan2"
     float_events = False
-    element_cost = 12.0
+    element_cost = 2.0
+
+    def formula(self, y: Term, x: Term) -> Term:
+        """Through the arctangent, which is vectorised."""
+        a, b = abs(y), abs(x)
+        ratio = where(
+            a.equals(0) & b.equals(0), 0, where(a.is_inf() & b.is_inf(), x.like(1), a / b)
+        )
+        angle = ratio.apply("atan")
+        return where(x.bits < 0, -angle + np.pi, angle).with_sign_of(y)
 
     def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
         a, b = inputs

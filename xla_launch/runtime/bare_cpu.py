@@ -17,7 +17,7 @@ import numpy as np
 
 from xla_launch.graph import TensorType
 from xla_launch.ops.registry import Array
-from xla_launch.runtime.memory import aligned, aligned_zeros
+from xla_launch.runtime.memory import aligned, aligned_zeros, keep_freed_memory
 from xla_launch.runtime.startup import keep_in_forked_children, no_logging
 
 # Handing jaxlib an array costs as much as copying this many bytes into one that it already has.
@@ -100,6 +100,7 @@ def _start() -> tuple[Any, Any, Any]:
 
         client: Any = xla_client.make_cpu_client(asynchronous=False)
     keep_in_forked_children({client})
+    keep_freed_memory()
     devices = client.local_devices()[:1]
     sharding = _jax.GSPMDSharding(tuple(devices), xla_client.HloSharding.replicate())
     return _jax, client, sharding

@@ -15,15 +15,15 @@ import numpy as np
 
 from xla_launch.graph import Function, Shape, TensorType, canonicalize
 from xla_launch.ops.evaluation import infer_results
+from xla_launch.ops.layouts import with_columns_contiguous
 from xla_launch.ops.lowering import Lowering
-from xla_launch.ops.registry import Array, as_list, lookup
+from xla_launch.ops.registry import Array, lookup
 from xla_launch.runtime.devices import DEVICE_AXIS, Device
 from xla_launch.runtime.executable import JaxCode, Packing
 from xla_launch.runtime.startup import our_settings
 from xla_launch.runtime.typed_nodes import Types, typed_nodes
 from xla_launch.runtime.variants import Variant
 
-SHORT_SUM = 2048
 MAX_STABLEHLO_CHARACTERS, MAX_STABLEHLO_LINE = 200_000, 400
 
 
@@ -146,7 +146,11 @@ class Lowered:
         one = arguments.pop() if source.exact else None
         whole_loops = source.variant.whole_loops and platform == "cpu"
         axis = DEVICE_AXIS if source.variant.sharded else None
-        results = Lowering(jax, platform, one, whole_loops, axis).call(source.function, arguments)
+        lowering = Lowering(jax, platform, one, whole_loops, axis, source.variant.threads)
+        function = source.function
+        if platform == "cpu" and not source.variant.resident:
+            function = with_columns_contiguous(function, source.types)
+        results = lowering.call(function, arguments)
         for output, result, wanted in zip(
             source.function.results, results, source.result_types, strict=True
         ):
@@ -202,21 +206,9 @@ def _compiler_options(
         options["xla_cpu_prefer_vector_width"] = 512
         # Its other library is slower at convolutions, and takes over sums that should fuse.
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
-        if _sums_are_short(source):
-            disabled_passes.append("tree_reduction_rewriter")
+        disabled_passes.append("tree_reduction_rewriter")  # It would keep sums from fusing.
         if not source.variant.threads:
             disabled_passes.append("cpu-parallel-task-assigner")
     if disabled_passes:
         options["xla_disable_hlo_passes"] = ",".join(disabled_passes)
     return options
-
-
-def _sums_are_short(source: Source) -> bool:
-    """Adding in a tree is more accurate for long sums, but keeps a sum from fusing."""
-    for node, inputs in typed_nodes(source.function, source.types):
-        if node.op in ("Sum", "MatMul", "Einsum", "AllFinite", "FiniteWhere"):
-            (result,) = as_list(lookup(node).infer(node, *inputs))
-            terms = inputs[0].shape[-1] if node.op == "MatMul" else max(x.size for x in inputs)
-            if terms > SHORT_SUM * (result.size if node.op == "Sum" else 1):
-                return False
-    return True

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
+from xla_launch.frontends.numpy.model.emitter import made_by
 from xla_launch.frontends.numpy.model.integers import Index
 from xla_launch.frontends.numpy.model.refusal import varying_shape, would_raise
 from xla_launch.frontends.numpy.model.trace import Trace
@@ -86,7 +89,31 @@ def _sliced(t: Trace, piece: Slice, axis: Axis) -> tuple[Index, int, int, Tensor
     least, most = ints.bounds(length)
     if least == most:
         return first, step, most, None
+    if (longest := _longest_segment(t, start, stop)) and longest < most:
+        t.stop_if(ints.less(longest, length), "a slice is longer than any was")
+        most, length = longest, ints.minimum(length, longest)
     return first, step, min(most, axis.size), t.g.tensor(length)
+
+
+def _longest_segment(t: Trace, start: Index | None, stop: Index | None) -> int | None:
+    """For `a[offsets[i] : offsets[i + 1]]`, a length that the offsets at hand do not exceed."""
+    ends = [_element_of(x) for x in (start, stop)]
+    if ends[0] is None or ends[0] is not ends[1]:
+        return None
+    for buffer in t.heap.buffers:
+        tensors = (buffer.initial, *(scope.heads.get(buffer) for scope in t.scopes()))
+        if buffer.source and ends[0] in tensors and buffer.dirty is None:
+            gaps = np.diff(buffer.source.sample.astype(np.int64))
+            return 1 << max(int(gaps.max(initial=0)) - 1, 1).bit_length()
+    return None
+
+
+def _element_of(x: Index | None) -> Tensor | None:
+    """The vector of which `x` is one element."""
+    while isinstance(x, Tensor) and (made_by(x, "Cast") or made_by(x, "Reshape")):
+        x = x.step.inputs[0]
+    is_element = isinstance(x, Tensor) and made_by(x, "Slice") and len(x.step.inputs) == 2
+    return x.step.inputs[0] if is_element else None  # type: ignore[union-attr]
 
 
 def _clamped(t: Trace, bound: Index, count: Index, low: Index, high: Index) -> Index:
