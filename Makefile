@@ -3,7 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 EXAMPLE ?= examples/knapsack.py
 
-.PHONY: demo monitor test lint
+RESULTS ?= bench-results.json
+
+.PHONY: demo monitor test lint bench
 
 demo: $(VENV)/.installed
 	@echo "== python $(EXAMPLE)"
@@ -23,6 +25,16 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy -p xla_launch
 	$(BIN)/lint-imports
 
+bench: $(VENV)/.installed-bench
+	@test -d "$(NPBENCH)" || { echo "give NPBENCH=path/to/a/checkout/of/spcl/npbench"; exit 2; }
+	$(BIN)/python benchmarks/launch_overhead.py
+	$(BIN)/python benchmarks/scripts.py --peers benchmarks/workloads/np_*.py
+	$(BIN)/python benchmarks/scripts.py --longer benchmarks/workloads/np_*.py
+	$(BIN)/python benchmarks/scripts.py benchmarks/workloads/jax_*.py benchmarks/workloads/idle_*.py
+	$(BIN)/python benchmarks/eager_jax.py
+	$(BIN)/python benchmarks/npbench.py "$(NPBENCH)" --results $(RESULTS)
+	$(BIN)/python benchmarks/chart.py $(RESULTS) docs/npbench.svg
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -32,4 +44,8 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@touch $@ $(VENV)/.installed
+
+$(VENV)/.installed-bench: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	@touch $@ $(VENV)/.installed

@@ -36,7 +36,7 @@ class BareCode:
     def __init__(
         self, data: bytes, inputs: Sequence[TensorType], outputs: Sequence[TensorType]
     ) -> None:
-        jaxlib, client, self._sharding = _start()
+        jaxlib, client, self._sharding = start_jaxlib()
         code, used = pickle.loads(data)
         if b"lapack_" in code:
             _bind_lapack()
@@ -91,7 +91,7 @@ class BareCode:
 
 
 @cache
-def _start() -> tuple[Any, Any, Any]:
+def start_jaxlib() -> tuple[Any, Any, Any]:
     with no_logging():
         from jaxlib import cpu_feature_guard
 

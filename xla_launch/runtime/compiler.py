@@ -13,7 +13,7 @@ from xla_launch.graph import Library
 from xla_launch.metrics.events import ClusterRecord
 from xla_launch.ops import lookup
 from xla_launch.runtime.background import BACKGROUND, Cancelled
-from xla_launch.runtime.bare_cpu import BareCode
+from xla_launch.runtime.bare_cpu import BareCode, start_jaxlib
 from xla_launch.runtime.codegen import Lowered, Source
 from xla_launch.runtime.devices import Device, resolve_device, resolve_mesh
 from xla_launch.runtime.executable import Code, Executable, JaxCode
@@ -152,6 +152,7 @@ class Compiler:
         if not self._load(compilation, None, partial(_bare_code, compilation.source)):
             with BACKGROUND.lock:
                 HELPER.start()  # While the script waits, and so cannot be in `os.wait()`.
+            start_jaxlib()  # Now, and not once the executable is there and waiting.
             self._queue(compilation, self._compile_in_helper)
 
     def _compile_in_helper(self, compilation: Compilation) -> None:

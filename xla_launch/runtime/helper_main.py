@@ -24,6 +24,7 @@ def main() -> None:
 
 def _serve(channel: socket.socket) -> None:
     gc.disable()  # Importing makes many objects and no garbage.
+    _import_jax_quickly()
     from jaxlib.version import __version__
 
     from xla_launch.runtime.codegen import Lowered
@@ -44,6 +45,18 @@ def _serve(channel: socket.socket) -> None:
             send(channel, str(error))
         else:
             send(channel, (code, lowered.stablehlo, time.perf_counter() - started))
+
+
+def _import_jax_quickly() -> None:
+    """Without its cloud paths, and without reading every package's metadata in search of CUDA."""
+    from importlib import metadata
+
+    sys.modules["etils"] = None  # type: ignore[assignment]
+    distributions, metadata.distributions = metadata.distributions, lambda **_: ()
+    try:
+        import jax  # noqa: F401
+    finally:
+        metadata.distributions = distributions
 
 
 def _exit_on_hangup(channel: socket.socket) -> None:

@@ -7,11 +7,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from xla_launch.metrics.events import Reason, Refusal, RegionRecord
+from xla_launch.runtime.background import BACKGROUND
+from xla_launch.runtime.helper import HELPER, HelperUnavailable
 
 if TYPE_CHECKING:
     from xla_launch.runtime.engine import Engine
@@ -76,7 +79,7 @@ class RegionPolicy:
         self.exits = replace(record, kind=f"side exits of the {record.kind}")
         self.always = engine.settings.compile == "always"
         # Plain time for which there was no specialization.
-        self.uncovered = 0.0
+        self.uncovered = self.seconds_before_trace = 0.0
         self.traces = self.fruitful_traces = 0
         # Whether it may yet launch, and so make compiling the regions inside it pointless.
         self.is_hopeful = True
@@ -110,7 +113,16 @@ class RegionPolicy:
             visit
         )
 
+    def prepare_to_trace(self, visit: Visit) -> None:
+        """With much time to come, the helper imports JAX while the region is still being traced."""
+        is_first = not (self.always or RegionPolicy.any_traced or self.verdict)
+        is_long = is_first and self.future_seconds(visit, self.uncovered) > 2 * JAX_START_SECONDS
+        if is_long and self.engine.compiles_aside:
+            with BACKGROUND.lock, suppress(HelperUnavailable):
+                HELPER.start()
+
     def traced(self) -> None:
+        self.seconds_before_trace = self.uncovered
         self.traces, self.uncovered, RegionPolicy.any_traced = self.traces + 1, 0.0, True
 
     def future_seconds(self, visit: Visit, spent: float) -> float:

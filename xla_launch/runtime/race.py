@@ -71,7 +71,8 @@ class Race:
         # What each launch costs, however little it computes.
         self.fixed_seconds = LAUNCH_SECONDS + self._traits.moved_bytes / COPIED_BYTES_PER_SECOND
         self._variants = list(_variants(self._traits, plan.has_slow_ops(types)))
-        self._plain, self._plain_seconds, self._seconds_since_request = Timing(), 0.0, 0.0
+        self._plain, self._seconds_since_request = Timing(), 0.0
+        self._plain_seconds = policy.seconds_before_trace
         self._trial: Contender | None = None
         self._leader: Contender | None = None
         self._runner_up: Contender | None = None
@@ -195,7 +196,8 @@ class Race:
             if self._leader and visit.total:
                 future = (visit.total - visit.done) * self._leader.timing.rate
             # Another variant gains little, so even the helper's share of the machine counts.
-            cost = max(earlier.program.compile_seconds, 0.1)
+            cost = max(earlier.program.compile_seconds, compile_seconds)
+            cost += JAX_START_SECONDS * (not policy.engine.jax_started)
             return max(self._seconds_since_request, future / 2) > 3 * cost
         if not self._plain.units or not policy.engine.can_compile:
             return False

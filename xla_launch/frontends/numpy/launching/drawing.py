@@ -28,34 +28,33 @@ class Drawer:
         """`trips` leaves out the peeled iterations."""
         generator = known[self._position]
         counts = [once + per_trip * trips for once, per_trip in self._needs]
-        numbers, state = self._ahead(generator, counts, trips)
         tables = (
             self._spare.pop() if self._spare else list(map(aligned_zeros, self._types.values()))
         )
-        for table, drawn in zip(tables, numbers, strict=True):
-            table[: len(drawn)] = drawn
+        state = self._ahead(generator, counts, trips, tables)
 
         def settle(results: Results, done: int) -> Step | None:
-            self._spare.append(tables)
             used = [get(results) for get in self._used]
             if any(n > count for n, count in zip(used, counts, strict=True)):
                 return None
-            return _restoring(
-                generator, state if used == counts else self._ahead(generator, used, done)[1]
-            )
+            after = state if used == counts else self._ahead(generator, used, done, tables)
+            self._spare.append(tables)
+            return _restoring(generator, after)
 
         return tables, settle
 
-    def _ahead(self, generator: Any, counts: Sequence[int], trips: int) -> tuple[list[Any], Any]:
-        """The numbers, and the state after them. The generator itself stays as it is."""
+    def _ahead(
+        self, generator: Any, counts: Sequence[int], trips: int, tables: list[np.ndarray]
+    ) -> Any:
+        """Fills the tables, and gives the state after that. The generator stays as it is."""
         restore, *before = _restoring(generator, _state(generator))
         try:
             if len(counts) == 1:
-                ((family, _),) = self._types.items()
-                numbers = [getattr(generator, family.method)(*family.arguments, size=counts[0])]
+                _fill(generator, next(iter(self._types)), tables[0][: counts[0]])
             else:
-                numbers = self._replay(generator, trips)
-            return numbers, _state(generator)
+                for table, drawn in zip(tables, self._replay(generator, trips), strict=True):
+                    table[: len(drawn)] = drawn
+            return _state(generator)
         finally:
             restore(*before)
 
@@ -81,6 +80,14 @@ class Drawer:
 
 # The tables, and what gives the step that updates the generator, unless they were too short.
 Drawn = tuple[list[np.ndarray], Callable[[Results, int], Step | None]]
+
+
+def _fill(generator: Any, family: Family, table: np.ndarray) -> None:
+    draw = getattr(generator, family.method)
+    if isinstance(generator, np.random.Generator) and not family.arguments:
+        draw(out=table)
+    else:
+        table[...] = draw(*family.arguments, size=len(table))
 
 
 def _steps(schedule: Schedule, trips: int, convert: Callable[[Family, int], Any]) -> Iterator[Any]:

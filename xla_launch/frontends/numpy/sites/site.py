@@ -73,6 +73,7 @@ class Site:
                 return None
             if "jax" in sys.modules and self._is_left_to_the_recorder(frame):
                 return None
+            self.policy.prepare_to_trace(visit)
             self.dispatcher = self._new_dispatcher()
         if self.dispatcher is None:
             return None
