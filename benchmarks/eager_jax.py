@@ -80,7 +80,7 @@ def main(names: list[str]) -> None:
     import numpy as np
 
     with tempfile.TemporaryDirectory() as folder:
-        env, ours = environment(Path(folder), True), launcher("auto", Path(folder) / "metrics")
+        env, ours = environment(Path(folder)), launcher("auto", Path(folder) / "metrics")
         runs = [
             json.loads(subprocess.check_output([*python, __file__, "--worker", *names], env=env))
             for _ in range(ROUNDS)

@@ -52,7 +52,7 @@ def start(scratch: Path, policy: str | None, script: str, *arguments: int) -> su
     return subprocess.Popen(
         [*command, "script.py", *map(str, arguments)],
         cwd=scratch,
-        env=environment(scratch, timed=True),
+        env=environment(scratch),
         stdout=subprocess.PIPE,
         text=True,
     )
