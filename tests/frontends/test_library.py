@@ -109,6 +109,7 @@ GROUPS = {
     "ordering": """
         np.sort(F, 0); np.argsort(v); k.argsort(kind="stable"); np.searchsorted(np.sort(w), v + 1)
         np.arange(4).searchsorted(k, "right"); np.bincount(k, minlength=7); np.bincount(k, v, 6)
+        np.histogram(A); np.histogram(v, 3, (-1, 0.5), weights=w); np.histogram(k * 0.1, 5, (0, 1))
     """,
     "built-ins": """
         len(A); abs(v[0]); abs(z); pow(k[0], 2); divmod(k[2], 2); int(v[0] * 9); float(k[0])
@@ -184,7 +185,8 @@ def test_every_model_is_tested():
         "small[0] - small[2]", "small + 300", "v[k + 1]", "np.bincount(k + 4, minlength=6)",
         "np.argsort(k)", "np.searchsorted(v, w)", "(v * 1e30).astype(int)",
         "np.maximum(np.exp(w * 900), 0) > 1", "np.tanh(w * 1e308 * 9).sum()",
-        "np.where(k > 9, 1 / (k - 3), 0)",
+        "np.where(k > 9, 1 / (k - 3), 0)", "np.histogram(v, 3, (2, w[0] * 0))",
+        "np.histogram(np.append(v, np.nan))", "np.histogram(w * 0 + 1e17, 99, (1e17, 1e17 + 64))",
     ],
 )  # fmt: skip
 def test_what_raises_or_warns_is_left_to_python(expression):

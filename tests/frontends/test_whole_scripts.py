@@ -145,7 +145,7 @@ def test_a_launch_that_runs_out_of_memory_leaves_the_arrays_intact(sandbox):
         def fail(*arguments):
             raise MemoryError("RESOURCE_EXHAUSTED")
         fail.__code__ = fail.__code__.replace(co_filename="<xla>")
-        Program.run = fail
+        Program.__call__ = fail
         import script
         """,
     )

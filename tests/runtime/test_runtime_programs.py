@@ -1,13 +1,14 @@
 """Programs: a plan for fixed types, called with arrays."""
 
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from xla_launch.graph import GraphError, TensorType
+from xla_launch.graph import TensorType
 from xla_launch.metrics.events import RegionRecord
 from xla_launch.runtime.codegen import CompileError
 from xla_launch.runtime.executable import Packing
@@ -64,6 +65,22 @@ def test_any_memory_layout_is_read_correctly(rig):
     assert rig.stats.launches == len(layouts)
 
 
+def test_threads_that_launch_one_program_keep_their_own_arguments(rig, x):
+    program = rig.program(square, x)
+
+    def is_right(number):
+        return all((program(x + number)[0] == (x + number) ** 2).all() for _ in range(200))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(is_right, range(8)))
+
+
+def test_a_large_constant_is_part_of_the_executable(rig):
+    table = np.random.default_rng(0).random(50_000)
+    program = rig.program(lambda g, x: square(g, g.op("Add", x, g.const(table))), table)
+    np.testing.assert_array_equal(program(table)[0], (table + table) ** 2)
+
+
 def test_scalars_of_every_dtype_keep_their_values(rig):
     values = [np.bool_(True), np.bool_(False), np.float64(-0.0), np.array(np.nan), np.empty((0, 2))]
     values += [np.int64(-(2**63)), np.int64(2**63 - 1), np.uint64(2**64 - 1), np.uint64(1)]
@@ -108,11 +125,6 @@ def test_results_never_share_memory_with_arguments(make_rig, define_op):
 def test_a_constant_result_cannot_be_changed(rig, x):
     program = rig.program(lambda g, x: [g.const([1.0, 2.0])], x)
     assert program.ready and not program(x)[0].flags.writeable
-
-
-def test_wrong_types_are_named(rig, x):
-    with pytest.raises(GraphError, match=r"takes \(float64\[6\]\), not \(float32\[6\]\)"):
-        rig.program(square, x)(x.astype(np.float32))
 
 
 @pytest.mark.parametrize("variant", [{}, {"whole_loops": True}, {"threads": False}])

@@ -98,7 +98,7 @@ def extracted(graph: Graph, arguments: Sequence[Output], results: Sequence[Outpu
         if node.name in needed:
             needed.update(x.node for x in node.inputs if x not in names)
             inputs = tuple([names.get(x, x) for x in node.inputs])
-            nodes.append(Node(node.name, node.op, inputs, node.attrs))
+            nodes.append(Node(node.name, node.op, inputs, node.attrs, location=node.location))
     parameters = tuple(x.node for x in names.values())
     body = Graph([*(Node(name, PLACEHOLDER) for name in parameters), *reversed(nodes)])
     return Function(body, parameters, tuple([names.get(x, x) for x in results]))

@@ -102,29 +102,25 @@ def _float_total(x: Term) -> Term:
         return make_complex(*map(_float_total, x.parts))
     if inner == 1:
         return _fused_total(x, 1).reshape(x.shape[0], 1, 1)
-    return weighted_total(x, 1)
+    return _column_total(x)
 
 
-def weighted_total(x: Term, weight: float) -> Term:
-    """The sum of `x * weight` over the middle axis, as a tree of matrix-vector products."""
+def _column_total(x: Term) -> Term:
+    """The sum over the middle axis, as a tree of vector-matrix products."""
     outer, length, inner = x.shape
     if x.size < SMALL or x.xla.platform != "cpu":
-        return reduce(x if weight == 1 else x * weight, "add", 0, (1,)).reshape(outer, 1, inner)
-    if outer > 1 and inner > 1:
+        return reduce(x, "add", 0, (1,)).reshape(outer, 1, inner)
+    if outer > 1:
         columns = x.transpose(1, 0, 2).reshape(1, length, outer * inner)
-        return weighted_total(columns, weight).reshape(outer, 1, inner)
-    block = length if length <= BLOCK and x.size > length else _block_length(length)
+        return _column_total(columns).reshape(outer, 1, inner)
+    block = length if length <= BLOCK else _block_length(length)
     count, rest = divmod(length, block)
     blocks = x.slice(1, 0, length - rest) if rest else x
-    weights = Term(x.xla, np.full(block, weight, x.dtype))
-    if inner == 1:
-        sums = blocks.reshape(outer * count, block).apply("dot", weights)
-    else:
-        sums = weights.apply("dot", blocks.reshape(block, count * inner))
-    sums = sums.reshape(outer, count, inner)
+    ones = Term(x.xla, np.ones(block, x.dtype))
+    sums = ones.apply("dot", blocks.reshape(block, count * inner)).reshape(1, count, inner)
     if count > 1:
-        sums = weighted_total(sums, 1)
-    return sums + weighted_total(x.slice(1, length - rest, length), weight) if rest else sums
+        sums = _column_total(sums)
+    return sums + _column_total(x.slice(1, length - rest, length)) if rest else sums
 
 
 def _block_length(length: int) -> int:

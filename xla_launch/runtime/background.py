@@ -70,6 +70,8 @@ class Background:
 
     def __init__(self) -> None:
         self.lowering, self.compiling = Lane(), Lane()
+        # Draws random numbers for a launch, which waits for it.
+        self.drawing = Lane()
         # Guards the runtime's tables. There is one, so that a forked child can renew it.
         self.lock = threading.RLock()
         # Why nothing more may be compiled, or None.
@@ -152,6 +154,7 @@ class Background:
             self.launching.clear()
             self.lowering.reset()
             self.compiling.reset()
+            self.drawing.reset()
             self._stop("XLA's threads do not survive a fork")
 
 

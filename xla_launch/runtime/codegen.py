@@ -20,7 +20,9 @@ from xla_launch.ops.lowering import Lowering
 from xla_launch.ops.registry import Array, lookup
 from xla_launch.runtime.devices import DEVICE_AXIS, Device
 from xla_launch.runtime.executable import JaxCode, Packing
+from xla_launch.runtime.memory import window_type
 from xla_launch.runtime.startup import our_settings
+from xla_launch.runtime.traits import fusing_parameters
 from xla_launch.runtime.typed_nodes import Types, typed_nodes
 from xla_launch.runtime.variants import Variant
 
@@ -54,6 +56,7 @@ class Source:
                 "numerics": "exact" if self.exact else "fast",
                 "threads": self.variant.threads,
                 "whole_loops": self.variant.whole_loops,
+                "windowed": self.windowed or "none",
                 "sharded": self.variant.sharded,
                 "donated": self.variant.resident.donated if self.variant.resident else "none",
             },
@@ -65,8 +68,15 @@ class Source:
 
     @cached_property
     def inputs(self) -> Packing:
-        one = [TensorType.of(self.one)] * self.exact
-        return Packing([*self.types, *one], packs=self.is_fed_by_host)
+        types = [window_type(t) if i in self.windowed else t for i, t in enumerate(self.types)]
+        types += [TensorType(np.dtype(np.int64), ())] * len(self.windowed)
+        types += [TensorType.of(self.one)] * self.exact
+        return Packing(types, packs=self.is_fed_by_host)
+
+    @cached_property
+    def windowed(self) -> tuple[int, ...]:
+        """The arguments that arrive in an `aligned_window`. Their starts follow the arguments."""
+        return fusing_parameters(self.function, self.types) if self.variant.reads_in_place else ()
 
     @cached_property
     def outputs(self) -> Packing:
@@ -144,6 +154,12 @@ class Lowered:
     def _trace(self, arguments: list[Array]) -> list[Array]:
         jax, source, platform = self._jax, self._source, self._device.platform
         one = arguments.pop() if source.exact else None
+        for i in reversed(source.windowed):
+            start, type_ = [arguments.pop()], source.types[i]
+            flat = jax.lax.dynamic_slice(
+                arguments[i], start, [type_.size], allow_negative_indices=False
+            )
+            arguments[i] = flat.reshape(type_.shape)
         whole_loops = source.variant.whole_loops and platform == "cpu"
         axis = DEVICE_AXIS if source.variant.sharded else None
         lowering = Lowering(jax, platform, one, whole_loops, axis, source.variant.threads)

@@ -13,6 +13,7 @@ from xla_launch.ops.registry import Array
 from xla_launch.runtime.background import BACKGROUND, Cancelled
 from xla_launch.runtime.devices import Device
 from xla_launch.runtime.interruptions import scripts_part
+from xla_launch.runtime.memory import aligned_window
 from xla_launch.runtime.startup import JAX, our_settings
 
 if TYPE_CHECKING:
@@ -123,6 +124,7 @@ class Executable:
     def __init__(self, code: Code, source: Source) -> None:
         self._code: Callable[[Sequence[Array]], list[Array]] = code
         self._inputs, self._outputs, self._put = source.inputs, source.outputs, code.put
+        self._windowed = source.windowed
         self._hidden: tuple[Array, ...] = (source.one,) * source.exact
         if isinstance(code, JaxCode) and source.variant.resident:
             self._code = code.resident
@@ -137,6 +139,12 @@ class Executable:
         return tuple(map(self._put, values))
 
     def __call__(self, arguments: tuple[Array, ...]) -> list[np.ndarray]:
+        if self._windowed:
+            windows = {i: aligned_window(arguments[i]) for i in self._windowed}
+            arguments = (
+                *(windows[i][0] if i in windows else x for i, x in enumerate(arguments)),
+                *(start for _, start in windows.values()),
+            )
         buffers: Sequence[Array] = arguments + self._hidden
         if self._inputs.has_groups:
             buffers = self._inputs.pack(buffers)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import os
 from contextlib import suppress
+from mmap import PAGESIZE
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -22,6 +24,27 @@ def aligned(array: np.ndarray) -> np.ndarray:
     copy = _aligned_view(np.empty(array.nbytes + ALIGNMENT, np.uint8), TensorType.of(array))
     copy[...] = array
     return copy
+
+
+def window_type(type_: TensorType) -> TensorType:
+    return TensorType(type_.dtype, (type_.size + ALIGNMENT // type_.dtype.itemsize,))
+
+
+def aligned_window(array: np.ndarray) -> tuple[np.ndarray, np.int64]:
+    """An aligned vector that holds the array, if possible in place, and where the array starts.
+
+    The few bytes around the array are not ours. They lie on its pages, and nothing uses them.
+    """
+    address, window = array.__array_interface__["data"][0], window_type(TensorType.of(array))
+    start, rest = divmod(skipped := address % ALIGNMENT, array.itemsize)
+    last, last_of_window = address + array.nbytes - 1, address - skipped + window.nbytes - 1
+    if rest or not array.flags.c_contiguous or last // PAGESIZE != last_of_window // PAGESIZE:
+        copy = aligned_zeros(window)
+        copy[: array.size].reshape(array.shape)[...] = array
+        return copy, np.int64(0)
+    interface = {"data": (address - skipped, True), "shape": window.shape, "version": 3}
+    interface["typestr"] = array.dtype.str
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array)), np.int64(start)
 
 
 def aligned_zeros(type_: TensorType) -> np.ndarray:

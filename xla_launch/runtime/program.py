@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xla_launch.graph import Function, GraphError, Node, TensorType
+from xla_launch.graph import Function, Node, TensorType
 from xla_launch.ops.registry import Array
 from xla_launch.runtime.background import BACKGROUND, Cancelled
 from xla_launch.runtime.codegen import CompileError
@@ -111,18 +111,10 @@ class Program:
                 launch.wait()
 
     def __call__(self, *arguments: Array) -> list[np.ndarray]:
-        """The finished results, which share no memory with the arguments and may be read-only."""
-        if self._refusal is not None:
-            raise self._refusal.with_traceback(None)
-        if [(argument.dtype, argument.shape) for argument in arguments] != self._types:
-            found = ", ".join(str(TensorType.of(argument)) for argument in arguments)
-            raise GraphError(
-                f"the program takes ({', '.join(map(str, self._types))}), not ({found})"
-            )
-        return self.run(arguments)
+        """The results share no memory with the arguments, and may be read-only.
 
-    def run(self, arguments: Sequence[Array]) -> list[np.ndarray]:
-        """The same, for a caller that vouches for the types and has seen that it is `ready`."""
+        The caller vouches for the types, and has seen that the program is `ready`.
+        """
         if self._shortcut is not None:
             launch, inputs, outputs = self._shortcut
             return [*map(launch(*map(arguments.__getitem__, inputs)).__getitem__, outputs)]
@@ -136,10 +128,10 @@ class Program:
         return results
 
     def run_resident(self, arguments: Sequence[Array]) -> list[Array]:
-        """For a caller that vouches for the types. The results are as the launches give them."""
+        """The same, with the results as the launches give them."""
         if self._shortcut is None:
             return self._executor.call(self._function, arguments)
-        return self.run(arguments)
+        return self(*arguments)
 
     @property
     def is_one_launch(self) -> bool:

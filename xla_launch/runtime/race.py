@@ -71,7 +71,9 @@ class Race:
         # What each launch costs, however little it computes.
         self.fixed_seconds = LAUNCH_SECONDS + self._traits.moved_bytes / COPIED_BYTES_PER_SECOND
         self._variants = list(_variants(self._traits, plan.has_slow_ops(types)))
-        self._plain, self._seconds_since_request = Timing(), 0.0
+        # After a win in an earlier run, one sample of Python will do.
+        self._plain = Timing(samples=TRIAL_SAMPLES - 1 if policy.verdict.get("pays") else 0)
+        self._seconds_since_request = 0.0
         self._plain_seconds = policy.seconds_before_trace
         self._trial: Contender | None = None
         self._leader: Contender | None = None
@@ -273,10 +275,9 @@ class Race:
 
 def _variants(traits: Traits, has_slow_ops: bool) -> Iterator[Variant]:
     """The likeliest winner first."""
-    base = Variant(threads=not traits.is_small)
-    whole = (
-        [Variant(whole_loops=True, threads=False)] if traits.has_loop and traits.fuses_whole else []
-    )
+    base = Variant(threads=not traits.is_small, reads_in_place=True)
+    is_fusable = traits.has_loop and traits.fuses_whole
+    whole = [replace(base, whole_loops=True, threads=False)] if is_fusable else []
     hosted = [replace(base, slow_ops_on_host=True)] if has_slow_ops else []
     if traits.is_small:
         yield from (*whole, base, *hosted)

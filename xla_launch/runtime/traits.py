@@ -14,6 +14,8 @@ from xla_launch.runtime.typed_nodes import typed_nodes
 
 # Up to here, handing work to another thread costs more than it saves.
 SMALL_ELEMENTS = 1 << 16
+# From here on, a copy costs more than passing an offset.
+WINDOWED_BYTES = 1 << 20
 # XLA calls a library for these, which a loop that is one kernel cannot do.
 _LIBRARY_OPS = frozenset({"ArgSort", "Cholesky", "Det", "Fft", "Inv", "Solve", "Sort"})
 
@@ -42,3 +44,15 @@ def traits_of(function: Function, types: Sequence[TensorType]) -> Traits:
         compile_seconds=0.05 + 0.001 * len(nodes) + (len(nodes) / 1000) ** 2,
         moved_bytes=sum(x.nbytes for x in (*types, *infer_results(function, types))),
     )
+
+
+def fusing_parameters(function: Function, types: Sequence[TensorType]) -> tuple[int, ...]:
+    """The large ones that XLA need not copy, if they arrive as a part of a longer vector."""
+    whole = set[str]()
+    for node in function.body.nodes:
+        if node.op == "While":  # It copies those that it changes in any case.
+            whole.update(x.node for x in node.inputs[len(node.attr("body", Function).results) :])
+        elif node.op in _LIBRARY_OPS | {"Einsum", "MatMul"} or lookup(node).large:
+            whole.update(x.node for x in node.inputs)
+    pairs = enumerate(zip(function.parameters, types, strict=True))
+    return tuple(i for i, (name, t) in pairs if t.nbytes >= WINDOWED_BYTES and name not in whole)

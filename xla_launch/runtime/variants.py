@@ -27,6 +27,8 @@ class Variant:
     threads: bool = True
     # Ops that NumPy runs faster stay on their host kernels, with clusters around them.
     slow_ops_on_host: bool = False
+    # Large arguments are read where they lie, though they are not aligned as XLA demands.
+    reads_in_place: bool = False
     resident: Resident | None = None
     # Arguments and results stay on a mesh of devices, with a first axis that counts the devices.
     sharded: bool = False

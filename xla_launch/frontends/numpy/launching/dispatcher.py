@@ -233,9 +233,7 @@ class Match:
         assert self.contender
         specialization, dispatcher = self._entry.specialization, self._dispatcher
         try:
-            outcome = specialization.launch(
-                self.contender.program.run, self._known, position, trips
-            )
+            outcome = specialization.launch(self.contender.program, self._known, position, trips)
         except Exception as error:
             dispatcher.give_up(Reason.LAUNCH_ERROR, error)
             return Outcome(None, 0)

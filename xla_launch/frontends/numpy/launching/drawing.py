@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from xla_launch.frontends.numpy.launching.commit import Step
+from xla_launch.frontends.numpy.launching.filling import fill
 from xla_launch.frontends.numpy.launching.outputs import Outputs, Results
 from xla_launch.frontends.numpy.model.trace import Trace
 from xla_launch.frontends.numpy.semantics.draws import Family, Schedule, Stream
@@ -50,7 +51,7 @@ class Drawer:
         restore, *before = _restoring(generator, _state(generator))
         try:
             if len(counts) == 1:
-                _fill(generator, next(iter(self._types)), tables[0][: counts[0]])
+                fill(generator, next(iter(self._types)), tables[0][: counts[0]])
             else:
                 for table, drawn in zip(tables, self._replay(generator, trips), strict=True):
                     table[: len(drawn)] = drawn
@@ -80,14 +81,6 @@ class Drawer:
 
 # The tables, and what gives the step that updates the generator, unless they were too short.
 Drawn = tuple[list[np.ndarray], Callable[[Results, int], Step | None]]
-
-
-def _fill(generator: Any, family: Family, table: np.ndarray) -> None:
-    draw = getattr(generator, family.method)
-    if isinstance(generator, np.random.Generator) and not family.arguments:
-        draw(out=table)
-    else:
-        table[...] = draw(*family.arguments, size=len(table))
 
 
 def _steps(schedule: Schedule, trips: int, convert: Callable[[Family, int], Any]) -> Iterator[Any]:

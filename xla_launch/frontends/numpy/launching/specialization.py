@@ -87,7 +87,7 @@ class Specialization:
 
     def launch(
         self,
-        run: Callable[[Sequence[Any]], list[np.ndarray]],
+        run: Callable[..., list[np.ndarray]],
         known: Sequence[Any],
         offset: int = 0,
         trips: int = 1,
@@ -106,7 +106,7 @@ class Specialization:
             drawn.append(settle)
         if self._is_loop:
             arguments.append(np.array([offset, trips], np.int64))
-        results = Results(run(arguments), self._pack_count, known)
+        results = Results(run(*arguments), self._pack_count, known)
         done = self._done(results)
         if self._alarmed(results):
             return Outcome(None, 0, alarmed=True)

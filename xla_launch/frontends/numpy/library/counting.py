@@ -9,14 +9,16 @@ from xla_launch.frontends.numpy.model import events
 from xla_launch.frontends.numpy.model.emitter import FLOAT, INT
 from xla_launch.frontends.numpy.model.refusal import unsupported_call, varying_shape
 from xla_launch.frontends.numpy.model.trace import Trace, type_of
-from xla_launch.frontends.numpy.model.values import NONE, Known, Value, is_none
+from xla_launch.frontends.numpy.model.values import NONE, Items, Known, Value, is_none
 from xla_launch.frontends.numpy.semantics.operands import (
     Data,
     convert,
     fixed_data,
+    items_of,
     static_int,
     value_of,
 )
+from xla_launch.ops.builder import Tensor
 
 
 @function(np.bincount)
@@ -38,3 +40,55 @@ def _bincount(t: Trace, x: Value, /, weights: Value = NONE, minlength: Value = K
         t, "ScatterAdd", g.zeros(type_of(dtype, [size])), bins, convert(t, amounts, dtype)
     )
     return value_of(t, Data.dense(counts))
+
+
+@function(np.histogram)
+def _histogram(
+    t: Trace, a: Value, bins: Value = Known(10), range: Value = NONE, *, weights: Value = NONE
+) -> Value:
+    data, size, g = fixed_data(t, a), static_int(t, bins), t.g
+    amounts = None if is_none(weights) else fixed_data(t, weights)
+    fits = data.dtype == FLOAT and data.tensor.type.size and size > 0
+    if not fits or (amounts and amounts.tensor.type != data.tensor.type):
+        raise unsupported_call("`np.histogram` is compiled only for float64 and a number of bins")
+    x = g.flatten(data.tensor)
+    low, high = _outer_edges(t, x, range)
+    width = g.op("Subtract", high, low)
+    t.stop_if(events.not_finite(g, width))
+    steps = g.op(
+        "Multiply", g.cast(g.positions(size), FLOAT), g.op("Divide", width, g.const(size, FLOAT))
+    )
+    lower = g.op("Add", steps, low)
+    edges = g.concatenate([lower, g.reshape(high, [1])], 0)
+    t.stop_if(g.op("GreaterEqual", lower, g.slice_axis(edges, 0, 1, size)), "a bin has no width")
+    inside = g.op("LogicalAnd", g.op("LessEqual", low, x), g.op("LessEqual", x, high))
+    index = _bin_of(t, g.select(inside, x, g.broadcast(low, x.shape)), edges, low, width)
+    added = g.cast(inside, INT)
+    if amounts:
+        added = g.select(inside, g.flatten(amounts.tensor), g.zeros(x.type))
+    counts = events.compute(t, "ScatterAdd", g.zeros(type_of(added.dtype, [size])), index, added)
+    return Items(tuple(value_of(t, Data.dense(y)) for y in (counts, edges)))
+
+
+def _outer_edges(t: Trace, x: Tensor, limits: Value) -> list[Tensor]:
+    if is_none(limits):
+        return [t.g.op(name, x, axes=(0,)) for name in ("Min", "Max")]
+    ends = [fixed_data(t, end) for end in items_of(t, limits)]
+    if len(ends) != 2 or any(end.shape or end.dtype not in (INT, FLOAT) for end in ends):
+        raise unsupported_call("the range of `np.histogram` is not two plain numbers")
+    edges = [convert(t, end, FLOAT) for end in ends]
+    for end, edge in zip(ends, edges, strict=True):
+        if end.dtype == INT:  # NumPy subtracts them before it rounds.
+            t.stop_if(t.g.op("Less", t.g.const(2.0**52), t.g.op("Absolute", edge)))
+    return edges
+
+
+def _bin_of(t: Trace, x: Tensor, edges: Tensor, low: Tensor, width: Tensor) -> Tensor:
+    """An estimate, corrected by one where it disagrees with the edges, as in NumPy."""
+    g, size = t.g, edges.shape[0] - 1
+    last, share = g.tensor(size - 1), g.op("Divide", g.op("Subtract", x, low), width)
+    index = g.op("Minimum", g.cast(g.op("Multiply", share, g.const(size, FLOAT)), INT), last)
+    is_below = g.op("Less", x, g.op("Gather", edges, index))
+    index = g.op("Subtract", index, g.cast(is_below, INT))
+    is_above = g.op("LessEqual", g.op("Gather", edges, g.op("Add", index, g.tensor(1))), x)
+    return g.op("Minimum", g.op("Add", index, g.cast(is_above, INT)), last)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from xla_launch.frontends.numpy.looping.batching import with_products_batched
 from xla_launch.frontends.numpy.model.emitter import BOOL, INT, Condition
 from xla_launch.frontends.numpy.model.integers import Index
 from xla_launch.frontends.numpy.model.scope import Event, Scope
@@ -99,6 +100,11 @@ class LoopState:
                 fixed[head] = t.contents(buffer)
         parameters = [*heads, *fixed]
         body = build_function(parameters, ends)
+        if scope.has_fixed_trips and isinstance(count, int):
+            outside = dict(zip(body.parameters[len(heads) :], fixed.values(), strict=True))
+            body, tables = with_products_batched(g, body, outside, count)
+            fixed |= {self.head(table.type): table for table in tables}
+            parameters = [*heads, *fixed]
         self.seconds_per_trip = estimate_seconds(body, [x.type for x in parameters])
         limit = limit or g.tensor(
             _power_of_two(MAX_WHILE_SECONDS / max(self.seconds_per_trip, 1e-8))
