@@ -170,8 +170,8 @@ def test_check_passes_on_right_code():
 
 
 def test_check_reports_wrong_code_and_keeps_pythons_result(monkeypatch, capsys):
-    run = Program.run
-    monkeypatch.setattr(Program, "run", lambda self, arguments: run(self, [arguments[0] + 1]))
+    run = Program.__call__
+    monkeypatch.setattr(Program, "__call__", lambda self, x: run(self, x + 1))
     with pytest.raises(AssertionError, match="CHECK_FAILED"):
         run_both("def f(x):\n    return (x * 2 + 1) * x - 3\nr = f(np.ones(3))", check=True)
     assert "check failed at program.py:3: the result differs" in capsys.readouterr().err
