@@ -105,8 +105,10 @@ class Loop:
             ):
                 t.hints.unrolled.add(self.key)
                 raise Restart from None
-            refusal.__class__ = Refused  # Peeling the loops around this one would not help.
-            raise
+            # No longer a NeedsPeeling, since peeling the loops around this one would not help.
+            final = Refused(refusal.reason, refusal.detail)
+            final.location = refusal.location
+            raise final from None
 
     def holds(self) -> Condition:
         if isinstance(self.node, ast.For) or self.t.path.condition is False:
