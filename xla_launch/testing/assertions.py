@@ -102,27 +102,31 @@ def assert_same_result(function: Callable[..., T], /, *args: Any, **keywords: An
     """Assert that a call launches, and has the same result and effects as when run as written.
 
     The run as written gets copies of the arguments. The compiled run's result is returned.
+    Floats must have the same bits, except under fast numerics or on an accelerator.
     """
     import numpy as np
 
-    from xla_launch.runtime.policy.check import agree
+    from xla_launch.runtime.policy.check import agree, promises_bits
 
     # A method's object is one of the arguments.
     given = function, args, keywords
     twin = copy.deepcopy(given)
     state = np.random.get_state()
     with _observed() as seen:
+        assert EAGER_JAX.session
+        settings = EAGER_JAX.session.settings
         with outside_compilation():
             expected = twin[0](*twin[1], **twin[2])
         np.random.set_state(state)
         found = function(*args, **keywords)
     if not seen.stats.launches:
         raise seen.failure("nothing was launched, so there is nothing to compare")
+    to_the_bit = all(promises_bits(settings, cluster.device) for cluster in seen.records.clusters)
     owners = [getattr(x[0], "__self__", None) for x in (twin, given)]
     pairs = {"the result": (expected, found), "an argument": (twin[1:], given[1:]), "self": owners}
     for name, (plain, compiled) in pairs.items():
         with np.errstate(all="ignore"):
-            if not agree(_as_data(plain, set()), _as_data(compiled, set())):
+            if not agree(_as_data(plain, set()), _as_data(compiled, set()), to_the_bit):
                 raise seen.failure(f"{name} differs\nas written: {plain!r}\ncompiled: {compiled!r}")
     return found
 

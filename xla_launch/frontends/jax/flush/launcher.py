@@ -195,4 +195,5 @@ class SequenceLauncher:
         launched = [np.asarray(private.key_data(node.array)) for node in live]
         replay(pending)
         plain = [np.asarray(private.key_data(node.array)) for node in live]
-        check_results(self._policy, [("an array", plain, launched)], "eager JAX")
+        device = self._environment.device.platform
+        check_results(self._policy, [("an array", plain, launched)], "eager JAX", device)
