@@ -6,13 +6,17 @@ import hashlib
 import pickle
 import zlib
 from collections.abc import Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+
+from xla_launch.backend.cpu import calls, probes
 from xla_launch.backend.device import Device
-from xla_launch.backend.executable import JaxCode
+from xla_launch.backend.executable import Executable, JaxCode
 from xla_launch.backend.lowering import XlaLowering
-from xla_launch.backend.options import DEVICE_AXIS
+from xla_launch.backend.options import DEVICE_AXIS, CompileOptions
 from xla_launch.backend.request import CompileError, CompileRequest
 from xla_launch.backend.xla_flags import xla_flags
 from xla_launch.graph import Function, TensorType
@@ -35,7 +39,10 @@ class Lowered:
         self._jax, self._request, self._device = jax, request, device
         _check_accepted(request)
         function, types, resident = request.function, request.types, request.options.resident
-        target = Target(device.platform, bool(resident), request.exact, request.disabled_passes)
+        self._callees: list[calls.Callee] = []
+        probe = partial(probes.calls_libm, self._run_probe)
+        is_resident = not request.is_fed_by_host
+        target = Target(device.platform, is_resident, request.exact, request.disabled_passes, probe)
         self._dump = None
         if request.dump_directory:
             self._dump = Dump(request.dump_directory, function, types, target, request.key)
@@ -43,7 +50,13 @@ class Lowered:
 
         # JAX's caches hold this weakly, so they keep nothing once the executable is made.
         def cluster(*buffers: Array) -> list[Array]:
-            return self._trace(function, request.inputs.unpack(list(buffers)))
+            def lower(*buffers: Array) -> list[Array]:
+                return self._trace(function, request.inputs.unpack(list(buffers)))
+
+            if device.platform != "cpu" or is_resident or jax.__version_info__ >= (0, 12):
+                return lower(*buffers)
+            pool = request.threads if request.is_for_own_cpu else 0
+            return calls.keeping_subnormals(jax, pool, lower, buffers)
 
         specs = [jax.ShapeDtypeStruct(t.shape, t.dtype) for t in request.inputs.types]
         if resident:
@@ -76,7 +89,7 @@ class Lowered:
 
     def compile(self) -> JaxCode:
         """Compile it for one of JAX's backends."""
-        return JaxCode(self._jax, self._compile(), self._device)
+        return JaxCode(self._jax, self._compile(), self._device, self._callees)
 
     def compile_serialized(self) -> bytes:
         """Compile it for our own CPU client, and serialise it as `PjrtCode` loads it."""
@@ -84,7 +97,7 @@ class Lowered:
         loaded = compiled.runtime_executable()
         # JAX drops unused arguments. Keeping them would keep those of one-kernel loops too.
         used = [i for i, place in enumerate(compiled.input_shardings[0]) if place is not None]
-        return pickle.dumps((loaded.client.serialize_executable(loaded), used))
+        return pickle.dumps((loaded.client.serialize_executable(loaded), used, self._callees))
 
     def _compile(self) -> Any:
         flags = xla_flags(self._request, self._device.platform, self._jax.__version_info__)
@@ -92,6 +105,14 @@ class Lowered:
         if self._dump:
             self._dump.add("optimized.hlo", compiled.as_text())
         return compiled
+
+    def _run_probe(self, function: Function, arguments: list[np.ndarray]) -> list[np.ndarray]:
+        types, options = tuple(map(TensorType.of, arguments)), CompileOptions(whole_loops=True)
+        request = replace(
+            self._request, function=function, types=types, options=options, dump_directory=None
+        )
+        code = Lowered(self._jax, request, self._device).compile()
+        return Executable(code, request)(tuple(arguments))
 
     def _trace(self, function: Function, arguments: list[Array]) -> list[Array]:
         """What `jax.jit` traces: the optimised function, from unpacked to packed buffers."""
@@ -105,8 +126,17 @@ class Lowered:
             arguments[i] = flat.reshape(type_.shape)
         whole_loops = request.options.whole_loops and platform == "cpu"
         axis = DEVICE_AXIS if request.options.sharded else None
+        threads, disabled = request.options.threads, request.disabled_passes
         lowering = XlaLowering(
-            jax, platform, one, whole_loops, axis, request.options.threads, request.disabled_passes
+            jax,
+            platform,
+            one,
+            whole_loops,
+            axis,
+            threads,
+            disabled,
+            request.threads > 1,
+            self._callees,
         )
         results = lowering.call(function, arguments)
         outputs = request.function.results

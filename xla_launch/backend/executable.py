@@ -5,10 +5,12 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 import numpy as np
 
+from xla_launch.backend.cpu import calls
 from xla_launch.backend.device import Device
 from xla_launch.backend.host_memory import aligned_window
 from xla_launch.backend.jax_compat import our_settings, pickle_auto_layout_by_name
@@ -32,10 +34,17 @@ class LaunchTracker(Protocol):
         """Return the error for a launch that may not start."""
 
 
+_UNTRACKED: Any = SimpleNamespace(launching=[], stopped=None)
+
+
 class JaxCode:
     """Compiled code that runs through JAX, on any device."""
 
-    def __init__(self, jax: Any, compiled: Any, device: Device) -> None:
+    def __init__(
+        self, jax: Any, compiled: Any, device: Device, callees: Sequence[calls.Callee]
+    ) -> None:
+        calls.bind(callees)
+        self._callees = callees
         self.jax, self.compiled, self._device = jax, compiled, device
         self._needs_our_settings = False
 
@@ -46,7 +55,7 @@ class JaxCode:
                 with self.jax.enable_x64(True):
                     return self._launch(buffers)
             except Exception as error:
-                if is_from_script(error):
+                if calls.is_from_host_call(error) or is_from_script(error):
                     raise
                 # The script's `debug_nans` or transfer guard may be the cause. Overriding
                 # them all costs as much as a launch, so it waits until one gets in the way.
@@ -79,7 +88,7 @@ class JaxCode:
         from jax.experimental.serialize_executable import serialize
 
         pickle_auto_layout_by_name()
-        return pickle.dumps(serialize(self.compiled))
+        return pickle.dumps((*serialize(self.compiled), self._callees))
 
     @classmethod
     def load(cls, jax: Any, data: bytes, device: Device) -> JaxCode:
@@ -90,10 +99,11 @@ class JaxCode:
             # JAX binds LAPACK when it first lowers a call to it. An unbound call crashes.
             with jax.default_device(device.handle):
                 jax.jit(jax.lax.linalg.cholesky).lower(jax.ShapeDtypeStruct((1, 1), np.float32))
-        code, in_tree, out_tree = pickle.loads(data)
+        code, in_tree, out_tree, callees = pickle.loads(data)
+        calls.register_handlers()
         client = device.handle.client
         compiled = deserialize_and_load(code, in_tree, out_tree, client, [device.handle])
-        return cls(jax, compiled, device)
+        return cls(jax, compiled, device, callees)
 
 
 Code = JaxCode | PjrtCode
@@ -107,7 +117,11 @@ class Executable:
     """
 
     def __init__(
-        self, code: Code, request: CompileRequest, tracker: LaunchTracker, is_from_script: ErrorTest
+        self,
+        code: Code,
+        request: CompileRequest,
+        tracker: LaunchTracker = _UNTRACKED,
+        is_from_script: ErrorTest = lambda error: False,
     ) -> None:
         self._inputs, self._outputs = request.inputs, request.outputs
         self._windowed, self._tracker, self._put = request.windowed, tracker, code.put
@@ -145,5 +159,10 @@ class Executable:
                 raise tracker.cancellation()
             results = self._launch(buffers)
             return self._outputs.unpack(results) if self._outputs.vectors else results
+        except Exception as error:
+            if not calls.is_from_host_call(error):
+                raise
+            cause = calls.take_cause(error)
         finally:
             tracker.launching.pop()
+        raise cause  # Outside the handler, so that a Ctrl-C gains no context.

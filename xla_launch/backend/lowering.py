@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
-from xla_launch.backend.cpu import fusion_barriers, reduction_kernels, sincos
+from xla_launch.backend.cpu import calls, fusion_barriers, reduction_kernels, sincos
 from xla_launch.backend.cpu.copy_elision import InPlaceBody
-from xla_launch.graph import Function, Node
+from xla_launch.backend.cpu.straight_runs import UPDATED, leaves_kernel, outline_runs
+from xla_launch.graph import Function, Node, TensorType
+from xla_launch.native.plans import CallPlan
+from xla_launch.ops.calls.host_call import HostKernel
 from xla_launch.ops.evaluation import evaluate
 from xla_launch.ops.lowering import Lowering, ReductionKernels
 from xla_launch.ops.registry import Array, lookup
@@ -21,33 +24,70 @@ class XlaLowering(Lowering):
     """The back end's `Lowering`, which adds copy elision and fusion barriers on the CPU."""
 
     disabled_passes: tuple[str, ...] = ()
+    # Whether a large native call may be split between threads.
+    splits_calls: bool = False
+    # What the executable calls, collected as it is lowered.
+    callees: list[calls.Callee] = field(default_factory=list)
 
     reductions = cast(ReductionKernels, reduction_kernels)
     sincos = staticmethod(sincos.sin_or_cos)
 
-    def as_one_kernel(self, lower: Callable[..., Any], *operands: Array) -> Any:
+    def as_one_kernel(
+        self, lower: Callable[..., Any], *operands: Array, updated: Sequence[int] = ()
+    ) -> Any:
         def kernel(one: Array | None, *operands: Array) -> Any:
             results = lower(replace(self, one=one, whole_loops=False), *operands)
             # XLA aborts the process if simplifying leaves such a call with an unused parameter.
-            return [results, self.lax.optimization_barrier((one, operands))]
+            kept = [x for position, x in enumerate(operands) if position not in updated]
+            return [results, self.lax.optimization_barrier((one, kept))]
 
         results = self.jax.jit(kernel)(self.one, *operands)
         results = fusion_barriers.never_inlined(results, xla_cpu_small_call="true")
         return self.lax.optimization_barrier(results)[0]
 
+    def native_call(
+        self, plan: CallPlan, grain: int, operands: Sequence[Array], result: TensorType
+    ) -> Array:
+        self.callees.append(plan.loop)
+        words = plan.encode([*map(TensorType.of, operands), result], grain * self.splits_calls)
+        return calls.emit(self.jax, "native_call", words, operands, [result])[0]
+
+    def host_call(self, kernel: HostKernel, operands: Sequence[Array]) -> list[Array]:
+        self.callees.append(kernel)
+        return calls.emit(self.jax, "host_call", [kernel.key], operands, kernel.results)
+
     def call(self, function: Function, arguments: Sequence[Array]) -> list[Array]:
         return self._lower(function, arguments, lambda n, xs: lookup(n).lower(n, self, *xs))
 
     def while_loop(self, cond: Function, body: Function, inputs: Sequence[Array]) -> list[Array]:
+        has_calls = any(map(leaves_kernel, (*cond.body.nodes, *body.body.nodes)))
+        lower_body = (
+            XlaLowering._call_runs if self.whole_loops and has_calls else XlaLowering._call_body
+        )
+
         def loop(xla: XlaLowering, *inputs: Array) -> Any:
             initial, invariants = inputs[: len(body.results)], inputs[len(body.results) :]
             return xla.lax.while_loop(
                 lambda carries: xla.call(cond, [*carries, *invariants])[0],
-                lambda carries: xla._call_body(body, [*carries, *invariants]),
+                lambda carries: lower_body(xla, body, [*carries, *invariants]),
                 list(initial),
             )
 
-        return list(self.as_one_kernel(loop, *inputs) if self.whole_loops else loop(self, *inputs))
+        is_one_kernel = self.whole_loops and not has_calls
+        return list(self.as_one_kernel(loop, *inputs) if is_one_kernel else loop(self, *inputs))
+
+    def _call_runs(self, body: Function, arguments: Sequence[Array]) -> list[Array]:
+        """Lower a loop's body as its calls, and one kernel for each straight run between them."""
+
+        def lower(node: Node, inputs: list[Array]) -> Array:
+            if UPDATED not in node.attrs:
+                return lookup(node).lower(node, self, *inputs)
+            run, updated = node.attr("function", Function), node.list_attr(UPDATED, int)
+            return self.as_one_kernel(
+                lambda xla, *xs: xla._call_body(run, xs), *inputs, updated=updated
+            )
+
+        return evaluate(outline_runs(body), arguments, lower)
 
     def _call_body(self, body: Function, arguments: Sequence[Array]) -> list[Array]:
         if self._is_enabled("copy_elision"):

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xla_launch.backend.cpu import calls
 from xla_launch.backend.device import Device
 from xla_launch.backend.host_memory import aligned, aligned_zeros
 from xla_launch.graph import TensorType
@@ -47,7 +48,8 @@ class PjrtCode:
         from jaxlib import _jax, xla_client
 
         jaxlib: Any = _jax
-        code, used = pickle.loads(data)
+        code, used, callees = pickle.loads(data)
+        calls.bind(callees)
         if b"lapack_" in code:
             _bind_lapack()
         self._devices = [device.handle]

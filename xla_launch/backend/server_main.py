@@ -39,6 +39,7 @@ def _serve(channel: socket.socket) -> None:
 
     from xla_launch.backend.codegen import Lowered
     from xla_launch.backend.cpu.client import make_cpu_device
+    from xla_launch.backend.cpu.probes import VERDICTS
     from xla_launch.backend.cpu.self_test import run_self_test
 
     gc.freeze()
@@ -52,10 +53,12 @@ def _serve(channel: socket.socket) -> None:
             if task == "self_test":
                 run_self_test(jax, cpu(argument), threads=argument)
             else:
+                request, verdicts = argument
+                VERDICTS.update(verdicts)
                 with our_settings(jax):
-                    lowered = Lowered(jax, argument, cpu(argument.threads))
+                    lowered = Lowered(jax, request, cpu(request.threads))
                     code = lowered.compile_serialized()
-                answer = code, lowered.stablehlo, time.perf_counter() - started
+                answer = code, lowered.stablehlo, time.perf_counter() - started, VERDICTS
         except Exception as error:
             send(channel, str(error))
         else:

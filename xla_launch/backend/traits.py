@@ -12,7 +12,7 @@ from xla_launch.ops.control_flow import While
 from xla_launch.ops.evaluation import infer_results
 from xla_launch.ops.registry import lookup
 from xla_launch.ops.typed_nodes import typed_nodes
-from xla_launch.passes.batch_products import batch_products
+from xla_launch.passes.pipeline import BATCH_PRODUCTS, Target
 
 # Up to here, handing work to another thread costs more than it saves.
 SMALL_ELEMENTS = 1 << 16
@@ -26,24 +26,21 @@ class FunctionTraits(NamedTuple):
     has_loop: bool
     # Whether every op that computes works on few elements.
     is_small: bool
-    # Whether no op calls a library, so that a loop can be one kernel.
-    fuses_whole: bool
     node_count: int
     # The size of the arguments and the results.
     moved_bytes: int
 
 
-def traits_of(function: Function, types: Sequence[TensorType]) -> FunctionTraits:
-    function = batch_products(function, tuple(types))  # It makes a large product of small ones.
-    typed = list(typed_nodes(function, tuple(types)))
-    nodes = [(lookup(node), inputs) for node, inputs in typed]
+def traits_of(function: Function, types: Sequence[TensorType], target: Target) -> FunctionTraits:
+    if BATCH_PRODUCTS.is_enabled(target):  # It makes a large product of small ones.
+        function = BATCH_PRODUCTS.run(function, tuple(types))
+    nodes = [(lookup(node), inputs) for node, inputs in typed_nodes(function, tuple(types))]
     computing = [
         (op, inputs) for op, inputs in nodes if not (op.free or isinstance(op, While | Movement))
     ]
     return FunctionTraits(
         has_loop=any(isinstance(op, While) for op, _ in nodes),
         is_small=all(x.size <= SMALL_ELEMENTS for _, inputs in computing for x in inputs),
-        fuses_whole=not any(_calls_library(node) for node, _ in typed),
         node_count=len(nodes),
         moved_bytes=sum(x.nbytes for x in (*types, *infer_results(function, types))),
     )

@@ -25,6 +25,7 @@ def xla_flags(
         flags["xla_cpu_use_fusion_emitters"] = False
     if platform == "cpu" and not request.options.resident:
         flags["xla_cpu_prefer_vector_width"] = 512
+        flags["xla_cpu_ftz"] = False  # Older versions need `calls.keeping_subnormals` too.
         # Its other library is slower at convolutions, and takes over sums that should fuse.
         flags["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
         disabled.append("tree_reduction_rewriter")  # It would keep sums from fusing.

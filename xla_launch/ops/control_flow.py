@@ -5,7 +5,7 @@ from __future__ import annotations
 from xla_launch.graph import Function, GraphError, Node, TensorType
 from xla_launch.ops.evaluation import estimate_seconds, infer_results
 from xla_launch.ops.lowering import Lowering
-from xla_launch.ops.registry import Array, Host, Op, TypeList, register
+from xla_launch.ops.registry import EVERY_KIND, Array, Host, Op, TypeList, register
 
 # Optional attributes of a `While`. The first is the number of its iterations, unless the launch
 # bails out. It lets passes change rounding, so it is part of the fingerprint. The rest are guesses.
@@ -18,6 +18,7 @@ EXPECTED_SECONDS = "_expected_seconds"
 class Call(Op):
     """Calls `function` on the inputs."""
 
+    exact_kinds = EVERY_KIND
     is_fusion_boundary = True
 
     def infer(self, node: Node, *inputs: TensorType) -> list[TensorType]:
@@ -44,6 +45,7 @@ class XlaLaunch(Call):
 class If(Op):
     """Calls `then_branch` or `else_branch` on the inputs after the first, a bool scalar."""
 
+    exact_kinds = EVERY_KIND
     has_regions = True
     is_fusion_boundary = True
 
@@ -78,6 +80,7 @@ class While(Op):
     The other inputs are its invariants.
     """
 
+    exact_kinds = EVERY_KIND
     has_regions = True
     is_fusion_boundary = True
 

@@ -99,23 +99,11 @@ class Expr:
         return self.op("LogicalNot")
 
     def __matmul__(self, other: Expr) -> Expr:
-        product = self.op("MatMul", other)
-        return product._plus_zero() if self.shape[-1] == 1 else product
+        return self.op("MatMul", other)
 
     def einsum(self, equation: str, *others: Expr) -> Expr:
         """`np.einsum` with this as the first operand. The equation has no spaces."""
-        result = self.op("Einsum", *others, equation=equation)
-        terms, output = equation.split("->")
-        summed = set(terms) - set(output)
-        only_moves = not others and not summed
-        for term, x in zip(terms.split(","), (self, *others), strict=True):
-            summed &= {label for label, n in zip(term, x.shape, strict=True) if n > 1}
-        # An axis that is summed in every operand is summed last.
-        return result if only_moves or summed else result._plus_zero()
-
-    def _plus_zero(self) -> Expr:
-        """Turn -0.0 into 0.0, as a sum does. A product's lowering skips a sum of one term."""
-        return self + 0 if self.dtype.kind in "fc" else self
+        return self.op("Einsum", *others, equation=equation)
 
     def select(self, then: Operand, otherwise: Operand) -> Expr:
         """`np.where` with this as the condition. At least one of the choices is an expression."""

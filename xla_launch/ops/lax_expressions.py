@@ -182,9 +182,3 @@ def where(condition: LaxExpr, x: Operand, y: Operand) -> LaxExpr:
 def make_complex(real: LaxExpr, imag: LaxExpr) -> LaxExpr:
     shape = real.shape or imag.shape
     return real.broadcast(shape).apply("complex", imag.broadcast(shape))
-
-
-def multiply_add(a: LaxExpr, b: LaxExpr, addend: Operand) -> LaxExpr:
-    """`a * b + addend`, which LLVM rounds once on the processors where NumPy's kernels do."""
-    # A product that has a second use is not fused, so this one gets a factor of its own.
-    return a.rounded().apply("mul", b) + addend

@@ -5,10 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 
-from xla_launch.graph import Function
+from xla_launch.graph import Function, TensorType
 from xla_launch.ops.registry import Array
+
+if TYPE_CHECKING:
+    from xla_launch.native.plans import CallPlan
+    from xla_launch.ops.calls.host_call import HostKernel
 
 T = TypeVar("T")
 
@@ -23,6 +27,7 @@ class ReductionKernels(Protocol):
     def layers(self, x: T) -> list[T]: ...
     def total(self, x: T, axes: Sequence[int]) -> T: ...
     def extreme(self, x: T, primitive: str, axes: Sequence[int]) -> T: ...
+    def fold(self, x: T, combine: Callable[[T, T], T], first: T) -> T: ...
     def running(self, x: T, combine: Callable[[T, T], T]) -> T: ...
 
 
@@ -64,6 +69,16 @@ class Lowering(ABC):
     @abstractmethod
     def as_one_kernel(self, lower: Callable[..., Any], *operands: Array) -> Any:
         """Call `lower(xla, *operands)`, and have all that it emits compiled as one CPU kernel."""
+
+    @abstractmethod
+    def native_call(
+        self, plan: CallPlan, grain: int, operands: Sequence[Array], result: TensorType
+    ) -> Array:
+        """Call a strided loop. Threads may share its first dimension in parts of `grain`."""
+
+    @abstractmethod
+    def host_call(self, kernel: HostKernel, operands: Sequence[Array]) -> list[Array]:
+        """Call a host kernel, under the GIL."""
 
     @abstractmethod
     def call(self, function: Function, arguments: Sequence[Array]) -> list[Array]:

@@ -23,6 +23,8 @@ Partials: TypeAlias = "Sequence[Expr | None]"
 TypeList: TypeAlias = Sequence[TensorType]
 
 NANOSECOND = 1e-9
+# The `exact_kinds` of an op whose lowering always has the bits of its host kernel.
+EVERY_KIND = "biufcV"
 
 
 class Host(Protocol):
@@ -60,6 +62,10 @@ class Op:
     # It exchanges values between the devices of a parallel launch.
     is_collective = False
 
+    # The dtype kinds of operands for which the lowering has the very bits of the host kernel, on
+    # any CPU. For other operands, exact numerics call NumPy's own code: see `passes/call_out/`.
+    exact_kinds = ""
+
     # Traits for passes.
     # With constant operands, it may be computed while the graph is built.
     is_foldable = True
@@ -70,6 +76,8 @@ class Op:
     # Traits that describe XLA's code for it on the CPU.
     # It may call a library, which needs whole operands and cannot be in a one-kernel loop.
     calls_library = True
+    # It calls out of the executable. The straight runs between such ops can be one kernel each.
+    is_call_out = False
     # It is a matrix product, which calls a library when it is large.
     is_contraction = False
     # It reads each operand at its result's own position, so a fused chain goes on through it.
@@ -127,6 +135,10 @@ class Op:
     def accepts(self, *inputs: TensorType) -> bool:
         """Whether the lowering gives NumPy's answer for these types, where no error is flagged."""
         return True
+
+    def is_exact(self, *inputs: TensorType) -> bool:
+        """Whether the lowering has the bits of the host kernel, where no error is flagged."""
+        return bool(self.exact_kinds) and all(t.dtype.kind in self.exact_kinds for t in inputs)
 
     def error_predicate(self, g: Builder, result: Symbol, *inputs: Symbol) -> Symbol | None:
         """Build a test for where NumPy would warn, raise or differ, with no NaN or infinity.

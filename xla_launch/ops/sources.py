@@ -8,13 +8,14 @@ from xla_launch.graph import GraphError, Node, TensorType
 from xla_launch.ops.expressions import Expr, unary_gradient
 from xla_launch.ops.lowering import Lowering
 from xla_launch.ops.operands import TypePreserving
-from xla_launch.ops.registry import Array, Host, Op, Partials, register, register_as
+from xla_launch.ops.registry import EVERY_KIND, Array, Host, Op, Partials, register, register_as
 
 
 @register
 class Placeholder(Op):
     """A feed of a graph or a parameter of a function. It is only evaluated when left unfed."""
 
+    exact_kinds = EVERY_KIND
     compilable = False
     free = True
     calls_library = False
@@ -31,6 +32,7 @@ class Placeholder(Op):
 class Const(Op):
     """The array in the attribute `value`."""
 
+    exact_kinds = EVERY_KIND
     free = True
     calls_library = False
     is_fusion_boundary = True
@@ -50,6 +52,7 @@ class Const(Op):
 class Identity(TypePreserving):
     """The operand, unchanged."""
 
+    exact_kinds = EVERY_KIND
     free = True
     propagates_nan = (0,)
     calls_library = False
@@ -95,6 +98,7 @@ class CustomGradient(Op):
     It takes the function's arguments and then its `results` results, and passes the results on.
     """
 
+    exact_kinds = EVERY_KIND
     free = True
     calls_library = False
 

@@ -24,6 +24,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from xla_launch.graph import Function
     from xla_launch.ops.typed_nodes import Types
+    from xla_launch.passes.call_out.recipes import LibmProbe
     from xla_launch.settings import Settings
 
 # If this environment variable is set, as in the tests, the verifier runs after every pass.
@@ -38,6 +39,12 @@ class Target(NamedTuple):
     resident: bool = False
     exact: bool = True
     disabled: tuple[str, ...] = ()
+    probe: LibmProbe | None = None
+
+    @property
+    def has_numpys_bits(self) -> bool:
+        """Whether each op must have the bits of its host kernel. Only the CPU can give those."""
+        return self.exact and self.platform == "cpu" and not self.resident
 
     @classmethod
     def for_numpy_code(cls, settings: Settings) -> Target:
@@ -58,23 +65,26 @@ class Pass(NamedTuple):
     def is_enabled(self, target: Target) -> bool:
         return self.name not in target.disabled and self.applies(target)
 
-    def run(self, function: Function, types: Types) -> Function:
+    def run(self, function: Function, types: Types, *context: object) -> Function:
         module = import_module(f"xla_launch.passes.{self.name}")
-        rewritten: Function = getattr(module, self.name)(function, types)
+        rewritten: Function = getattr(module, self.name)(function, types, *context)
         return rewritten
 
 
 # It changes what a loop costs, so the tracer's estimate and the autotuner's choices foresee it.
-BATCH_PRODUCTS = Pass("batch_products")
+BATCH_PRODUCTS = Pass("batch_products", lambda target: not target.exact)
+# It is no optimisation, and cannot be switched off.
+CALL_OUT = Pass("call_out", lambda target: target.has_numpys_bits)
 PASSES = (
     BATCH_PRODUCTS,  # First, while the loops still read rows and columns as the script does.
+    CALL_OUT,  # Ahead of the layouts, which a call that reads in place needs as they are.
     Pass("assign_layouts", lambda target: target.platform == "cpu" and not target.resident),
     Pass("sink_live_outs"),
     Pass("forward_stores", lambda target: target.platform == "cpu"),
 )
 # These need JAX's tracers, so they are part of lowering for the CPU.
 LOWERINGS = ("copy_elision", "fusion_barriers")
-NAMES = (*(each.name for each in PASSES), *LOWERINGS)
+NAMES = (*(each.name for each in PASSES if each is not CALL_OUT), *LOWERINGS)
 
 
 def optimize(
@@ -91,7 +101,7 @@ def optimize(
     for each in PASSES:
         before = function
         if each.is_enabled(target):
-            function = each.run(function, types)
+            function = each.run(function, types, *([target.probe] if each is CALL_OUT else []))
         if observe:
             observe(each, function)
         if is_verified and function is not before:

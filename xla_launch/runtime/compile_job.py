@@ -137,8 +137,10 @@ class CompileJob:
 
     def _compile_in_server(self) -> None:
         compilation = self._compilation
-        answer = self._call_server("compile", self._request)
-        data, compilation.stablehlo, compilation.seconds = answer
+        with self._store.sharing_probes() as verdicts:
+            answer = self._call_server("compile", (self._request, verdicts))
+            data, compilation.stablehlo, compilation.seconds, found = answer
+            verdicts.update(found)
         _check_memory_limit()
         try:
             code = self._decode(None, data)
@@ -170,7 +172,8 @@ class CompileJob:
             if compilation.done.is_set() or (request.is_fed_by_host and self._load(jax_device)):
                 return
             start = time.perf_counter()
-            lowered = Lowered(jax, request, device)
+            with self._store.sharing_probes():
+                lowered = Lowered(jax, request, device)
             if request.options.resident:
                 self._name = lowered.key
                 if self._load(jax_device):

@@ -24,6 +24,7 @@ from xla_launch.runtime.executor import LAUNCH
 from xla_launch.runtime.polymorphic_plan import PolymorphicPlan
 from xla_launch.runtime.services import Services
 from xla_launch.runtime.specialized_plan import SpecializedPlan
+from xla_launch.settings import Settings
 
 
 class Plan:
@@ -59,7 +60,7 @@ class Plan:
         if options.resident:
             options_for = partial(_with_donated_inputs, options, function)
         else:
-            options_for = partial(_within_thread_limit, options, self._services.settings.threads)
+            options_for = partial(_within_thread_limit, options, self._services.settings)
         return SpecializedPlan(self._services, function, tuple(types), options_for, region)
 
     def has_slow_ops(self, types: Sequence[TensorType]) -> bool:
@@ -92,18 +93,18 @@ def _with_donated_inputs(
 
 
 def _within_thread_limit(
-    options: CompileOptions, threads: int | None, node: Node, types: Types
+    options: CompileOptions, settings: Settings, node: Node, types: Types
 ) -> CompileOptions:
     """The options for one launch. With a limit of one thread, each loop becomes one kernel.
 
     XLA runs independent kernels on its pool, whereas one kernel keeps to the caller's thread. It
     has no library to call for a large product, so a loop with one stays as it is.
     """
-    if thread_limit(threads) > 1:
+    if thread_limit(settings.threads) > 1:
         return options
     function = node.attr("function", Function)
-    traits = traits_of(function, types)
+    traits = traits_of(function, types, Target.for_numpy_code(settings))
     has_product = any(lookup(n).is_contraction for n, _ in typed_nodes(function, types))
-    if traits.has_loop and traits.fuses_whole and (traits.is_small or not has_product):
+    if traits.has_loop and (traits.is_small or not has_product):
         return replace(options, whole_loops=True, threads=False)
     return options

@@ -17,6 +17,7 @@ from xla_launch.backend.cpu.cores import affinity
 from xla_launch.backend.device import Device
 from xla_launch.backend.host_memory import keep_freed_memory
 from xla_launch.backend.jax_compat import backends_are_running, no_logging
+from xla_launch.native import _calls
 
 # Returns the lock that keeps two clients from starting at once. A forked child has a new one.
 GetLock = Callable[[], AbstractContextManager[Any]]
@@ -35,6 +36,7 @@ def make_cpu_device(threads: int, get_lock: GetLock) -> Device:
         ):
             handle = make_client(asynchronous=False, num_devices=1).local_devices()[0]
     keep_freed_memory()
+    _calls.forget_pools()
     return Device("cpu:0", handle.device_kind, handle)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from xla_launch.backend.cpu.fusion_barriers import materialized
-from xla_launch.graph import Function, Node, Output
+from xla_launch.graph import Function, Graph, Node, Output
 from xla_launch.graph.reachability import reachable_from
 from xla_launch.ops.lowering import Lowering
 from xla_launch.ops.registry import Array, as_list, lookup
@@ -36,10 +36,10 @@ class InPlaceBody:
         # The nodes whose results an indexed read takes, and those that a computation takes.
         self._read_from, self._computed_with = set[str](), set[str]()
         for node in body.body.nodes:
-            for position, array in enumerate(self._targets(node)):
+            for position, array in enumerate(targets_of(self._graph, node)):
                 self._updated.update([array, Output(node.name, position)])
             if lookup(node).is_indexed_read:
-                self._read_from.add(self._base(node.inputs[0]).node)
+                self._read_from.add(base_of(self._graph, node.inputs[0]).node)
             elif not lookup(node).is_indexed_update:
                 self._computed_with.update(name for name, _ in node.inputs)
         self._stencils: set[str] = set()
@@ -50,13 +50,15 @@ class InPlaceBody:
 
     def lower(self, node: Node, inputs: list[Array]) -> Array:
         jax, op = self._xla.jax, lookup(node)
-        if reads := [x for array in self._targets(node) for x in self._reads.pop(array, ())]:
+        if reads := [
+            x for array in targets_of(self._graph, node) for x in self._reads.pop(array, ())
+        ]:
             inputs = _with_dependency(jax.lax, inputs, reads)
         if self._is_stencil(node, inputs):
             return self._lower_stencil(node, inputs)
         result = op.lower(node, self._xla, *inputs)
         if op.is_indexed_read and 0 < result.size <= MAX_SHARE * inputs[0].size:
-            if (array := self._base(node.inputs[0])) in self._updated:
+            if (array := base_of(self._graph, node.inputs[0])) in self._updated:
                 if result.size >= MIN_FUSED_READ and (names := self._reductions_of(node, array)):
                     for name in names:
                         self._reduced[name].append(array)
@@ -69,11 +71,14 @@ class InPlaceBody:
                 self._reads[array].append(result)
         elif op.is_indexed_update and node.name in self._read_from:
             result = materialized(jax, result)  # Or XLA would repeat it inside the read.
+        elif op.is_call_out:
+            for array in self._updated.intersection(base_of(self._graph, x) for x in node.inputs):
+                self._reads[array] += [x for x in as_list(result) if x.size][:1]
         elif node.op == "While":
             # An inner loop has read its invariants by the time that any result is known.
             scalar = [x for x in as_list(result) if x.size == 1][:1]
             for invariant in node.inputs[len(result) :]:
-                self._reads[self._base(invariant)] += scalar
+                self._reads[base_of(self._graph, invariant)] += scalar
         return result
 
     def _is_stencil(self, node: Node, inputs: list[Array]) -> bool:
@@ -112,7 +117,7 @@ class InPlaceBody:
         fused, reductions = {read.name}, list[str]()
         is_updated = False
         for node in self._graph.nodes:
-            is_updated |= array in self._targets(node)
+            is_updated |= array in targets_of(self._graph, node)
             if any(name in fused for name, _ in node.inputs):
                 op = lookup(node)
                 if is_updated or not (op.is_fusing_reduction or op.is_fusible):
@@ -123,16 +128,18 @@ class InPlaceBody:
                     fused.add(node.name)
         return reductions if fused.isdisjoint(self._results) else []
 
-    def _targets(self, node: Node) -> list[Output]:
-        """The arrays that the node updates in place."""
-        if node.op == "While":
-            return [*map(self._base, node.inputs[: len(node.attr("body", Function).results)])]
-        return [self._base(node.inputs[0])] if lookup(node).is_indexed_update else []
 
-    def _base(self, output: Output) -> Output:
-        """The array whose memory a value shares, through any reshapes."""
-        node = self._graph[output.node]
-        return self._base(node.inputs[0]) if node.op == "Reshape" else output
+def targets_of(graph: Graph, node: Node) -> list[Output]:
+    """The arrays that the node updates in place."""
+    if node.op == "While":
+        return [base_of(graph, x) for x in node.inputs[: len(node.attr("body", Function).results)]]
+    return [base_of(graph, node.inputs[0])] if lookup(node).is_indexed_update else []
+
+
+def base_of(graph: Graph, output: Output) -> Output:
+    """The array whose memory a value shares, through any reshapes."""
+    node = graph[output.node]
+    return base_of(graph, node.inputs[0]) if node.op == "Reshape" else output
 
 
 def _with_dependency(lax: Any, inputs: list[Array], reads: list[Array]) -> list[Array]:

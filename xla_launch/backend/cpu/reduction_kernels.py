@@ -141,10 +141,26 @@ def _block_length(length: int) -> int:
 
 
 def extreme(x: LaxExpr, primitive: str, axes: Sequence[int]) -> LaxExpr:
-    """The `max` or `min`, which is NaN if any element is."""
-    if _fuses(x, axes):
-        return _fused_extreme(x, primitive, axes)
-    return over_axes(x, axes, lambda run: _extreme(run, primitive))
+    """The `max` or `min`, which is NaN if any element is. Of two zeros, -0.0 wins."""
+    if x.kind != "f":
+        if _fuses(x, axes):
+            return _fused_extreme(x, primitive, axes)
+        return over_axes(x, axes, lambda run: _extreme(run, primitive))
+    # Floats go by their bits, since LLVM vectorises only the integers' maximum. A maximum is the
+    # minimum of the negatives, in which each zero keeps its own sign.
+    limits, bits = np.iinfo(x.bits.dtype), x.bits
+    if primitive == "max":
+        bits = _negated(bits)
+    # A NaN gets the sign that makes it win. A constant in its place would stop the vectoriser.
+    bits |= x.is_nan().astype(bits.dtype) << (limits.bits - 1)
+    least = _ordered(extreme(_ordered(bits), "min", axes))
+    return (_negated(least) if primitive == "max" else least).view(x.dtype)
+
+
+def _negated(bits: LaxExpr) -> LaxExpr:
+    """A float's bits with the other sign, unless it is a zero."""
+    limits = np.iinfo(bits.dtype)
+    return bits ^ ((-(bits & limits.max)) & limits.min)
 
 
 def _extreme(x: LaxExpr, primitive: str) -> LaxExpr:
@@ -166,27 +182,33 @@ def _extreme(x: LaxExpr, primitive: str) -> LaxExpr:
 
 
 def _fused_extreme(x: LaxExpr, primitive: str, axes: Sequence[int]) -> LaxExpr:
-    """The `max` or `min` as one `reduce`.
-
-    Floats go by their bits, since LLVM vectorises only the integers' maximum.
-    """
+    """The `max` or `min` of integers or bools, as one `reduce`."""
     is_max = primitive == "max"
     if x.kind == "b":
         return reduce(x, "bitwise_or" if is_max else "bitwise_and", not is_max, axes)
-    limits = np.iinfo(x.bits.dtype if x.kind == "f" else x.dtype)
-    first = limits.min if is_max else limits.max
-    if x.kind != "f":
-        return reduce(x, primitive, first, axes)
-    # A NaN gets the sign that makes it win. A constant in its place would stop the vectoriser.
-    sign = x.is_nan().astype(x.bits.dtype) << (limits.bits - 1)
-    bits = x.bits & ~sign if is_max else x.bits | sign
-    return _ordered(reduce(_ordered(bits), primitive, first, axes)).view(x.dtype)
+    limits = np.iinfo(x.dtype)
+    return reduce(x, primitive, limits.min if is_max else limits.max, axes)
 
 
 def _ordered(bits: LaxExpr) -> LaxExpr:
     """Map a float's bits to an integer of the same order, or back."""
     limits = np.iinfo(bits.dtype)
     return bits ^ ((bits >> (limits.bits - 1)) & limits.max)
+
+
+def fold(x: LaxExpr, combine: Combine, first: LaxExpr) -> LaxExpr:
+    """The middle axis combined strictly from left to right, starting from a scalar."""
+    outer, length, inner = x.shape
+
+    def loop(xla: Lowering, terms: Array) -> Array:
+        def step(i: Array, so_far: Array) -> Array:
+            term = xla.lax.dynamic_slice_in_dim(terms, i, 1, 1, allow_negative_indices=False)
+            return combine(LaxExpr(xla, so_far), LaxExpr(xla, term)).array
+
+        start = xla.lax.full((outer, 1, inner), first.array)
+        return xla.lax.fori_loop(0, length, step, start)
+
+    return LaxExpr(x.xla, x.xla.as_one_kernel(loop, x.array))
 
 
 def running(x: LaxExpr, combine: Combine) -> LaxExpr:

@@ -6,7 +6,6 @@ It compiles one small loop in each way that the back end has, and demands NumPy'
 from __future__ import annotations
 
 import time
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -35,7 +34,6 @@ def run_self_test(jax: Any, device: Device, threads: int) -> None:
     nonce = np.int64(time.time_ns())
     function = _loop(types, nonce)
     expected: list[Any] = [_TRIPS, x, nonce]
-    untracked: Any = SimpleNamespace(launching=[], stopped=None)
     for whole_loops in (False, True):
         options = CompileOptions(whole_loops=whole_loops)
         request = CompileRequest(function, types, device.name, True, options, threads)
@@ -44,7 +42,7 @@ def run_self_test(jax: Any, device: Device, threads: int) -> None:
             data, jax_code = lowered.compile_serialized(), lowered.compile()
         pjrt_code = PjrtCode(device, data, request.inputs.types, request.outputs.types)
         for code in (pjrt_code, jax_code):
-            results = Executable(code, request, untracked, lambda error: False)(arguments)
+            results = Executable(code, request)(arguments)
             for result, wanted in zip(results, expected, strict=True):
                 if not np.array_equal(result, wanted, equal_nan=True):
                     raise CompileError("a compiled loop does not give NumPy's result")

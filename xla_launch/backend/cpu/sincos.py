@@ -19,7 +19,7 @@ _QUARTER_TURN = ("1.921fb544p0", "1.0b4611a6p-34", "1.3198a2ep-69", "1.b839a2520
 def sin_or_cos(x: LaxExpr, primitive: str) -> LaxExpr:
     """The `sin` or `cos` of `x`, by a vectorised series where that is faster and accurate."""
     xla = x.xla
-    if x.dtype != np.float64 or x.size < MIN_ELEMENTS or xla.platform != "cpu" or xla.one is None:
+    if x.dtype != np.float64 or x.size < MIN_ELEMENTS or xla.platform != "cpu":
         return x.apply(primitive)
     largest = xla.lax.reduce(abs(x).bits.array, np.int64(0), xla.lax.max, range(len(x.shape)))
     result = xla.lax.cond(

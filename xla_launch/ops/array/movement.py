@@ -12,12 +12,22 @@ from xla_launch.ops.expressions import Expr, unary_gradient
 from xla_launch.ops.lax_expressions import LaxExpr
 from xla_launch.ops.lowering import Lowering
 from xla_launch.ops.operands import TypePreserving
-from xla_launch.ops.registry import NANOSECOND, Array, Host, Op, Partials, TypeList, register
+from xla_launch.ops.registry import (
+    EVERY_KIND,
+    NANOSECOND,
+    Array,
+    Host,
+    Op,
+    Partials,
+    TypeList,
+    register,
+)
 
 
 class Movement(Op):
     """An op that copies or rearranges elements, and computes nothing."""
 
+    exact_kinds = EVERY_KIND
     element_cost = 0.02
     calls_library = False
 
@@ -351,6 +361,7 @@ class Taint(TypePreserving):
     It carries a floating-point error past an op that would hide it, with no extra pass over memory.
     """
 
+    exact_kinds = EVERY_KIND
     free = True
     propagates_nan = (0, 1)
     calls_library = False

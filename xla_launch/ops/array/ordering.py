@@ -10,7 +10,7 @@ from xla_launch.ops.builder import Builder, Symbol
 from xla_launch.ops.lax_expressions import LaxExpr, where
 from xla_launch.ops.lowering import Lowering
 from xla_launch.ops.operands import BOOL, INDEX, Computation
-from xla_launch.ops.registry import NANOSECOND, Array, Host, TypeList, register
+from xla_launch.ops.registry import EVERY_KIND, NANOSECOND, Array, Host, TypeList, register
 
 SIDES = ("left", "right")
 # Past this many elements, NumPy sorts faster by more than a launch costs.
@@ -21,6 +21,7 @@ MAX_COMPILED_SORT = 512
 class Sort(Computation):
     """A stable sort along `axis`."""
 
+    exact_kinds = "biu"
     kinds = "biuf"
     element_cost = 30.0
 
@@ -29,10 +30,7 @@ class Sort(Computation):
         return inputs[0]
 
     def run(self, node: Node, host: Host, *inputs: Array) -> Array:
-        x = inputs[0]
-        # NumPy's unstable sort is many times faster, and only the order of zeros could tell.
-        stable = x.dtype.kind == "f" and np.signbit(x[x == 0]).any()
-        return np.sort(x, node.attr("axis", int), stable=bool(stable))
+        return np.sort(inputs[0], node.attr("axis", int))
 
     def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
         return xla.lax.sort(inputs[0], node.attr("axis", int), is_stable=True)
@@ -61,6 +59,7 @@ class ArgSort(Sort):
 class SearchSorted(Computation):
     """Where each element of the second operand belongs in the first, on the given `side`."""
 
+    exact_kinds = EVERY_KIND
     kinds = "biuf"
     calls_library = False
 
@@ -103,6 +102,7 @@ class SearchSorted(Computation):
 class IsSorted(Computation):
     """A bool scalar: whether a vector is in ascending order."""
 
+    exact_kinds = EVERY_KIND
     kinds = "biuf"
     calls_library = False
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xla_launch.graph import Node, TensorType
+from xla_launch.ops.calls.layouts import array_operands, padded, presented
 from xla_launch.ops.expressions import Expr
 from xla_launch.ops.lax_expressions import LaxExpr
 from xla_launch.ops.lowering import Lowering
@@ -33,12 +34,9 @@ class Labelled(NamedTuple):
 
 
 class Contraction(Computation):
-    """A sum of products over labelled axes, lowered as a series of pairwise products.
+    """A sum of products over labelled axes, lowered as a series of pairwise products."""
 
-    The lowering skips a sum of one term, and so keeps a -0.0 where the host kernel gives 0.0.
-    `np.dot` of two single elements needs that. Every other user adds zero to such a result.
-    """
-
+    exact_kinds = "biu"
     raises_fp_errors = True
     calls_library = False
     is_contraction = True
@@ -50,6 +48,7 @@ class Contraction(Computation):
     def lengths(self, node: Node, inputs: TypeList) -> dict[str, int]:
         """The length of the axis that each label stands for, after broadcasting."""
         lengths: dict[str, int] = {}
+        inputs = array_operands(node, inputs)
         for labels, operand in zip(self.subscripts(node, inputs)[0], inputs, strict=True):
             own = dict(zip(labels, operand.shape, strict=True))
             for label, n in zip(labels, operand.shape, strict=True):
@@ -60,8 +59,9 @@ class Contraction(Computation):
         return lengths
 
     def infer(self, node: Node, *inputs: TensorType) -> TensorType:
-        lengths, output = self.lengths(node, inputs), self.subscripts(node, inputs)[1]
-        return TensorType(common_dtype(node, inputs), tuple(lengths[label] for label in output))
+        arrays = array_operands(node, inputs)
+        lengths, output = self.lengths(node, arrays), self.subscripts(node, arrays)[1]
+        return TensorType(common_dtype(node, arrays), tuple(lengths[label] for label in output))
 
     def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
         dtype, shape = self.infer(node, *inputs)
@@ -98,7 +98,11 @@ class Contraction(Computation):
 
 @register
 class MatMul(Contraction):
-    """`np.matmul` of two operands of one dtype."""
+    """`np.matmul` of two operands of one dtype.
+
+    The attribute `function` may name the NumPy function, such as `dot`, whose bits it has instead.
+    `is_gram` says that the operands are one piece of memory, so that BLAS has a routine of its own.
+    """
 
     propagates_nan = (0, 1)
     is_fusing_reduction = True
@@ -114,7 +118,15 @@ class MatMul(Contraction):
         return operands, max(batches, key=len) + rows + columns
 
     def run(self, node: Node, host: Host, *inputs: Array) -> Array:
-        return np.matmul(*inputs)
+        if self.is_exact(*inputs):
+            return np.matmul(*inputs)
+        left, right = presented(node, inputs)
+        if node.optional_attr("is_gram", bool):
+            right = left.mT
+        elif left.ndim > 1 and np.may_share_memory(left, right):
+            right = presented(node, [np.array(x) for x in inputs])[1]
+        result = getattr(np, node.optional_attr("function", str) or "matmul")(left, right)
+        return padded(result, self.infer(node, *inputs))
 
     def slower_compiled(self, node: Node, *inputs: TensorType) -> bool:
         lengths = self.lengths(node, inputs)
@@ -142,7 +154,7 @@ class Einsum(Contraction):
         raise operand_error(node, inputs, f"the equation {equation!r} does not fit them")
 
     def run(self, node: Node, host: Host, *inputs: Array) -> Array:
-        return np.einsum(node.attr("equation", str), *inputs)
+        return np.einsum(node.attr("equation", str), *presented(node, inputs))
 
 
 def _simplified(x: LaxExpr, labels: str) -> Labelled:

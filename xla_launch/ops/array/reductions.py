@@ -8,17 +8,21 @@ import math
 import numpy as np
 
 from xla_launch.graph import Node, TensorType
+from xla_launch.ops.builder import Builder, Symbol
+from xla_launch.ops.calls.layouts import padded, presented
 from xla_launch.ops.expressions import Expr
 from xla_launch.ops.lax_expressions import LaxExpr, where
 from xla_launch.ops.lowering import Lowering
 from xla_launch.ops.operands import BOOL, INDEX, Computation, checked_axis, operand_error
 from xla_launch.ops.pointwise.arithmetic import Add, complex_product
 from xla_launch.ops.pointwise.elementwise import broadcast_shape
-from xla_launch.ops.registry import Array, Host, Partials, register
+from xla_launch.ops.registry import EVERY_KIND, Array, Host, Partials, register
 
 
 class Reduction(Computation):
     """A reduction over `axes`, which the result drops. It has the operand's dtype."""
+
+    exact_kinds = "biu"
 
     ufunc: np.ufunc
     element_cost = 0.2
@@ -35,8 +39,11 @@ class Reduction(Computation):
         return TensorType(dtype, kept)
 
     def run(self, node: Node, host: Host, *inputs: Array) -> Array:
-        x = inputs[0]
-        return self.ufunc.reduce(x, node.list_attr("axes", int), x.dtype)
+        axes, dtype = node.list_attr("axes", int), inputs[0].dtype
+        if self.is_exact(*inputs):
+            return self.ufunc.reduce(inputs[0], axes, dtype)
+        result = self.ufunc.reduce(presented(node, inputs)[0], axes, dtype)
+        return padded(result, self.infer(node, TensorType.of(inputs[0])))
 
     def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
         x, shape = LaxExpr(xla, inputs[0]), self.infer(node, TensorType.of(inputs[0])).shape
@@ -107,6 +114,7 @@ class Prod(Reduction):
 class Max(Reduction):
     """The largest element over `axes`, or NaN if there is one."""
 
+    exact_kinds = EVERY_KIND
     ufunc: np.ufunc = np.maximum
     kinds = "biuf"
     primitive = "max"
@@ -114,6 +122,13 @@ class Max(Reduction):
 
     def lower_nonempty(self, x: LaxExpr, axes: tuple[int, ...]) -> LaxExpr:
         return x.xla.reductions.extreme(x, self.primitive, axes)
+
+    def error_predicate(self, g: Builder, result: Symbol, *inputs: Symbol) -> Symbol | None:
+        # Which of two zeros NumPy keeps depends on its vector lanes. Here -0.0 always wins.
+        if result.dtype.kind != "f" or inputs[0].step.node.op in ("Absolute", "Square"):
+            return None
+        is_zero = g.op("Equal", result, g.const(0, result.dtype))
+        return g.op("LogicalAnd", is_zero, g.op("Signbit", result))
 
     def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
         """The gradient goes to the winning elements, and ties share it equally."""
@@ -152,6 +167,7 @@ class Any(All):
 class AllFinite(Computation):
     """A bool scalar: whether no element is NaN or infinite."""
 
+    exact_kinds = EVERY_KIND
     kinds = "fc"
     calls_library = False
 
@@ -169,6 +185,7 @@ class AllFinite(Computation):
 class FiniteWhere(Computation):
     """A bool scalar: whether the first operand is finite wherever the second is true."""
 
+    exact_kinds = EVERY_KIND
     calls_library = False
 
     def infer(self, node: Node, *inputs: TensorType) -> TensorType:
@@ -207,6 +224,7 @@ def _all_finite(x: LaxExpr, mask: LaxExpr | None = None) -> LaxExpr:
 class ArgMax(Computation):
     """The first position along `axis` of the largest element, or of a NaN."""
 
+    exact_kinds = EVERY_KIND
     kinds = "biuf"
     primitive = "max"
     element_cost = 0.6
@@ -255,6 +273,7 @@ def _multiply(x: LaxExpr, y: LaxExpr) -> LaxExpr:
 class CumSum(Computation):
     """The running sum along `axis`, in the operand's dtype and in NumPy's order."""
 
+    exact_kinds = EVERY_KIND
     ufunc: np.ufunc = np.add
     combine = staticmethod(Add().formula)
     raises_fp_errors = True
@@ -267,7 +286,8 @@ class CumSum(Computation):
         return inputs[0]
 
     def run(self, node: Node, host: Host, *inputs: Array) -> Array:
-        return self.ufunc.accumulate(inputs[0], node.attr("axis", int), inputs[0].dtype)
+        x = inputs[0] if self.is_exact(*inputs) else presented(node, inputs)[0]
+        return self.ufunc.accumulate(x, node.attr("axis", int), inputs[0].dtype)
 
     def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
         x, axis = LaxExpr(xla, inputs[0]), node.attr("axis", int)
@@ -285,6 +305,32 @@ class CumSum(Computation):
 class CumProd(CumSum):
     """The running product along `axis`. It has no gradient."""
 
+    exact_kinds = "biuf"
     ufunc = np.multiply
     combine = staticmethod(_multiply)
     gradient = Computation.gradient
+
+
+@register
+class Fold(Computation):
+    """The sum, or with `is_product` the product, of a rank-3 operand's middle axis, in order."""
+
+    exact_kinds = EVERY_KIND
+    element_cost = 0.3
+    calls_library = False
+
+    def infer(self, node: Node, *inputs: TensorType) -> TensorType:
+        dtype, (outer, _, inner) = inputs[0]
+        return TensorType(dtype, (outer, 1, inner))
+
+    def accepts(self, *inputs: TensorType) -> bool:
+        return inputs[0].dtype.char in "fdFD"
+
+    def run(self, node: Node, host: Host, *inputs: Array) -> Array:
+        ufunc = np.multiply if node.attr("is_product", bool) else np.add
+        return ufunc(ufunc.accumulate(inputs[0], 1)[:, -1:], ufunc.identity)
+
+    def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
+        x, is_product = LaxExpr(xla, inputs[0]), node.attr("is_product", bool)
+        combine = _multiply if is_product else LaxExpr.__add__
+        return xla.reductions.fold(x, combine, x.like(int(is_product))).array

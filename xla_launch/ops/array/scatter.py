@@ -5,16 +5,27 @@ from __future__ import annotations
 import numpy as np
 
 from xla_launch.graph import Node, TensorType
+from xla_launch.ops.calls.layouts import padded
 from xla_launch.ops.expressions import Expr
 from xla_launch.ops.lowering import Lowering
 from xla_launch.ops.operands import TypePreserving
-from xla_launch.ops.registry import NANOSECOND, Array, Host, Op, Partials, TypeList, register
+from xla_launch.ops.registry import (
+    EVERY_KIND,
+    NANOSECOND,
+    Array,
+    Host,
+    Op,
+    Partials,
+    TypeList,
+    register,
+)
 
 
 @register
 class Gather(Op):
     """The rows `x[rows]`."""
 
+    exact_kinds = EVERY_KIND
     calls_library = False
     is_indexed_read = True
 
@@ -41,6 +52,7 @@ class Gather(Op):
 class Scatter(TypePreserving):
     """The array `x` after `x[rows] = updates`. Of repeated rows the last wins."""
 
+    exact_kinds = EVERY_KIND
     calls_library = False
     is_indexed_update = True
 
@@ -88,3 +100,18 @@ class ScatterAdd(Scatter):
 
     def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
         return [dy, None, dy.op("Gather", inputs[1])]
+
+
+@register
+class Compress(TypePreserving):
+    """The elements of a vector that a mask picks, in order, followed by arbitrary ones."""
+
+    element_cost = 0.5
+
+    def run(self, node: Node, host: Host, *inputs: Array) -> Array:
+        x, mask = inputs
+        return padded(x[mask], TensorType.of(x))
+
+    def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
+        x, mask = inputs
+        return xla.jnp.compress(mask, x, size=len(x))

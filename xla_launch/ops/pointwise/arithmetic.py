@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from xla_launch.graph import Node
 from xla_launch.ops.builder import Builder, Symbol
 from xla_launch.ops.expressions import binary_gradient, unary_gradient
-from xla_launch.ops.lax_expressions import LaxExpr, make_complex, multiply_add, where
+from xla_launch.ops.lax_expressions import LaxExpr, make_complex, where
 from xla_launch.ops.pointwise.elementwise import Elementwise, register_ufunc
 from xla_launch.ops.pointwise.error_predicates import near_overflow
-from xla_launch.ops.registry import Array, Host
+from xla_launch.ops.registry import EVERY_KIND
 
 
 @register_ufunc(np.add)
 class Add(Elementwise):
     """The sum `x + y`, which for bools is `or`."""
 
+    exact_kinds = EVERY_KIND
     raises_fp_errors = True
     propagates_nan = (0, 1)
     gradient = binary_gradient(lambda dy, y, a, b: [dy, dy])
@@ -29,6 +29,7 @@ class Add(Elementwise):
 class Subtract(Elementwise):
     """The difference `x - y`."""
 
+    exact_kinds = EVERY_KIND
     raises_fp_errors = True
     propagates_nan = (0, 1)
     gradient = binary_gradient(lambda dy, y, a, b: [dy, -dy])
@@ -41,24 +42,13 @@ class Subtract(Elementwise):
 class Multiply(Elementwise):
     """The product `x * y`, which for bools is `and`."""
 
+    exact_kinds = "biuf"
     raises_fp_errors = True
     propagates_nan = (0, 1)
     gradient = binary_gradient(lambda dy, y, a, b: [dy * b, dy * a])
 
-    def run(self, node: Node, host: Host, *inputs: Array) -> Array:
-        x, y = inputs
-        if x.dtype.kind == "c" and not (x.shape or y.shape):
-            return x[()] * y[()]
-        return np.multiply(x, y)
-
     def formula(self, x: LaxExpr, y: LaxExpr) -> LaxExpr:
         return x & y if x.kind == "b" else x * y
-
-    def complex_formula(self, x: LaxExpr, y: LaxExpr) -> LaxExpr:
-        # The operator on scalars rounds every product. The ufunc fuses two of them.
-        if x.shape or y.shape:
-            return fused_complex_product(x, y)
-        return complex_product(x, y)
 
 
 def complex_product(x: LaxExpr, y: LaxExpr) -> LaxExpr:
@@ -67,32 +57,17 @@ def complex_product(x: LaxExpr, y: LaxExpr) -> LaxExpr:
     return make_complex(a * c - b * d, a * d + b * c)
 
 
-def fused_complex_product(x: LaxExpr, y: LaxExpr) -> LaxExpr:
-    """The complex product with fused multiply-adds, as in NumPy's array loops."""
-    (a, b), (c, d) = x.parts, y.parts
-    return make_complex(
-        multiply_add(a, c, -_unfused_product(b, d)), multiply_add(a, d, _unfused_product(b, c))
-    )
-
-
-def _unfused_product(a: LaxExpr, b: LaxExpr) -> LaxExpr:
-    """`a * b` as an addend for `multiply_add`, where `*` would compete for the fusion."""
-    return a.apply("mul", b) + a.like(-0.0).rounded()
-
-
 @register_ufunc(np.square)
 class Square(Elementwise):
     """The product `x * x`."""
 
+    exact_kinds = "biuf"
     raises_fp_errors = True
     propagates_nan = (0,)
     gradient = unary_gradient(lambda dy, y, x: dy * x * 2)
 
     def formula(self, x: LaxExpr) -> LaxExpr:
         return x * x
-
-    def complex_formula(self, x: LaxExpr) -> LaxExpr:
-        return fused_complex_product(x, x)
 
 
 def complex_quotient(x: LaxExpr, y: LaxExpr) -> LaxExpr:
@@ -112,6 +87,7 @@ def complex_quotient(x: LaxExpr, y: LaxExpr) -> LaxExpr:
 class Divide(Elementwise):
     """The true quotient `x / y`."""
 
+    exact_kinds = "biuf"
     primitive = "div"
     raises_fp_errors = True
     propagates_nan = (0,)
@@ -128,6 +104,7 @@ class Divide(Elementwise):
 class Reciprocal(Elementwise):
     """The quotient `1 / x`."""
 
+    exact_kinds = "biuf"
     kinds = "fc"
     raises_fp_errors = True
     element_cost = 0.3
@@ -153,6 +130,7 @@ class Reciprocal(Elementwise):
 class Negative(Elementwise):
     """The negation `-x`."""
 
+    exact_kinds = EVERY_KIND
     primitive = "neg"
     propagates_nan = (0,)
     gradient = unary_gradient(lambda dy, y, x: -dy)
@@ -162,6 +140,7 @@ class Negative(Elementwise):
 class Positive(Elementwise):
     """The value `+x`."""
 
+    exact_kinds = EVERY_KIND
     propagates_nan = (0,)
 
     def formula(self, x: LaxExpr) -> LaxExpr:
@@ -177,13 +156,14 @@ class Conjugate(Positive):
         return make_complex(real, -imag)
 
 
-Elementwise.define("Fabs", np.fabs, primitive="abs", propagates_nan=(0,))
+Elementwise.define("Fabs", np.fabs, primitive="abs", exact_kinds="f", propagates_nan=(0,))
 
 
 @register_ufunc(np.sign)
 class Sign(Elementwise):
     """The sign: -1, 0, 1 or NaN."""
 
+    exact_kinds = EVERY_KIND
     kinds = "iuf"
     gradient = unary_gradient(lambda dy, y, x: None)
 
@@ -195,6 +175,7 @@ class Sign(Elementwise):
 class Copysign(Elementwise):
     """The magnitude of `x` with the sign of `y`."""
 
+    exact_kinds = EVERY_KIND
     propagates_nan = (0,)
     widens_half = False
     formula = staticmethod(LaxExpr.with_sign_of)
@@ -204,6 +185,8 @@ class Copysign(Elementwise):
 class Heaviside(Elementwise):
     """The step function. The second operand is its value at zero."""
 
+    exact_kinds = EVERY_KIND
+
     def formula(self, x: LaxExpr, at_zero: LaxExpr) -> LaxExpr:
         return where(x.equals(0), at_zero, where(x < 0, 0, where(x > 0, 1, x)))
 
@@ -211,6 +194,7 @@ class Heaviside(Elementwise):
 class Rounding(Elementwise):
     """An op that rounds to a whole number, and so has a gradient of zero."""
 
+    exact_kinds = EVERY_KIND
     kinds = "biuf"
     propagates_nan = (0,)
     gradient = unary_gradient(lambda dy, y, x: None)
@@ -248,6 +232,7 @@ class Rint(Rounding):
 class AngleConversion(Elementwise):
     """A product with the constant by which the ufunc converts one unit of angle."""
 
+    exact_kinds = EVERY_KIND
     propagates_nan = (0,)
 
     def formula(self, x: LaxExpr) -> LaxExpr:

@@ -5,15 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from xla_launch.graph import Node
+from xla_launch.ops.builder import Builder, Symbol
 from xla_launch.ops.expressions import Expr
 from xla_launch.ops.lax_expressions import LaxExpr, where
 from xla_launch.ops.pointwise.elementwise import Elementwise, register_ufunc
-from xla_launch.ops.registry import Partials
+from xla_launch.ops.pointwise.error_predicates import both, holds
+from xla_launch.ops.registry import EVERY_KIND, Partials
 
 
 class Comparison(Elementwise):
     """An op that compares two numbers and gives a bool."""
 
+    exact_kinds = EVERY_KIND
     # NumPy orders complex numbers by their parts, and warns of NaN when it does.
     kinds = "biuf"
 
@@ -34,13 +37,17 @@ Comparison.define("GreaterEqual", np.greater_equal, primitive="ge")
 Comparison.define("Equal", np.equal, primitive="eq", kinds="biufc")
 Comparison.define("NotEqual", np.not_equal, primitive="ne", kinds="biufc")
 
-Elementwise.define("Isnan", np.isnan, formula=LaxExpr.is_nan)
-Elementwise.define("Signbit", np.signbit, formula=lambda x: x.bits < 0, widens_half=False)
+Elementwise.define("Isnan", np.isnan, formula=LaxExpr.is_nan, exact_kinds=EVERY_KIND)
+Elementwise.define(
+    "Signbit", np.signbit, formula=lambda x: x.bits < 0, widens_half=False, exact_kinds="f"
+)
 
 
 @register_ufunc(np.isinf)
 class Isinf(Elementwise):
     """Whether the operand is infinite."""
+
+    exact_kinds = EVERY_KIND
 
     def formula(self, x: LaxExpr) -> LaxExpr:
         return x.is_inf() if x.kind == "f" else x.differs(x)
@@ -54,6 +61,8 @@ class Isinf(Elementwise):
 class Isfinite(Elementwise):
     """Whether the operand is neither NaN nor infinite."""
 
+    exact_kinds = EVERY_KIND
+
     def formula(self, x: LaxExpr) -> LaxExpr:
         return x.is_finite() if x.kind in "fc" else x.equals(x)
 
@@ -61,8 +70,10 @@ class Isfinite(Elementwise):
 class Extremum(Elementwise):
     """An op that picks the larger or the smaller operand. NaN wins, unless it `ignores_nan`."""
 
+    exact_kinds = "biu"
     kinds = "biuf"
     widens_half = False
+    depends_on_strides = False
     ignores_nan = False
 
     def formula(self, x: LaxExpr, y: LaxExpr) -> LaxExpr:
@@ -82,5 +93,21 @@ class Extremum(Elementwise):
 
 Extremum.define("Maximum", np.maximum, primitive="max")
 Extremum.define("Minimum", np.minimum, primitive="min")
-Extremum.define("Fmax", np.fmax, primitive="max", ignores_nan=True)
-Extremum.define("Fmin", np.fmin, primitive="min", ignores_nan=True)
+
+
+class ExtremumOfNumbers(Extremum):
+    """An extremum in which a NaN loses."""
+
+    exact_kinds = EVERY_KIND
+    ignores_nan = True
+
+    def error_predicate(self, g: Builder, result: Symbol, *inputs: Symbol) -> Symbol | None:
+        # Which of two zeros NumPy keeps depends on their position in the array.
+        if result.dtype.kind != "f":
+            return None
+        zeros = both(g, *(holds(g, np.equal, x, 0) for x in inputs))
+        return zeros and both(g, zeros, g.op("NotEqual", *(g.op("Signbit", x) for x in inputs)))
+
+
+ExtremumOfNumbers.define("Fmax", np.fmax, primitive="max")
+ExtremumOfNumbers.define("Fmin", np.fmin, primitive="min")

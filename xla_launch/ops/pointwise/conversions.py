@@ -13,7 +13,7 @@ from xla_launch.ops.lax_expressions import LaxExpr, make_complex, where
 from xla_launch.ops.lowering import Lowering
 from xla_launch.ops.pointwise.elementwise import Elementwise
 from xla_launch.ops.pointwise.error_predicates import either, holds
-from xla_launch.ops.registry import Array, Host, Partials, register
+from xla_launch.ops.registry import EVERY_KIND, Array, Host, Partials, register
 
 DType = np.dtype[Any]
 
@@ -22,6 +22,7 @@ DType = np.dtype[Any]
 class Cast(Elementwise):
     """A conversion to `dtype`. A NaN or an infinity survives only in a float or a complex."""
 
+    exact_kinds = EVERY_KIND
     raises_fp_errors = True
     gradient = unary_gradient(lambda dy, y, x: dy)
 
@@ -72,6 +73,7 @@ def _with_sticky_bit(x: LaxExpr) -> LaxExpr:
 class Where(Elementwise):
     """A choice, by a bool condition, between two operands of one dtype. All three broadcast."""
 
+    exact_kinds = EVERY_KIND
     host = staticmethod(np.where)
     widens_half = False
     formula = staticmethod(where)
@@ -88,7 +90,10 @@ class Where(Elementwise):
 class Clip(Elementwise):
     """A value limited by a lower and an upper bound, all of one dtype."""
 
+    exact_kinds = "biu"
     host = staticmethod(np.clip)
+    depends_on_strides = False
+    depends_on_broadcasting = True
     kinds = "biuf"
     widens_half = False
 
@@ -111,6 +116,7 @@ class Clip(Elementwise):
 class Real(Elementwise):
     """The real part."""
 
+    exact_kinds = EVERY_KIND
     host: Any = staticmethod(np.real)
 
     def result_dtype(self, node: Node, *dtypes: DType) -> DType | None:
@@ -134,6 +140,7 @@ class Imag(Real):
 class Complex(Elementwise):
     """A complex number from a real and an imaginary part, both float32 or both float64."""
 
+    exact_kinds = EVERY_KIND
     propagates_nan = (0, 1)
     formula = staticmethod(make_complex)
 

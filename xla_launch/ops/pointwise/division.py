@@ -9,12 +9,14 @@ from xla_launch.ops.expressions import binary_gradient
 from xla_launch.ops.lax_expressions import LaxExpr, where
 from xla_launch.ops.pointwise.elementwise import Elementwise, register_ufunc
 from xla_launch.ops.pointwise.error_predicates import both, either, holds
+from xla_launch.ops.registry import EVERY_KIND
 
 
 @register_ufunc(np.fmod)
 class Fmod(Elementwise):
     """The remainder with the sign of the dividend, as in C."""
 
+    exact_kinds = EVERY_KIND
     primitive = "rem"
     raises_fp_errors = True
     propagates_nan = (0,)

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from xla_launch.graph import Node, TensorType
+from xla_launch.ops.calls.layouts import presented
+from xla_launch.ops.calls.libm import call_scalar_function
 from xla_launch.ops.lax_expressions import LaxExpr
 from xla_launch.ops.lowering import Lowering
 from xla_launch.ops.operands import Computation, operand_error
@@ -32,7 +34,8 @@ def broadcast_shape(node: Node, inputs: Sequence[Any]) -> tuple[int, ...]:
 class Elementwise(Computation):
     """An op that works element by element.
 
-    Operands have the dtypes of one of the ufunc's loops, and broadcast as in NumPy.
+    Operands have the dtypes of one of the ufunc's loops, and broadcast as in NumPy. An attribute
+    `function`, such as `c.exp` or `math.hypot`, names the code that runs in the ufunc's place.
     """
 
     is_elementwise = True
@@ -44,6 +47,12 @@ class Elementwise(Computation):
     primitive: str
     # NumPy works on float16 in float32, and rounds the result.
     widens_half = True
+    # The C library's function that computes the same, though perhaps not to the last bit.
+    libm = ""
+    # Where it is not exact: whether NumPy may run other code for a negative stride or an overlap,
+    # and whether it does for an operand that stays the same along its inner loop.
+    depends_on_strides = True
+    depends_on_broadcasting = False
 
     @classmethod
     def define(cls, name: str, ufunc: np.ufunc, **traits: Any) -> None:
@@ -64,7 +73,11 @@ class Elementwise(Computation):
         return _loop_result(self.host, dtypes)
 
     def run(self, node: Node, host: Host, *inputs: Array) -> Array:
-        return self.host(*inputs)
+        if function := node.optional_attr("function", str):
+            return call_scalar_function(function, *inputs)
+        if self.is_exact(*inputs):
+            return self.host(*inputs)
+        return self.host(*presented(node, inputs))
 
     def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
         dtype, shape = self.infer(node, *inputs)

@@ -7,7 +7,7 @@ import numpy as np
 from xla_launch.graph import Node
 from xla_launch.ops.builder import Builder, Symbol
 from xla_launch.ops.expressions import Expr, unary_gradient
-from xla_launch.ops.lax_expressions import LaxExpr, make_complex, multiply_add, where
+from xla_launch.ops.lax_expressions import LaxExpr, make_complex, where
 from xla_launch.ops.pointwise.elementwise import Elementwise, register_ufunc
 from xla_launch.ops.pointwise.error_predicates import both, either, holds, near_overflow
 from xla_launch.ops.registry import Array, Host, Partials
@@ -24,7 +24,10 @@ _TAKES_ROOTS = bool(np.signbit(np.power(np.full(2, -0.0), 0.5)).all())
 class Power(Elementwise):
     """The power `x ** y`."""
 
-    kinds = "iuf"
+    exact_kinds = "iu"
+    kinds = "iufc"
+    libm = "pow"
+    depends_on_broadcasting = True
     raises_fp_errors = True
     element_cost = 1.0
     pole_operand = 0
@@ -33,7 +36,12 @@ class Power(Elementwise):
         x, y = inputs
         if y.dtype.kind == "i":
             return np.power(x, np.maximum(y, 0))  # The error predicate flags a negative one.
-        return np.power(x, y) if x.shape or y.shape else x[()] ** y[()]
+        return super().run(node, host, x, y)
+
+    def complex_formula(self, x: LaxExpr, y: LaxExpr) -> LaxExpr:
+        if y.constant in range(1 << EXPONENT_BITS):
+            return _repeated_product(x, int(y.constant.real))
+        return x.apply("pow", y)
 
     def formula(self, x: LaxExpr, y: LaxExpr) -> LaxExpr:
         if x.kind != "f":
@@ -54,6 +62,10 @@ class Power(Elementwise):
 
     def error_predicate(self, g: Builder, result: Symbol, *inputs: Symbol) -> Symbol | None:
         x, y = inputs
+        if x.dtype.kind == "c":
+            # An overflow on the way to a reciprocal leaves a zero, and NumPy warns of it.
+            vanishes = both(g, holds(g, np.equal, result, 0), holds(g, np.not_equal, x, 0))
+            return either(g, vanishes, either(g, near_overflow(g, x), near_overflow(g, y)))
         if x.dtype.kind == "f":
             # Whether NumPy warns of these depends on which of its loops it picks.
             root = both(g, holds(g, np.equal, y, 0.5), holds(g, np.equal, x, -np.inf))
@@ -105,6 +117,7 @@ def _repeated_product(x: LaxExpr, count: int) -> LaxExpr:
 class Sqrt(Elementwise):
     """The square root."""
 
+    exact_kinds = "f"
     primitive = "sqrt"
     raises_fp_errors = True
     propagates_nan = (0,)
@@ -128,6 +141,7 @@ class Sqrt(Elementwise):
 class Cbrt(Elementwise):
     """The cube root."""
 
+    libm = "cbrt"
     propagates_nan = (0,)
     element_cost = 8.0
 
@@ -160,6 +174,7 @@ class Hypot(Elementwise):
     raises_fp_errors = True
     propagates_nan = (0, 1)
     element_cost = 1.0
+    libm = "hypot"
     formula = staticmethod(hypotenuse)
 
 
@@ -167,24 +182,10 @@ class Hypot(Elementwise):
 class Absolute(Elementwise):
     """The absolute value, or the modulus of a complex number."""
 
+    exact_kinds = "biuf"
     propagates_nan = (0,)
     formula = staticmethod(abs)
     gradient = unary_gradient(lambda dy, y, x: dy * x.op("Sign"))
 
-    def run(self, node: Node, host: Host, *inputs: Array) -> Array:
-        return abs(inputs[0][()])
-
     def complex_formula(self, z: LaxExpr) -> LaxExpr:
-        # The operator on a scalar calls `hypot`. The ufunc has a formula of its own.
-        if not z.shape:
-            return hypotenuse(*z.parts)
-        a, b = map(abs, z.parts)
-        wide = a > b
-        larger, smaller = where(wide, a, b), where(wide, b, a)
-        ratio = where(larger.equals(0), smaller, smaller / larger)
-        length = multiply_add(ratio, ratio, 1).apply("sqrt") * larger
-        return where(a.is_inf() | b.is_inf(), np.inf, length)
-
-    def error_predicate(self, g: Builder, result: Symbol, *inputs: Symbol) -> Symbol | None:
-        # Only the operator on a scalar warns of overflow.
-        return g.op("Isinf", result) if inputs[0].dtype.kind == "c" and not result.shape else None
+        return hypotenuse(*z.parts)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from xla_launch.graph import Node
+from xla_launch.ops.calls.libm import call_scalar_function
 from xla_launch.ops.expressions import Expr, unary_gradient
 from xla_launch.ops.pointwise.transcendental import Transcendental
 from xla_launch.ops.registry import Array, Host, Partials, register
@@ -35,13 +36,12 @@ class Logistic(SpecialFunction):
 class Erf(SpecialFunction):
     """The error function."""
 
+    libm = "erf"
     primitive = "erf"
     slope_at_zero = 2 / math.sqrt(math.pi)
 
     def run(self, node: Node, host: Host, *inputs: Array) -> Array:
-        x = inputs[0]
-        values = map(getattr(math, self.primitive), x.ravel().tolist())
-        return np.fromiter(values, x.dtype, x.size).reshape(x.shape)
+        return call_scalar_function(f"c.{self.libm}", *inputs)
 
     def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
         return [dy * self.slope_at_zero * (-inputs[0].op("Square")).op("Exp")]
@@ -51,5 +51,6 @@ class Erf(SpecialFunction):
 class Erfc(Erf):
     """The complementary error function."""
 
+    libm = "erfc"
     primitive = "erfc"
     slope_at_zero = -Erf.slope_at_zero

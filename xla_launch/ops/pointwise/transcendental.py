@@ -32,6 +32,7 @@ class Transcendental(Elementwise):
 class Exp(Transcendental):
     """The exponential."""
 
+    libm = "exp"
     primitive = "exp"
     kinds = "fc"
     element_cost = 0.7
@@ -55,6 +56,7 @@ class Exp(Transcendental):
 class Expm1(Transcendental):
     """`exp(x) - 1`, accurate near zero."""
 
+    libm = "expm1"
     primitive = "expm1"
     gradient = unary_gradient(lambda dy, y, x: dy * (y + 1))
 
@@ -62,6 +64,8 @@ class Expm1(Transcendental):
 @register_ufunc(np.exp2)
 class Exp2(Transcendental):
     """Two to the power `x`, exact for a whole `x`."""
+
+    libm = "exp2"
 
     def formula(self, x: LaxExpr) -> LaxExpr:
         reach = 2 * np.finfo(x.dtype).maxexp - 8
@@ -83,6 +87,7 @@ class Logarithm(Transcendental):
 class Log(Logarithm):
     """The natural logarithm."""
 
+    libm = "log"
     kinds = "fc"
     gradient = unary_gradient(lambda dy, y, x: dy / x)
 
@@ -117,6 +122,7 @@ def log_one_plus(x: LaxExpr) -> LaxExpr:
 class Log1p(Logarithm):
     """`log(1 + x)`, accurate near zero."""
 
+    libm = "log1p"
     formula = staticmethod(log_one_plus)
 
     gradient = unary_gradient(lambda dy, y, x: dy / (x + 1))
@@ -125,6 +131,8 @@ class Log1p(Logarithm):
 @register_ufunc(np.log2)
 class Log2(Logarithm):
     """The logarithm to base two."""
+
+    libm = "log2"
 
     def formula(self, x: LaxExpr) -> LaxExpr:
         exponent, log_rest = _split_log(x)
@@ -135,6 +143,7 @@ class Log2(Logarithm):
 class Log10(Logarithm):
     """The logarithm to base ten."""
 
+    libm = "log10"
     # The first part of log10(2) is short enough for its product with an exponent to be exact.
     LOG_TWO = (1233 / 4096, 4.605038981195214e-06)
 

@@ -38,6 +38,7 @@ class Sinusoid(Transcendental):
 class Sin(Sinusoid):
     """The sine."""
 
+    libm = "sin"
     primitive = "sin"
     gradient = unary_gradient(lambda dy, y, x: dy * x.op("Cos"))
 
@@ -50,6 +51,7 @@ class Sin(Sinusoid):
 class Cos(Sinusoid):
     """The cosine."""
 
+    libm = "cos"
     primitive = "cos"
     gradient = unary_gradient(lambda dy, y, x: -dy * x.op("Sin"))
 
@@ -62,6 +64,7 @@ class Cos(Sinusoid):
 class Tan(Transcendental):
     """The tangent."""
 
+    libm = "tan"
     primitive = "tan"
     propagates_nan = (0,)
     element_cost = 8.0
@@ -72,6 +75,7 @@ class Tan(Transcendental):
 class Arcsin(Transcendental):
     """The inverse sine."""
 
+    libm = "asin"
     propagates_nan = (0,)
     element_cost = 8.0
     gradient = unary_gradient(lambda dy, y, x: dy / (1 - x * x).op("Sqrt"))
@@ -85,6 +89,7 @@ class Arcsin(Transcendental):
 class Arccos(Transcendental):
     """The inverse cosine."""
 
+    libm = "acos"
     primitive = "acos"
     propagates_nan = (0,)
     element_cost = 8.0
@@ -95,6 +100,7 @@ class Arccos(Transcendental):
 class Arctan(Transcendental):
     """The inverse tangent."""
 
+    libm = "atan"
     primitive = "atan"
     raises_fp_errors = False
     gradient = unary_gradient(lambda dy, y, x: dy / (x * x + 1))
@@ -104,6 +110,7 @@ class Arctan(Transcendental):
 class Arctan2(Transcendental):
     """The angle of the point `(x, y)`. It takes `y` first."""
 
+    libm = "atan2"
     raises_fp_errors = False
     element_cost = 2.0
 
@@ -145,6 +152,7 @@ def _reduced_exponent(x: LaxExpr) -> tuple[LaxExpr, LaxExpr]:
 class Sinh(Transcendental):
     """The hyperbolic sine."""
 
+    libm = "sinh"
     propagates_nan = (0,)
     formula = staticmethod(_sinh)
     gradient = unary_gradient(lambda dy, y, x: dy * x.op("Cosh"))
@@ -154,6 +162,7 @@ class Sinh(Transcendental):
 class Cosh(Transcendental):
     """The hyperbolic cosine."""
 
+    libm = "cosh"
     propagates_nan = (0,)
     formula = staticmethod(_cosh)
     gradient = unary_gradient(lambda dy, y, x: dy * x.op("Sinh"))
@@ -163,6 +172,7 @@ class Cosh(Transcendental):
 class Tanh(Transcendental):
     """The hyperbolic tangent."""
 
+    libm = "tanh"
     primitive = "tanh"
     raises_fp_errors = False
     element_cost = 0.7
@@ -173,6 +183,7 @@ class Tanh(Transcendental):
 class Arcsinh(Transcendental):
     """The inverse hyperbolic sine."""
 
+    libm = "asinh"
     primitive = "asinh"
     raises_fp_errors = False
     propagates_nan = (0,)
@@ -183,6 +194,7 @@ class Arcsinh(Transcendental):
 class Arccosh(Transcendental):
     """The inverse hyperbolic cosine."""
 
+    libm = "acosh"
     primitive = "acosh"
     propagates_nan = (0,)
     gradient = unary_gradient(lambda dy, y, x: dy / y.op("Sinh"))
@@ -192,6 +204,7 @@ class Arccosh(Transcendental):
 class Arctanh(Transcendental):
     """The inverse hyperbolic tangent."""
 
+    libm = "atanh"
     propagates_nan = (0,)
     can_overflow = False
     gradient = unary_gradient(lambda dy, y, x: dy / (1 - x.op("Square")))

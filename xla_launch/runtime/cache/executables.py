@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import inspect
+import json
 import os
 import pickle
-from collections.abc import Callable
-from contextlib import suppress
+import platform
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
+from xla_launch.backend.cpu.probes import VERDICTS
 from xla_launch.backend.device import Device
 from xla_launch.backend.executable import Code
 from xla_launch.backend.jax_compat import jax_version_file, jaxlib_version
@@ -25,7 +28,7 @@ from xla_launch.settings import Settings
 
 Decoder = Callable[[bytes], Code]
 # The folders whose source an executable depends on, besides its graph.
-COMPILER_FOLDERS = ("graph", "ops", "encapsulate", "passes", "backend", "runtime")
+COMPILER_FOLDERS = ("graph", "native", "ops", "encapsulate", "passes", "backend", "runtime")
 
 
 class ExecutableStore:
@@ -65,6 +68,20 @@ class ExecutableStore:
             return self._disk.get(f"self-test {_toolchain()}", "profile") is not None
         return False
 
+    @contextmanager
+    def sharing_probes(self) -> Iterator[dict[str, bool]]:
+        """Give this process the stored verdicts of probes, and store those that the block adds."""
+        if not VERDICTS and self._disk.enabled:
+            with suppress(Exception):
+                VERDICTS.update(
+                    json.loads(self._disk.get(f"probes {_toolchain()}", "profile") or "")
+                )
+        known = len(VERDICTS)
+        yield VERDICTS
+        if len(VERDICTS) > known and self._disk.enabled:
+            with suppress(Exception):
+                self._disk.put(f"probes {_toolchain()}", json.dumps(VERDICTS).encode(), "profile")
+
     def remember_passed_self_test(self) -> None:
         with suppress(Exception):
             self._disk.put(f"self-test {_toolchain()}", b"{}", "profile")
@@ -79,7 +96,9 @@ def _toolchain() -> str:
     """Describe all that turns a graph into machine code: our build, the libraries and the CPU."""
     versions = (jax_version_file(), jaxlib_version(), np.__version__)
     flags = [os.environ.get(name) for name in ("XLA_FLAGS", "LIBTPU_INIT_ARGS")]
-    return repr((our_build(*COMPILER_FOLDERS), versions, flags, machine()))
+    # The pass `call_out` decides by what this build of NumPy and this C library compute.
+    loops = np.__config__.CONFIG, os.environ.get("NPY_DISABLE_CPU_FEATURES"), platform.libc_ver()
+    return repr((our_build(*COMPILER_FOLDERS), versions, flags, loops, machine()))
 
 
 def _ops_source(function: Function) -> list[str]:

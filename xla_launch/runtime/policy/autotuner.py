@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from xla_launch.backend.traits import traits_of
 from xla_launch.graph import TensorType
 from xla_launch.metrics.events import Reason
+from xla_launch.passes.pipeline import Target
 from xla_launch.runtime.policy import cost_model
 from xla_launch.runtime.policy.budget import BUDGET, EXCLUDED, overhead
 from xla_launch.runtime.policy.profitability import Profitability
@@ -58,7 +59,7 @@ class Autotuner:
     ) -> None:
         """`unit_seconds` is the estimated time of one compiled unit."""
         self._policy, self._plan, self._types = policy, plan, types
-        traits = traits_of(plan.function, types)
+        traits = traits_of(plan.function, types, Target.for_numpy_code(policy.session.settings))
         self._has_loop = traits.has_loop
         moved_bytes = traits.moved_bytes + converted_bytes
         self.costs = Profitability(policy, traits.node_count, unit_seconds, moved_bytes)

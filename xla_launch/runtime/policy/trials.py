@@ -65,8 +65,7 @@ class Candidate:
 def search_space(traits: FunctionTraits, has_slow_ops: bool) -> list[CompileOptions]:
     """The options that are worth a trial, with the likeliest winner first."""
     base = CompileOptions(threads=not traits.is_small, reads_in_place=True)
-    is_fusable = traits.has_loop and traits.fuses_whole
-    whole = [replace(base, whole_loops=True, threads=False)] if is_fusable else []
+    whole = [replace(base, whole_loops=True, threads=False)] if traits.has_loop else []
     hosted = [replace(base, slow_ops_on_host=True)] if has_slow_ops else []
     if traits.is_small:
         return [*whole, base, *hosted]

@@ -24,6 +24,7 @@ from xla_launch.frontends.numpy.symbolic.values import ArrayValue, Buffer, HostV
 from xla_launch.frontends.numpy.symbolic.views import Lengths, Strides, View
 from xla_launch.graph import TensorType
 from xla_launch.ops.builder import Symbol
+from xla_launch.passes.pipeline import Target
 
 if TYPE_CHECKING:
     from xla_launch.frontends.numpy.rules.access.appends import AppendLog
@@ -75,6 +76,7 @@ class Trace:
     - `g`, `ints`: emit ops, and index arithmetic with range analysis.
     - `guards`, `heap`: record what is read from the script, and what is assumed of it.
     - `settings`, `hints`: the user's settings, and what earlier attempts have learnt.
+    - `has_numpys_bits`: whether the last bits must be NumPy's, so that layouts matter.
 
     Control flow:
     - `scope`, `path`: the loop body and the predicated path that are being traced.
@@ -111,6 +113,7 @@ class Trace:
         self, inputs: Sequence[Any], assumed: Assumptions, hints: Hints, settings: Settings
     ) -> None:
         self.settings = settings
+        self.has_numpys_bits = Target.for_numpy_code(settings).has_numpys_bits
         self.hints = hints
         self.g = Emitter()
         self.ints = Integers(self.g)

@@ -46,13 +46,14 @@ def _matmul(t: Trace, x1: Value, x2: Value, /, out: Value = NONE) -> Value:
 @function(np.dot)
 @method(np.ndarray, "dot")
 def _dot(t: Trace, a: Value, b: Value) -> Value:
+    return _dot_product(t, a, b, "dot")
+
+
+def _dot_product(t: Trace, a: Value, b: Value, name: str) -> Value:
     left, right = (data_of(t, x)._replace(weak=None) for x in (a, b))
     if not left.shape or not right.shape or len(right.shape) > 2:
         raise unsupported_call("`dot` is compiled only for a vector or a matrix on the right")
-    # For BLAS's types, `dot` just multiplies two vectors or matrices of one element each.
-    is_single = len(left.shape) <= 2 and left.symbol.type.size == right.symbol.type.size == 1
-    multiplies = is_single and np.result_type(left.dtype, right.dtype).char in "fdFD"
-    product = products.matrix_product(t, left, right, from_zero=not multiplies)
+    product = products.matrix_product(t, left, right, name)
     return value_of(t, ArrayData.dense(product.symbol, product.lengths))
 
 
@@ -73,7 +74,7 @@ def _vdot(t: Trace, a: Value, b: Value, /) -> Value:
 def _inner(t: Trace, a: Value, b: Value, /) -> Value:
     if len(data_of(t, b).shape) != 1:
         raise unsupported_call("`np.inner` is compiled only for a vector on the right")
-    return _dot(t, a, b)
+    return _dot_product(t, a, b, "inner")
 
 
 @function(np.outer)

@@ -15,6 +15,7 @@ from xla_launch.frontends.numpy.state import fp_checks
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call
 from xla_launch.frontends.numpy.symbolic.values import STORAGE, Value, number_kind
+from xla_launch.ops.registry import OPS
 
 _UNARY = {
     "acos": "Arccos", "acosh": "Arccosh", "asin": "Arcsin", "asinh": "Arcsinh", "atan": "Arctan",
@@ -48,7 +49,10 @@ def _call(target: Callable[..., Any], t: Trace, /, *operands: Value) -> Value:
     symbols = [as_float(t, x) for x in operands]
     if name in _SCALING:
         return t.scalar(t.g.op("Multiply", symbols[0], t.g.const(_SCALING[name])), float)
-    result = t.g.op((_UNARY | _BINARY)[name], *symbols)
+    op = (_UNARY | _BINARY)[name]
+    # `hypot` is Python's own code. The other inexact functions are the C library's.
+    function = {"function": "math.hypot" if name == "hypot" else f"c.{name}"}
+    result = t.g.op(op, *symbols, **({} if OPS[op].is_exact(symbols[0].type) else function))
     if result.dtype.kind == "b":
         return t.scalar(result, bool)
     if name not in ("fabs", "copysign"):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from xla_launch.frontends.numpy.rules.numeric import products, ufuncs
+from xla_launch.frontends.numpy.rules.numeric import layouts, products, ufuncs
 from xla_launch.frontends.numpy.rules.numeric.broadcasting import strides_from
 from xla_launch.frontends.numpy.rules.numeric.operands import (
     FALSE,
@@ -77,9 +77,10 @@ class ReductionCall:
         kept = [a for a in range(len(x.shape)) if self.keepdims or a not in self.axes]
         shape = tuple(1 if a in self.axes else x.shape[a] for a in kept)
         lengths = tuple(None if a in self.axes else data.lengths[a] for a in kept)
-        x = self.filled(x, neutral)
-        if self.axes:
-            result = fp_checks.compute(t, op, x, axes=self.axes)
+        if op in ("Sum", "Prod") and layouts.rounds_by_layout(t, x.dtype) and self.axes:
+            result = self._in_numpys_order(op, x, neutral)
+        elif self.axes:
+            result = fp_checks.compute(t, op, self.filled(x, neutral), axes=self.axes)
         else:
             result = products.plus_zero(t, x) if op == "Sum" else x
         reduced = ArrayData.dense(t.g.reshape(result, shape), lengths)
@@ -89,6 +90,27 @@ class ReductionCall:
             return reduced
         like = partial(np.sum, axis=self.axes, keepdims=self.keepdims)
         return reduced._replace(strides=strides_from(like, [data], shape, x.dtype.itemsize))
+
+    def _in_numpys_order(self, op: str, x: Symbol, neutral: int) -> Symbol:
+        """A sum or a product, told the layout and the lengths that NumPy's order depends on."""
+        t, g, data, axes = self.t, self.t.g, self.data, self.axes
+        innermost = max((a for a, size in enumerate(x.shape) if size > 1), default=0)
+        if (
+            data.mask
+            and self._takes_mask
+            and (innermost in axes or (op, x.dtype.kind) == ("Prod", "c"))
+        ):
+            masked = len(data.mask.shape)
+            shape = (data.mask.type.size, *x.shape[masked:])
+            kept = g.broadcast(g.symbol(data.lanes(t)), x.shape)
+            x = g.reshape(g.op("Compress", g.flatten(x), g.flatten(kept)), shape)
+            lengths = (data.selected(t), *data.lengths[masked:])
+            data = ArrayData.dense(g.reshape(data.symbol, shape), lengths)
+            axes = (0, *(axis - masked + 1 for axis in axes[masked:]))
+        elif data.mask:  # Terms are added one by one, so neutral ones change nothing.
+            x, data = self.filled(x, neutral), ArrayData.dense(data.symbol)
+        inputs, attrs = layouts.described([data], [x])
+        return fp_checks.compute(t, op, *inputs, lanes=True, axes=axes, **attrs)
 
     def total(self, dtype: DType, op: str = "Sum") -> ArrayData:
         """The sum, or with `op="Prod"` the product, in this dtype."""

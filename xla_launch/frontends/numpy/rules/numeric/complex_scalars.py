@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import sys
-from functools import partial
 
-from xla_launch.frontends.numpy.rules.numeric import ufuncs
 from xla_launch.frontends.numpy.state import fp_checks
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.emitter import FLOAT
+from xla_launch.frontends.numpy.symbolic.refusal import unsupported_type
 from xla_launch.frontends.numpy.symbolic.values import STORAGE
 from xla_launch.ops.builder import Symbol
 
 # Earlier versions first give a real operand an imaginary part of zero, which changes the sign of
 # some zeros, and so the side of a branch cut.
 _KEEPS_OPERANDS_REAL = sys.version_info >= (3, 14)
+MAX_WRITTEN_EXPONENT = 16
+# NumPy starts the chain for a higher power from one, which changes the sign of some zeros.
+MAX_DIRECT_EXPONENT = 3
 
 
 def apply_python(t: Trace, op: str, *operands: Symbol) -> Symbol:
@@ -26,10 +28,11 @@ def apply_python(t: Trace, op: str, *operands: Symbol) -> Symbol:
         return _finite(t, g.op("Complex", *parts(t, op, x, y)))
     x, *others = (g.cast(z, STORAGE[complex]) for z in operands)
     if op == "Power":
-        one, exponent = g.const(1, x.dtype), ufuncs.small_exponent(others[0])
-        return _finite(t, ufuncs.power_by_squaring(partial(_product, t), one, x, exponent))
+        if not (exponent := small_exponent(others[0])):
+            raise unsupported_type("a complex power is compiled only for small whole exponents")
+        return _finite(t, _power(t, g.const(1, x.dtype), x, exponent))
     if op == "Absolute":
-        return _finite(t, g.op("Hypot", *_parts(t, x)))
+        return modulus(t, x)
     formula = {"Multiply": _product, "Divide": _quotient}.get(op)
     return _finite(t, formula(t, x, *others) if formula else g.op(op, x, *others))
 
@@ -38,10 +41,34 @@ def apply_numpy(t: Trace, op: str, x: Symbol, y: Symbol) -> Symbol:
     """The product or the power of NumPy's scalars."""
     if op == "Multiply":
         return _finite(t, _product(t, x, y))
-    exponent, zero = ufuncs.small_exponent(y), t.g.const(0, x.dtype)
-    start = t.g.const(1, x.dtype) if exponent > ufuncs.MAX_DIRECT_EXPONENT else None
-    power = ufuncs.power_by_squaring(partial(_product, t), start, x, exponent)
+    if not (exponent := small_exponent(y)):
+        return _finite(t, fp_checks.compute(t, "Power", x, y))
+    start = t.g.const(1, x.dtype) if exponent > MAX_DIRECT_EXPONENT else None
+    zero, power = t.g.const(0, x.dtype), _power(t, start, x, exponent)
     return _finite(t, t.g.select(t.g.op("Equal", x, zero), zero, power))
+
+
+def modulus(t: Trace, z: Symbol) -> Symbol:
+    """`abs(z)`, for which both Python and NumPy's scalars call the C library."""
+    return _finite(t, t.g.op("Hypot", *_parts(t, z), function="c.hypot"))
+
+
+def small_exponent(exponent: Symbol) -> int | None:
+    """The exponent, if it is a positive whole constant for which the products are written out."""
+    value = exponent.constant
+    is_small = value is not None and value.item() in range(1, MAX_WRITTEN_EXPONENT + 1)
+    return int(value.real) if value is not None and is_small else None
+
+
+def _power(t: Trace, start: Symbol | None, base: Symbol, exponent: int) -> Symbol:
+    """`start * base**exponent`, multiplied in the order that NumPy and Python use."""
+    power = start
+    for position, bit in enumerate(reversed(f"{exponent:b}")):
+        base = _product(t, base, base) if position else base
+        if bit == "1":
+            power = base if power is None else _product(t, power, base)
+    assert power is not None
+    return power
 
 
 def _finite(t: Trace, result: Symbol) -> Symbol:

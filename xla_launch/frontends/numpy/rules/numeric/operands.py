@@ -33,7 +33,7 @@ from xla_launch.frontends.numpy.symbolic.values import (
     number_kind,
     options_of,
 )
-from xla_launch.frontends.numpy.symbolic.views import Lengths, Strides, dense_strides
+from xla_launch.frontends.numpy.symbolic.views import Lengths, Strides, dense_strides, memory_order
 from xla_launch.graph import TensorType
 from xla_launch.ops.builder import Symbol
 
@@ -57,6 +57,8 @@ class ArrayData(NamedTuple):
     mask: Symbol | None = None
     # The type of a Python number, which NumPy adapts to the other operands.
     weak: type | None = None
+    # The array that it was read from, if it is no new one.
+    array: ArrayValue | None = None
 
     @classmethod
     def dense(cls, symbol: Symbol, lengths: Lengths = ()) -> ArrayData:
@@ -72,6 +74,20 @@ class ArrayData(NamedTuple):
     def shape(self) -> tuple[int, ...]:
         return self.symbol.shape
 
+    @property
+    def has_fixed_strides(self) -> bool:
+        """Whether `strides` holds at any run-time lengths, as for a slice of a fixed shape."""
+        return bool(self.array and not self.array.buffer.view.is_ragged)
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether it has no gaps at any run-time lengths. `strides` then only gives the order."""
+        if not self.array:
+            return True
+        view, whole = self.array.view, self.array.buffer.view
+        axes = {axis for axis in view.axes if axis.source is not None}
+        return not self.array.part and view.frame == whole.frame and axes == set(whole.axes)
+
     def sliced(self, t: Trace, axis: int, start: int, size: int) -> ArrayData:
         """`size` elements along an axis of fixed length. Neither int counts from the end."""
         assert axis >= 0 and 0 <= start <= self.shape[axis] - size
@@ -79,7 +95,13 @@ class ArrayData(NamedTuple):
 
     def astype(self, t: Trace, dtype: DType, *, checked: bool = False) -> ArrayData:
         """The data in another dtype, cast as by `convert`."""
-        return self._replace(symbol=convert(t, self, dtype, checked=checked), weak=None)
+        if dtype == self.dtype:
+            return self._replace(weak=None)
+        strides = self.strides and dense_strides(
+            self.shape, dtype.itemsize, memory_order(self.strides)
+        )
+        symbol = convert(t, self, dtype, checked=checked)
+        return ArrayData(symbol, strides, self.lengths, self.mask)
 
     def flattened(self, t: Trace) -> ArrayData:
         """The elements as a vector, in C order. The shape must be fixed."""
@@ -131,7 +153,7 @@ def data_of(t: Trace, value: Value) -> ArrayData:
     `lengths`, or use `fixed_data`.
     """
     if isinstance(value, ArrayValue):
-        return ArrayData(read(t, value), value.view.strides, value.view.lengths)
+        return ArrayData(read(t, value), value.view.strides, value.view.lengths, array=value)
     if kind := number_kind(value):
         weak = kind if kind in (int, float, complex) else None
         return ArrayData(t.number(value), (), (), weak=weak)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
+from xla_launch.frontends.numpy.rules.numeric import layouts
 from xla_launch.frontends.numpy.rules.numeric.broadcasting import strides_from
 from xla_launch.frontends.numpy.rules.numeric.operands import ArrayData, convert, would_raise_on
 from xla_launch.frontends.numpy.state import fp_checks
@@ -19,8 +22,8 @@ def plus_zero(t: Trace, x: Symbol) -> Symbol:
     return t.g.op("Add", x, t.g.const(0, x.dtype)) if x.dtype.kind in "fc" else x
 
 
-def matrix_product(t: Trace, a: ArrayData, b: ArrayData, *, from_zero: bool = True) -> ArrayData:
-    """`a @ b`. Without `from_zero`, a sum of one term is that term, even if it is `-0.0`."""
+def matrix_product(t: Trace, a: ArrayData, b: ArrayData, function: str = "matmul") -> ArrayData:
+    """`a @ b`, with the bits of the NumPy function of this name, such as "dot"."""
     if a.mask or b.mask or any((*a.lengths[:-2], *b.lengths[:-2])):
         raise varying_shape("the operands of a product have a length known only at run time")
     if not a.shape or not b.shape:
@@ -32,16 +35,61 @@ def matrix_product(t: Trace, a: ArrayData, b: ArrayData, *, from_zero: bool = Tr
     a_length, b_length = a.lengths[a_axis] or a.shape[a_axis], b.lengths[b_axis] or b.shape[b_axis]
     t.deopt_if(t.ints.differ(a_length, b_length), "the inner lengths of a product differ")
     size = min(a.shape[a_axis], b.shape[b_axis])
-    operands = []
-    for data, axis in ((a, a_axis), (b, b_axis)):
-        x = t.g.slice_axis(convert(t, data, dtype), axis, 0, size)
-        inner = tuple(length if i == axis else None for i, length in enumerate(data.lengths))
-        operands.append(t.g.select(valid_lanes(t.g, x.shape, inner), x, t.g.zeros(x.type)))
     columns = slice(-1, None) if len(b.shape) > 1 else slice(0)
     shape = (*batch, *a.shape[-2:-1], *b.shape[columns])
     lengths = (*(None for _ in batch), *a.lengths[-2:-1], *b.lengths[columns])
-    product = fp_checks.compute(t, "MatMul", *operands, lanes=valid_lanes(t.g, shape, lengths))
-    result = ArrayData.dense(plus_zero(t, product) if from_zero and size == 1 else product, lengths)
+    lanes = valid_lanes(t.g, shape, lengths)
+    inner = a.lengths[a_axis] or b.lengths[b_axis]
+    left, right = _with_length(t, a, a_axis, size, inner), _with_length(t, b, b_axis, size, inner)
+    symbols = [convert(t, left, dtype), convert(t, right, dtype)]
+    if layouts.rounds_by_layout(t, dtype):
+        inputs, attrs = layouts.described([left, right], symbols)
+        if function != "matmul":
+            attrs["function"] = function
+        if _is_gram(t, left, right):
+            attrs["is_gram"] = True
+        product = fp_checks.compute(t, "MatMul", *inputs, lanes=lanes, **attrs)
+    else:
+        for i, axis in enumerate((a_axis, b_axis)):
+            x = symbols[i]
+            valid = valid_lanes(
+                t.g, x.shape, tuple(inner if n == axis else None for n in range(len(x.shape)))
+            )
+            symbols[i] = t.g.select(valid, x, t.g.zeros(x.type))
+        product = fp_checks.compute(t, "MatMul", *symbols, lanes=lanes)
+    result = ArrayData.dense(product, lengths)
     if batch and not all(is_row_major(data.shape, data.strides) for data in (a, b)):
         return result._replace(strides=strides_from(np.matmul, (a, b), shape, dtype.itemsize))
     return result
+
+
+def _with_length(
+    t: Trace, data: ArrayData, axis: int, size: int, length: Symbol | None
+) -> ArrayData:
+    """The operand with the inner size and the inner length that both operands share."""
+    lengths = (*data.lengths[:axis], length, *data.lengths[axis + 1 :])
+    return data.sliced(t, axis, 0, size)._replace(lengths=lengths)
+
+
+def _is_gram(t: Trace, a: ArrayData, b: ArrayData) -> bool:
+    """Whether the operands are a matrix and its transpose at one address, which NumPy looks for."""
+    if not (a.array and b.array and a.strides and b.strides and a.dtype == b.dtype):
+        return False
+    if min(len(a.shape), len(b.shape)) < 2 or a.strides[-2:] != b.strides[:-3:-1]:
+        return False
+    rows, columns = a.shape[-2], b.shape[-1]
+    if min(rows, columns) < 2 or (rows != columns and not (a.lengths[-2] or b.lengths[-1])):
+        return False
+    swapped = [*range(len(b.shape) - 2), len(b.shape) - 1, len(b.shape) - 2]
+    if a.array.buffer is b.array.buffer and a.array.part == b.array.part:
+        if replace(a.array.view, is_owner=False) == b.array.view.permuted(swapped):
+            return True
+    elif any(x.buffer.serial and x.buffer.depth == t.scope.depth for x in (a.array, b.array)):
+        return False  # One of them is new.
+    # They may be one array under two names. Then their first rows are equal.
+    first = [x.sliced(t, len(x.shape) - 2 + i, 0, 1) for i, x in enumerate((a, b))]
+    differs = t.g.op("NotEqual", first[0].symbol, t.g.transpose(first[1].symbol, swapped))
+    inner = (None,) * (len(differs.shape) - 1) + a.lengths[-1:]
+    differs = t.g.symbol(t.g.both(differs, valid_lanes(t.g, differs.shape, inner)))
+    t.deopt_if(t.g.negate(t.g.op("Any", differs, axes=(len(differs.shape) - 1,))))
+    return False

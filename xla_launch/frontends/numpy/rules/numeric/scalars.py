@@ -56,6 +56,11 @@ def _numpy(t: Trace, ufunc: np.ufunc, operands: tuple[Value, ...], kind: type) -
     if dtype.kind == "c" and op in ("Multiply", "Power"):
         symbols = [convert(t, x, dtype) for x in data]
         return t.scalar(complex_scalars.apply_numpy(t, op, *symbols), kind)
+    if op == "Absolute" and data[0].dtype.kind == "c":
+        return t.scalar(complex_scalars.modulus(t, data[0].symbol), kind)
+    if op == "Power" and dtype.kind == "f":
+        symbols = [convert(t, x, dtype) for x in data]
+        return t.scalar(fp_checks.compute(t, op, *symbols, function="c.pow"), kind)
     result = ufuncs.apply(t, ufunc, *data).symbol
     if result.dtype != dtype:
         raise unsupported_type(f"{op} on these scalars differs from its ufunc")
@@ -88,9 +93,10 @@ def _python_float(t: Trace, op: str, *operands: Symbol) -> Symbol:
     """An operator on Python floats, which never warns. Where it would raise, Python takes over."""
     if op in ("Divide", "FloorDivide", "Remainder"):
         t.deopt_if(_is_zero(t, operands[1]), "division by zero")
-    result = t.g.op(op, *operands)
-    if op == "Power":
-        t.deopt_if(fp_checks.not_finite(t.g, result))
+    if op != "Power":
+        return t.g.op(op, *operands)
+    result = t.g.op(op, *operands, function="c.pow")
+    t.deopt_if(fp_checks.not_finite(t.g, result))
     return result
 
 
@@ -121,7 +127,7 @@ def _python_integer(t: Trace, op: str, *operands: Symbol) -> Symbol:
     if op == "LeftShift":
         t.deopt_if(g.op("NotEqual", g.op("RightShift", result, operands[1]), operands[0]))
     if op == "Power":
-        _stop_if_huge(t, g.op("Power", *(g.cast(x, FLOAT) for x in operands)), INT_MAX)
+        _stop_on_large_power(t, *operands)
     return _with_bounds(t, result)
 
 
@@ -180,6 +186,18 @@ def _stop_on_overflow(t: Trace, op: str, a: Symbol, b: Symbol, result: Symbol) -
     else:
         other = g.op("BitwiseXor", b, result if op == "Add" else a)
         t.deopt_if(t.ints.less(g.op("BitwiseAnd", g.op("BitwiseXor", a, result), other), 0))
+
+
+def _stop_on_large_power(t: Trace, base: Symbol, exponent: Symbol) -> None:
+    """Detect the overflow of an integer power, by the largest base that each exponent allows."""
+    g = t.g
+    roots = [
+        INT_MAX,
+        INT_MAX,
+        *(int((INT_MAX * _ESTIMATE_MARGIN) ** (1 / n)) for n in range(2, 64)),
+    ]
+    limit = g.reshape(g.slice(g.const(roots, INT), [exponent], [1]), ())
+    t.deopt_if(g.either(g.op("Greater", base, limit), g.op("Less", base, g.op("Negative", limit))))
 
 
 def _stop_if_huge(t: Trace, estimate: Symbol, limit: int) -> None:

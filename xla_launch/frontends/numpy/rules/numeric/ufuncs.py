@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from xla_launch.frontends.numpy.rules.access import stores
 from xla_launch.frontends.numpy.rules.numeric.broadcasting import align, result_strides
+from xla_launch.frontends.numpy.rules.numeric.layouts import layout_of
 from xla_launch.frontends.numpy.rules.numeric.operands import (
     ArrayData,
     DType,
@@ -22,16 +22,12 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
 from xla_launch.frontends.numpy.state import fp_checks
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import refusal, values
-from xla_launch.frontends.numpy.symbolic.emitter import BOOL
 from xla_launch.frontends.numpy.symbolic.values import STORAGE, ArrayValue, HostValue, Value
+from xla_launch.graph import Attribute
 from xla_launch.ops.builder import Symbol
+from xla_launch.ops.calls.layouts import as_attribute
 from xla_launch.ops.pointwise.elementwise import UFUNC_OPS
-
-# NumPy multiplies out complex powers below 100. Longer chains than this are left to it.
-MAX_COMPLEX_EXPONENT = 16
-# NumPy starts the chain for a higher power from one, which changes the sign of some zeros.
-MAX_DIRECT_EXPONENT = 3
-T = TypeVar("T")
+from xla_launch.ops.registry import OPS
 
 
 def call(
@@ -66,9 +62,7 @@ def apply(t: Trace, ufunc: np.ufunc, *operands: ArrayData) -> ArrayData:
     """A ufunc on array data, with NumPy's promotion, broadcasting and floating-point checks."""
     if ufunc not in UFUNC_OPS:
         raise refusal.unsupported_call(f"np.{ufunc.__name__} is not compiled")
-    *dtypes, dtype = loop_dtypes(ufunc, operands)
-    if ufunc is np.power and dtype.kind == "c":
-        return _complex_power(t, operands[0], operands[1], dtype)
+    dtypes = loop_dtypes(ufunc, operands)[:-1]
     return elementwise(t, UFUNC_OPS[ufunc].name, operands, dtypes)
 
 
@@ -80,8 +74,34 @@ def elementwise(
     symbols = [convert(t, data, dtype) for data, dtype in zip(operands, dtypes, strict=True)]
     mask = next((data.mask for data in operands if data.mask), None)
     template = ArrayData(t.g.broadcast(t.g.const(False), shape), None, lengths, mask)
-    result = fp_checks.compute(t, op, *symbols, lanes=template.lanes(t))
+    attrs = _layouts(t, OPS[op], operands, symbols, shape)
+    result = fp_checks.compute(t, op, *symbols, lanes=template.lanes(t), **attrs)
     return ArrayData(result, result_strides(operands, shape, result.dtype.itemsize), lengths, mask)
+
+
+def _layouts(
+    t: Trace,
+    op: Any,
+    operands: Sequence[ArrayData],
+    symbols: Sequence[Symbol],
+    shape: tuple[int, ...],
+) -> dict[str, Attribute]:
+    """The attribute `layouts`, if NumPy might not run the code that it runs for dense operands."""
+    if not t.has_numpys_bits or op.is_exact(*(x.type for x in symbols)):
+        return {}
+    arrays = [data for data in operands if data.shape]
+    is_reversed = any(stride < 0 for data in arrays for stride in data.strides or ())
+    is_broadcast = any(data.shape != shape or 0 in (data.strides or ()) for data in arrays)
+    if not (is_reversed and op.depends_on_strides) and not (
+        is_broadcast and op.depends_on_broadcasting
+    ):
+        return {}
+    # A number has been converted before the loop is chosen, and padding is computed like the rest.
+    seen = [
+        data._replace(lengths=(None,) * len(data.shape)) if data.shape else ArrayData.dense(x)
+        for data, x in zip(operands, symbols, strict=True)
+    ]
+    return {"layouts": as_attribute([*map(layout_of, seen)])}
 
 
 def loop_dtypes(ufunc: np.ufunc, operands: Sequence[ArrayData]) -> list[DType]:
@@ -110,34 +130,3 @@ def _comparison_dtype(operands: Sequence[ArrayData]) -> DType:
         if all(x is not None and limits.min <= int(x) <= limits.max for x in constants):
             return dtype
     return np.dtype(np.uint64 if any(data.dtype == np.uint64 for data in operands) else np.int64)
-
-
-def small_exponent(exponent: Symbol) -> int:
-    """The exponent of a complex power, which must be a small positive whole constant."""
-    value = exponent.constant
-    if value is None or value.shape or value.item() not in range(1, MAX_COMPLEX_EXPONENT + 1):
-        raise refusal.unsupported_type("a complex power is compiled only for small whole exponents")
-    return int(value.real)
-
-
-def _complex_power(t: Trace, base: ArrayData, exponent: ArrayData, dtype: DType) -> ArrayData:
-    count = small_exponent(exponent.symbol)
-    x = base.astype(t, dtype)
-    zero, one = (ArrayData.dense(t.g.const(number, dtype)) for number in (0, 1))
-    start = one if count > MAX_DIRECT_EXPONENT else None
-    power = power_by_squaring(partial(apply, t, np.multiply), start, x, count)
-    # NumPy treats a base of zero apart, which the signs of zeros show.
-    is_zero = apply(t, np.equal, x, zero)
-    power = elementwise(t, "Where", [is_zero, zero, power], [BOOL, dtype, dtype])
-    return power._replace(strides=result_strides([base], power.shape, dtype.itemsize))
-
-
-def power_by_squaring(multiply: Callable[[T, T], T], start: T | None, base: T, exponent: int) -> T:
-    """`start * base**exponent`, multiplied in the order that NumPy and Python use."""
-    power = start
-    for position, bit in enumerate(reversed(f"{exponent:b}")):
-        base = multiply(base, base) if position else base
-        if bit == "1":
-            power = base if power is None else multiply(power, base)
-    assert power is not None
-    return power

@@ -1,0 +1,88 @@
+"""Splitting a loop's body into the straight runs between its calls.
+
+A one-kernel loop cannot call out, and XLA's usual kernel for each op costs about 30 ns. So each run
+becomes one kernel, and independent calls share the runs around them.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from xla_launch.backend.cpu.copy_elision import base_of, targets_of
+from xla_launch.graph import Function, Graph, Node, Output
+from xla_launch.graph.function import called_functions, extracted
+from xla_launch.ops.registry import lookup
+from xla_launch.passes.rewriting import rewired
+
+# The attribute of a `Call` that is a run. It lists the operands that the run updates in place.
+UPDATED = "_updated"
+
+
+def leaves_kernel(node: Node) -> bool:
+    """Whether the node, or one inside it, calls something that no kernel can."""
+    if callees := [*called_functions(node)]:
+        return any(leaves_kernel(inner) for callee in callees for inner in callee.body.nodes)
+    return lookup(node).calls_library
+
+
+def outline_runs(body: Function) -> Function:
+    """The same function, with a `Call` for each run."""
+    graph, stages = body.body, _stages(body)
+    fixed = [node for node in graph.nodes if node.name not in stages]
+    nodes, moved, calls = list(fixed), dict[Output, Output](), list[Node]()
+    for stage in range(max(stages.values(), default=0) + 1):
+        members = [node for node in graph.nodes if stages.get(node.name) == stage]
+        run = [node for node in members if not leaves_kernel(node)]
+        if all(lookup(node).free for node in run):
+            nodes += [rewired(node, moved) for node in run]
+        else:
+            call, results = _outlined(body, run, f"run:{stage}", after=calls)
+            nodes.append(rewired(call, moved))
+            moved.update((x, Output(call.name, i)) for i, x in enumerate(results))
+        calls = [rewired(node, moved) for node in members if leaves_kernel(node)]
+        nodes += calls
+    return Function(Graph(nodes), body.parameters, tuple(moved.get(x, x) for x in body.results))
+
+
+def _outlined(
+    body: Function, run: list[Node], name: str, after: list[Node]
+) -> tuple[Node, list[Output]]:
+    """The call of a run, and the values that it gives."""
+    graph, inside = body.body, {node.name for node in run}
+    read_outside = [x for node in graph.nodes if node.name not in inside for x in node.inputs]
+    results = [x for x in dict.fromkeys([*read_outside, *body.results]) if x.node in inside]
+    inputs = [x for node in run for x in node.inputs if x.node not in inside]
+    # XLA copies an array unless it sees that the calls which read it come before its update.
+    inputs += [Output(call.name) for call in after if lookup(call).is_call_out]
+    operands = [x for x in dict.fromkeys(inputs) if graph[x.node].op != "Const"]
+    targets = {x for node in run for x in targets_of(graph, node)}
+    updated = tuple(i for i, x in enumerate(operands) if base_of(graph, x) in targets)
+    attrs = {"function": extracted(graph, operands, results), UPDATED: updated}
+    return Node(name, "Call", tuple(operands), attrs), results  # type: ignore[arg-type]
+
+
+def _stages(body: Function) -> dict[str, int]:
+    """For each node that computes, the run that it is in, or for a call the run that it follows.
+
+    Calls go as early as they can. Other nodes go as late, so that few values cross a call.
+    """
+    graph = body.body
+    nodes = [node for node in graph.nodes if node.op not in ("Placeholder", "Const")]
+    readers: defaultdict[Output, list[str]] = defaultdict(list)
+    # The nodes that each must follow: its inputs, and the readers of what it overwrites.
+    earlier: dict[str, list[str]] = {}
+    ready: defaultdict[str, int] = defaultdict(int)
+    for node in nodes:
+        overwritten = [name for array in targets_of(graph, node) for name in readers[array]]
+        earlier[node.name] = [*(x.node for x in node.inputs), *overwritten]
+        ready[node.name] = max(map(ready.__getitem__, earlier[node.name]), default=0)
+        ready[node.name] += leaves_kernel(node)
+        for x in node.inputs:
+            readers[base_of(graph, x)].append(node.name)
+    stages = dict.fromkeys(earlier, max(ready.values(), default=0))
+    for node in reversed(nodes):
+        if leaves_kernel(node):
+            stages[node.name] = ready[node.name] - 1
+        for name in stages.keys() & earlier[node.name]:
+            stages[name] = min(stages[name], stages[node.name])
+    return stages

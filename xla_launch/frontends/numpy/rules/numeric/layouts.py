@@ -1,0 +1,43 @@
+"""Telling an op how NumPy would see its operands, where that decides the last bits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xla_launch.frontends.numpy.rules.numeric.operands import ArrayData, DType
+from xla_launch.frontends.numpy.state.trace import Trace
+from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call
+from xla_launch.graph import Attribute
+from xla_launch.ops.builder import Symbol
+from xla_launch.ops.calls.layouts import Layout, as_attribute, canonical_strides
+
+
+def rounds_by_layout(t: Trace, dtype: DType) -> bool:
+    """Whether a sum or a product in this dtype must be told the layouts of its operands."""
+    return t.has_numpys_bits and dtype.kind in "fc"
+
+
+def layout_of(data: ArrayData) -> Layout:
+    """The layout of the data, before any cast."""
+    ragged = tuple(axis for axis, length in enumerate(data.lengths) if length)
+    if data.strides is None:
+        raise unsupported_call("the result depends on a memory order that is not known here")
+    strides = canonical_strides(data.shape, data.strides, data.dtype.itemsize)
+    layout = Layout(data.dtype, strides, ragged)
+    outermost = next((axis for axis in layout.order if data.shape[axis] > 1), None)
+    if data.has_fixed_strides or set(ragged) <= {outermost}:
+        return layout
+    if not data.is_packed:
+        raise unsupported_call("the result depends on strides that are known only at run time")
+    return layout._replace(is_packed=True)
+
+
+def described(
+    operands: Sequence[ArrayData], symbols: Sequence[Symbol]
+) -> tuple[list[Symbol], dict[str, Attribute]]:
+    """The inputs and attributes of an op on these operands. `symbols` has them after any cast."""
+    layouts = [*map(layout_of, operands)]
+    if layouts == [*map(Layout.dense, symbols)]:
+        return list(symbols), {}
+    lengths = [length for data in operands for length in data.lengths if length]
+    return [*symbols, *lengths], {"layouts": as_attribute(layouts)}

@@ -1,0 +1,17 @@
+"""The C extension. `callees.py` and `plans.py` are its only safe callers."""
+
+# The handlers for XLA's FFI, as capsules.
+native_call: object
+host_call: object
+keep_subnormals: object
+# The exceptions of Python callees, by the number that the launch's error names.
+failures: dict[int, BaseException]
+
+def bind(key: int, kernel: str | None, owner: object, /) -> None:
+    """Add a callee: our kernel with `owner` as its context, or the loop or function `owner`."""
+
+def run(plan: object, *buffers: object) -> None:
+    """Run an encoded plan on dense buffers, of which the last is the result."""
+
+def forget_pools() -> None:
+    """Have the next launch on each thread pool stop it from flushing subnormal numbers."""

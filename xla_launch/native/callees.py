@@ -1,0 +1,89 @@
+"""The loops that a native call can name, and their binding in this process.
+
+An executable holds only a callee's key, so it can stay in the disk cache. Whoever loads it binds
+its callees first, as a dynamic linker would.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import re
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xla_launch.native import _calls
+
+
+class StridedLoop(NamedTuple):
+    """A strided loop for some dtypes, written as in `numpy.exp dd` or `c.pow ddd`.
+
+    The module `c` stands for `kernels.c`, and `math` for a function of two Python floats. Any
+    other holds a ufunc. `types` has a character for each operand's dtype, and for the result's.
+    """
+
+    module: str
+    name: str
+    types: str
+
+    @classmethod
+    def parse(cls, text: str) -> StridedLoop:
+        path, types = text.split()
+        module, _, name = path.rpartition(".")
+        return cls(module, name, types)
+
+    def __str__(self) -> str:
+        return f"{self.module}.{self.name} {self.types}"
+
+    def bind(self) -> None:
+        """Make the loop callable by its key."""
+        _bind(self)
+
+
+def key_of(description: str) -> int:
+    """The number by which an executable names a callee."""
+    return int.from_bytes(hashlib.sha256(description.encode()).digest()[:8], signed=True)
+
+
+@cache
+def core_dimensions(loop: StridedLoop) -> list[tuple[int, ...]]:
+    """For each operand and the result, the numbers of its core dimensions."""
+    if loop.module == "math" or (loop.module == "c" and loop.name != "dot"):
+        return [()] * len(loop.types)
+    ufunc = np.matmul if loop.module == "c" else _member(loop)
+    groups = re.findall(r"\((.*?)\)", ufunc.signature or "()" * ufunc.nargs)
+    names = [re.findall(r"\w+", group) for group in groups]
+    order = list(dict.fromkeys(name for group in names for name in group))
+    return [tuple(map(order.index, group)) for group in names]
+
+
+@cache
+def _bind(loop: StridedLoop) -> None:
+    key = key_of(str(loop))
+    if loop.module == "math":
+        _calls.bind(key, "python", _member(loop))
+    elif loop.module == "c":
+        is_single = loop.types[0] == "f" and loop.name != "compress"
+        inner = _ufunc_loop(np.matmul, loop.types) if loop.name == "dot" else None
+        _calls.bind(key, f"{loop.name}f" if is_single else loop.name, inner)
+    else:
+        _calls.bind(key, None, _ufunc_loop(_member(loop), loop.types))
+
+
+def _member(loop: StridedLoop) -> Any:
+    """The function that the loop names, whatever the script has put in its place."""
+    module = {"math": math, "numpy": np}.get(loop.module) or import_module(loop.module)
+    return getattr(module, loop.name)
+
+
+def _ufunc_loop(ufunc: Any, types: str) -> object:
+    """The capsule with the very loop that the ufunc runs for these dtypes."""
+    dtypes = tuple(map(np.dtype, types))
+    resolved, capsule = ufunc._resolve_dtypes_and_context(dtypes, signature=dtypes)
+    if resolved != dtypes:
+        raise TypeError(f"{ufunc.__name__} has no loop for {types}")
+    ufunc._get_strided_loop(capsule)
+    return capsule

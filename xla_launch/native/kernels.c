@@ -1,0 +1,111 @@
+/* Our own strided loops, for what NumPy and Python do outside any ufunc. */
+#include "native.h"
+
+#include <math.h>
+#include <string.h>
+
+#define UNUSED __attribute__((unused))
+#define LOOP(name) \
+    static int name(UNUSED void *context, char *const *data, const intptr_t *sizes, \
+                    const intptr_t *strides, UNUSED void *auxiliary)
+#define AT(type, view, i) (*(type *)(data[view] + (i) * strides[view]))
+
+/* The C library, which `math` and the operators of NumPy's scalars call. */
+#define UNARY_FUNCTIONS(X) \
+    X(acos) X(acosh) X(asin) X(asinh) X(atan) X(atanh) X(cbrt) X(cos) X(cosh) X(erf) X(erfc) \
+    X(exp) X(exp2) X(expm1) X(log) X(log10) X(log1p) X(log2) X(sin) X(sinh) X(tan) X(tanh)
+#define BINARY_FUNCTIONS(X) X(atan2) X(hypot) X(pow)
+
+#define UNARY_LOOP(name, type) \
+    LOOP(name##_loop) \
+    { \
+        for (intptr_t i = 0; i < sizes[0]; i++) \
+            AT(type, 1, i) = name(AT(type, 0, i)); \
+        return 0; \
+    }
+#define BINARY_LOOP(name, type) \
+    LOOP(name##_loop) \
+    { \
+        for (intptr_t i = 0; i < sizes[0]; i++) \
+            AT(type, 2, i) = name(AT(type, 0, i), AT(type, 1, i)); \
+        return 0; \
+    }
+#define UNARY_LOOPS(name) UNARY_LOOP(name, double) UNARY_LOOP(name##f, float)
+#define BINARY_LOOPS(name) BINARY_LOOP(name, double) BINARY_LOOP(name##f, float)
+UNARY_FUNCTIONS(UNARY_LOOPS)
+BINARY_FUNCTIONS(BINARY_LOOPS)
+
+/* A Python function of two floats, which is the context. It is written in C, so no signal handler
+ * runs. An exception gives NaN. */
+LOOP(python_loop)
+{
+    PyGILState_STATE state = PyGILState_Ensure();
+    for (intptr_t i = 0; i < sizes[0]; i++) {
+        PyObject *result = PyObject_CallFunction(context, "dd", AT(double, 0, i), AT(double, 1, i));
+        AT(double, 2, i) = result ? PyFloat_AsDouble(result) : NAN;
+        Py_XDECREF(result);
+        PyErr_Clear();
+    }
+    PyGILState_Release(state);
+    return 0;
+}
+
+/* `np.dot`, given the loop of `np.matmul` as the context. It multiplies two single elements, and so
+ * keeps a -0.0 where `matmul` adds to zero. */
+#define DOT_LOOP(name, type) \
+    LOOP(name) \
+    { \
+        const BoundLoop *matmul = context; \
+        if (sizes[1] != 1 || sizes[2] != 1 || sizes[3] != 1) \
+            return matmul->loop(matmul->context, data, sizes, strides, matmul->auxiliary); \
+        for (intptr_t i = 0; i < sizes[0]; i++) \
+            AT(type, 2, i) = AT(type, 0, i) * AT(type, 1, i); \
+        return 0; \
+    }
+DOT_LOOP(dot_loop, double)
+DOT_LOOP(dotf_loop, float)
+
+static inline void compress(const char *x, const char *mask, char *kept, intptr_t n, size_t itemsize)
+{
+    for (intptr_t start = 0; start < n; start += 8) {
+        uint64_t any = 1;
+        if (start + 8 <= n)
+            memcpy(&any, mask + start, 8);
+        /* Every element is stored and only the kept ones advance, so no branch is mispredicted. */
+        for (intptr_t i = start; any && i < n && i < start + 8; i++) {
+            memcpy(kept, x + i * itemsize, itemsize);
+            kept += mask[i] ? itemsize : 0;
+        }
+    }
+}
+
+/* The elements of a dense vector that a dense mask picks, at the start of the result. */
+LOOP(compress_loop)
+{
+    size_t itemsize = (size_t)strides[0];
+    if (itemsize == sizeof(double)) /* A constant size turns the copy into one instruction. */
+        compress(data[0], data[1], data[2], sizes[0], sizeof(double));
+    else if (itemsize == sizeof(float))
+        compress(data[0], data[1], data[2], sizes[0], sizeof(float));
+    else
+        compress(data[0], data[1], data[2], sizes[0], itemsize);
+    return 0;
+}
+
+#define ENTRY(name) {#name, name##_loop},
+#define ENTRIES(name) ENTRY(name) ENTRY(name##f)
+
+static const struct {
+    const char *name;
+    Loop *loop;
+} kernels[] = {
+    UNARY_FUNCTIONS(ENTRIES) BINARY_FUNCTIONS(ENTRIES) ENTRIES(dot) ENTRY(python) ENTRY(compress)
+};
+
+Loop *find_kernel(const char *name)
+{
+    for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++)
+        if (!strcmp(kernels[i].name, name))
+            return kernels[i].loop;
+    return NULL;
+}

@@ -1,0 +1,55 @@
+/* What the extension's files share. */
+#ifndef XLA_LAUNCH_NATIVE_H
+#define XLA_LAUNCH_NATIVE_H
+
+#define Py_LIMITED_API 0x030B0000
+#include <Python.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+#include "ffi.h"
+
+/* A strided loop, with the signature of NumPy's. It returns a negative number on failure. */
+typedef int Loop(void *context, char *const *data, const intptr_t *sizes, const intptr_t *strides,
+                 void *auxiliary);
+
+/* A loop with its two arguments. It starts as NumPy's "ufunc call info" does. */
+typedef struct {
+    Loop *loop;
+    void *context, *auxiliary;
+} BoundLoop;
+
+/* Something that executables call. `owner` keeps the loop valid, or is itself the Python callee. */
+typedef struct Callee {
+    int64_t key;
+    BoundLoop bound;
+    PyObject *owner;
+    struct Callee *next;
+} Callee;
+
+enum { MAX_BUFFERS = 8 };
+
+typedef struct {
+    char *data;
+    int64_t bytes;
+} Buffer;
+
+/* callees.c: the symbol table. Only a thread that holds the GIL may add to it. */
+const Callee *find_callee(int64_t key);
+int add_callee(int64_t key, BoundLoop bound, PyObject *owner);
+
+/* kernels.c: our own loop of this name, or NULL. */
+Loop *find_kernel(const char *name);
+
+/* driver.c: run a plan on buffers, of which the last is the result. Returns an error's text or NULL.
+ * `call` supplies the threads, and may be NULL. */
+const char *run_plan(const int64_t *plan, size_t words, const Buffer *buffers, int count,
+                     const FfiCall *call);
+
+/* threads.c: call `work(data, part)` for each part, on this thread and on XLA's pool. */
+void run_parts(const FfiCall *call, void (*work)(void *, int64_t), void *data, int64_t parts);
+/* Stop flushing subnormal numbers: on this thread, and once on the threads of a numbered pool. */
+void keep_subnormals(const FfiCall *call, int64_t pool);
+void forget_pools(void);
+
+#endif

@@ -1,0 +1,1 @@
+"""Calls out of an executable, and the memory layouts that they present to NumPy."""

@@ -1,0 +1,107 @@
+"""The recipe for matrix products: the loop of `np.matmul`, which chooses BLAS's routine."""
+
+from __future__ import annotations
+
+import math
+
+from xla_launch.graph import TensorType
+from xla_launch.native.callees import StridedLoop
+from xla_launch.ops.array.products import MatMul
+from xla_launch.ops.calls.layouts import Layout
+from xla_launch.ops.expressions import Expr
+from xla_launch.passes.call_out.recipes import Argument, CallSite, recipe, require
+from xla_launch.passes.call_out.views import Window, native_call, stored_with, with_strides
+
+# BLAS has threads of its own for a product of more multiplications than this.
+MAX_SERIAL_WORK = 1 << 16
+SECONDS_PER_PRODUCT, SECONDS_PER_MULTIPLICATION = 50e-9, 0.1e-9
+# Unused elements before a copy, which keep its address apart from any other operand's.
+MARGIN = 16
+
+
+@recipe(MatMul)
+def _matmul(site: CallSite) -> Expr:
+    left, right = site.arguments
+    function, result = site.node.optional_attr("function", str) or "matmul", site.result
+    a, b, is_dot = left.x, right.x, function != "matmul"
+    batch = result.shape[: max(a.ndim, b.ndim, 2) - 2]
+    rows, inner = a.shape[-2] if a.ndim > 1 else 1, a.shape[-1]
+    columns = b.shape[-1] if b.ndim > 1 else 1
+    # With a run-time number of columns, the result's own strides would vary.
+    require(a.ndim == 1 or b.ndim == 1 or b.ndim - 1 not in right.lengths)
+    if is_dot:
+        require(not batch and a.dtype.char in "fdFD")
+        _require_like_matmul(left, right, rows, inner, columns)
+
+    first = with_strides(a, _strides(left, is_dot), bool(left.lengths))
+    if site.node.optional_attr("is_gram", bool):
+        second = first.along(*range(a.ndim - 2), a.ndim - 1, a.ndim - 2)
+    else:
+        wanted = _strides(right, is_dot)
+        may_be_square = min(rows, columns) > 1 and (rows == columns or a.ndim - 2 in left.lengths)
+        is_mirrored = may_be_square and (wanted[-1] < wanted[-2]) != (
+            first.strides[-1] < first.strides[-2]
+        )
+        # At one address, NumPy would take the two for a matrix and its transpose.
+        second = (
+            stored_with(b, wanted, MARGIN)
+            if is_mirrored
+            else with_strides(b, wanted, bool(right.lengths))
+        )
+
+    whole = Window(None, Layout.dense(TensorType(a.dtype, (*batch, rows, columns))).strides)
+    windows = [
+        first.along(*_batch_axes(a, batch), a.ndim - 2 if a.ndim > 1 else None, a.ndim - 1),
+        second.along(
+            *_batch_axes(b, batch), max(b.ndim - 2, 0), b.ndim - 1 if b.ndim > 1 else None
+        ),
+        whole,
+    ]
+    rank = len(batch)
+    lengths = {rank + 2 - a.ndim + axis: n for axis, n in left.lengths.items()}
+    if b.ndim > 1 and b.ndim - 1 in right.lengths:
+        lengths[rank + 2] = right.lengths[b.ndim - 1]
+    keeps_zero_sign = function in ("dot", "inner") and a.dtype.kind == "f"
+    loop = StridedLoop(
+        *(("c", "dot") if keeps_zero_sign else ("numpy", "matmul")), a.dtype.char * 3
+    )
+    work = rows * inner * columns
+    seconds = math.prod(batch) * (SECONDS_PER_PRODUCT + work * SECONDS_PER_MULTIPLICATION)
+    return native_call(
+        loop,
+        windows,
+        batch,
+        result,
+        core=(rows, inner, columns),
+        lengths=lengths,
+        clears_result=bool(lengths.keys() - {rank + 1}),
+        seconds=seconds if work <= MAX_SERIAL_WORK else 0.0,
+    )
+
+
+def _require_like_matmul(
+    left: Argument, right: Argument, rows: int, inner: int, columns: int
+) -> None:
+    """Leave out the shapes for which `np.dot` has routines of its own."""
+    if left.x.ndim == right.x.ndim == 1:
+        require(left.x.dtype.kind == "f" or (inner > 1 and not left.lengths))
+    else:
+        require(inner > 1 and not (left.lengths or right.lengths))
+
+
+def _strides(argument: Argument, is_dot: bool) -> tuple[int, ...]:
+    """The strides that BLAS would get, after the copy that NumPy makes of some operands."""
+    x, layout, lengths = argument
+    dense, itemsize = Layout.dense(x).strides, x.dtype.itemsize
+    require(not (layout.is_packed and set(lengths) - {layout.order[0]}))
+    if layout.dtype != x.dtype:
+        return dense
+    is_one_segment = max(map(int.__mul__, layout.strides, x.shape)) == x.size * itemsize
+    is_vector = x.size == max(x.shape)
+    is_copied = is_dot and (min(layout.strides) <= 0 or not (is_vector or is_one_segment))
+    return dense if is_copied else layout.strides
+
+
+def _batch_axes(x: Expr, batch: tuple[int, ...]) -> list[int | None]:
+    own = [axis if size > 1 else None for axis, size in enumerate(x.shape[:-2])]
+    return [*[None] * (len(batch) - len(own)), *own]
