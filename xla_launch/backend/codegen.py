@@ -10,8 +10,6 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
-
 from xla_launch.backend.cpu import calls, probes
 from xla_launch.backend.device import Device
 from xla_launch.backend.executable import Executable, JaxCode
@@ -21,7 +19,7 @@ from xla_launch.backend.request import CompileError, CompileRequest
 from xla_launch.backend.xla_flags import xla_flags
 from xla_launch.graph import Function, TensorType
 from xla_launch.ops.registry import Array, lookup
-from xla_launch.ops.typed_nodes import typed_nodes
+from xla_launch.ops.typed_nodes import Types, typed_nodes
 from xla_launch.passes.dump import Dump
 from xla_launch.passes.pipeline import Target, optimize
 
@@ -40,7 +38,7 @@ class Lowered:
         _check_accepted(request)
         function, types, resident = request.function, request.types, request.options.resident
         self._callees: list[calls.Callee] = []
-        probe = partial(probes.calls_libm, self._run_probe)
+        probe = partial(probes.passes, self._compile_probe)
         is_resident = not request.is_fed_by_host
         target = Target(device.platform, is_resident, request.exact, request.disabled_passes, probe)
         self._dump = None
@@ -106,13 +104,12 @@ class Lowered:
             self._dump.add("optimized.hlo", compiled.as_text())
         return compiled
 
-    def _run_probe(self, function: Function, arguments: list[np.ndarray]) -> list[np.ndarray]:
-        types, options = tuple(map(TensorType.of, arguments)), CompileOptions(whole_loops=True)
+    def _compile_probe(self, function: Function, types: Types) -> Executable:
+        options = CompileOptions(whole_loops=True)
         request = replace(
             self._request, function=function, types=types, options=options, dump_directory=None
         )
-        code = Lowered(self._jax, request, self._device).compile()
-        return Executable(code, request)(tuple(arguments))
+        return Executable(Lowered(self._jax, request, self._device).compile(), request)
 
     def _trace(self, function: Function, arguments: list[Array]) -> list[Array]:
         """What `jax.jit` traces: the optimised function, from unpacked to packed buffers."""

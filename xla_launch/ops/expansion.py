@@ -199,7 +199,7 @@ class NodeError(GraphError):
         super().__init__(f"node {node.name!r} ({node.op}) cannot take ({types}): {text}")
 
 
-class _Interpreter:
+class Interpreter:
     """The `Host` for constant folding, which runs every node with its host kernel."""
 
     def __init__(self) -> None:
@@ -211,5 +211,5 @@ class _Interpreter:
 
 def _run(step: Step, values: Mapping[Symbol, np.ndarray]) -> list[np.ndarray]:
     with np.errstate(all="ignore"):
-        results = step.op.run(step.node, _Interpreter(), *[values[t] for t in step.inputs])
+        results = step.op.run(step.node, Interpreter(), *[values[t] for t in step.inputs])
     return [np.asarray(result) for result in as_list(results)]

@@ -76,8 +76,8 @@ class Op:
     # Traits that describe XLA's code for it on the CPU.
     # It may call a library, which needs whole operands and cannot be in a one-kernel loop.
     calls_library = True
-    # It calls out of the executable. The straight runs between such ops can be one kernel each.
-    is_call_out = False
+    # It reads the parts of whole operands that it needs where they lie, and fuses with nothing.
+    reads_in_place = False
     # It is a matrix product, which calls a library when it is large.
     is_contraction = False
     # It reads each operand at its result's own position, so a fused chain goes on through it.

@@ -24,7 +24,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from xla_launch.graph import Function
     from xla_launch.ops.typed_nodes import Types
-    from xla_launch.passes.call_out.recipes import LibmProbe
+    from xla_launch.passes.call_out.recipes import Probe
     from xla_launch.settings import Settings
 
 # If this environment variable is set, as in the tests, the verifier runs after every pass.
@@ -39,7 +39,7 @@ class Target(NamedTuple):
     resident: bool = False
     exact: bool = True
     disabled: tuple[str, ...] = ()
-    probe: LibmProbe | None = None
+    probe: Probe | None = None
 
     @property
     def has_numpys_bits(self) -> bool:

@@ -71,7 +71,7 @@ class InPlaceBody:
                 self._reads[array].append(result)
         elif op.is_indexed_update and node.name in self._read_from:
             result = materialized(jax, result)  # Or XLA would repeat it inside the read.
-        elif op.is_call_out:
+        elif op.reads_in_place:
             for array in self._updated.intersection(base_of(self._graph, x) for x in node.inputs):
                 self._reads[array] += [x for x in as_list(result) if x.size][:1]
         elif node.op == "While":

@@ -1,40 +1,34 @@
-"""The test of whether XLA's own op calls the C library's function, on this machine.
+"""Probes, which test on this machine whether XLA's code for a function has its host kernels' bits.
 
-That depends on the versions and on the CPU, so no table could say.
+Whether XLA calls the C library for `sin`, or BLAS adds in some order, depends on the versions and
+on the CPU, so no table could say.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from xla_launch.graph import Function, TensorType
-from xla_launch.ops.builder import Builder, build_function
-from xla_launch.passes.call_out.trial import libm_sample, same_bits
+from xla_launch.ops.typed_nodes import Types
+from xla_launch.passes.call_out.recipes import Experiment
+from xla_launch.passes.call_out.trial import on_host, same_bits
 
-# By function and dtype. The disk cache keeps them, and hands them to whichever process compiles.
+# By name. The disk cache keeps them, and hands them to whichever process compiles.
 VERDICTS: dict[str, bool] = {}
 
-# Compiles a function with one-kernel loops, and runs it on the arguments.
-Runner = Callable[[Function, list[np.ndarray]], list[np.ndarray]]
+# Compiles a function with one-kernel loops.
+Compile = Callable[[Function, Types], Callable[[tuple[np.ndarray, ...]], list[np.ndarray]]]
 
 
-def calls_libm(run: Runner, name: str, dtype: np.dtype[Any]) -> bool:
-    """Whether `Intrinsic` has the C library's bits, in a fused kernel and in a one-kernel loop."""
-    key = f"{name} {dtype}"
-    if key not in VERDICTS:
-        g, (sample, expected) = Builder(), libm_sample(name, dtype)
-        operands = [g.placeholder(TensorType.of(x)) for x in sample]
-        fused = g.op("Intrinsic", *operands, function=name)
-        # One iteration, which sets a flag and replaces the first operand.
-        state = [g.placeholder(TensorType(np.dtype(bool), ())), *operands]
-        cond, body = (
-            build_function(state, state[:1]),
-            build_function(state, [g.const(False), fused]),
+def passes(compile_: Compile, name: str, design: Callable[[], Experiment]) -> bool:
+    """Whether the experiment of this name passes. It is designed and run only once."""
+    if name not in VERDICTS:
+        function, samples = design()
+        compiled = compile_(function, tuple(map(TensorType.of, samples[0])))
+        VERDICTS[name] = all(
+            all(map(same_bits, compiled(tuple(sample)), on_host(function, sample)))
+            for sample in samples
         )
-        looped = g.outputs("While", *state, cond=cond, body=body)[1]
-        results = run(build_function(state, [fused, looped]), [np.array(True), *sample])
-        VERDICTS[key] = all(same_bits(result, expected) for result in results)
-    return VERDICTS[key]
+    return VERDICTS[name]

@@ -53,7 +53,7 @@ def _outlined(
     results = [x for x in dict.fromkeys([*read_outside, *body.results]) if x.node in inside]
     inputs = [x for node in run for x in node.inputs if x.node not in inside]
     # XLA copies an array unless it sees that the calls which read it come before its update.
-    inputs += [Output(call.name) for call in after if lookup(call).is_call_out]
+    inputs += [Output(call.name) for call in after if lookup(call).reads_in_place]
     operands = [x for x in dict.fromkeys(inputs) if graph[x.node].op != "Const"]
     targets = {x for node in run for x in targets_of(graph, node)}
     updated = tuple(i for i, x in enumerate(operands) if base_of(graph, x) in targets)

@@ -27,7 +27,7 @@ class HostCall(Op):
     """The op that the attribute `op` names, with the other attributes, on its host kernel."""
 
     exact_kinds = EVERY_KIND
-    is_call_out = True
+    reads_in_place = True
     is_fusion_boundary = True
 
     def infer(self, node: Node, *inputs: TensorType) -> list[TensorType]:

@@ -26,7 +26,7 @@ class NativeCall(Op):
     """A strided loop over views of the operands. Its attributes are a `CallPlan` and a type."""
 
     exact_kinds = EVERY_KIND
-    is_call_out = True
+    reads_in_place = True
     is_fusion_boundary = True
 
     def infer(self, node: Node, *inputs: TensorType) -> TensorType:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from xla_launch.ops.pointwise.comparisons import Extremum
 from xla_launch.ops.pointwise.conversions import Clip
 from xla_launch.ops.pointwise.elementwise import Elementwise
 from xla_launch.ops.pointwise.special import Erf, Logistic
+from xla_launch.passes.call_out import experiments
 from xla_launch.passes.call_out.recipes import CallSite, recipe, require
 from xla_launch.passes.call_out.trial import libm_sample, same_bits
 from xla_launch.passes.call_out.views import (
@@ -114,7 +115,9 @@ def _intrinsic(site: CallSite) -> Expr:
             exponent = constant_of(operands[1])
             require(exponent is not None and exponent.item() not in POWER_SHORT_CUTS)
         require(site.probe and _is_libm(site.op.host, name, dtype))
-    require(site.probe and site.probe(name, dtype))
+    require(
+        site.probe and site.probe(f"{name} {dtype}", partial(experiments.intrinsic, name, dtype))
+    )
     first, *others = (x.broadcast(shape) for x in operands)
     return first.op("Intrinsic", *others, function=name)
 

@@ -1,22 +1,83 @@
-"""The recipe for matrix products: the loop of `np.matmul`, which chooses BLAS's routine."""
+"""Recipes for matrix products, whose bits are those of the BLAS routine that NumPy chooses."""
 
 from __future__ import annotations
 
+import itertools
 import math
+from functools import partial
+
+import numpy as np
 
 from xla_launch.graph import TensorType
 from xla_launch.native.callees import StridedLoop
 from xla_launch.ops.array.products import MatMul
+from xla_launch.ops.calls.blas_dot import CONTIGUOUS_ORDERS, SERIAL_ORDERS, STRIDED_ORDERS
 from xla_launch.ops.calls.layouts import Layout
 from xla_launch.ops.expressions import Expr
-from xla_launch.passes.call_out.recipes import Argument, CallSite, recipe, require
-from xla_launch.passes.call_out.views import Window, native_call, stored_with, with_strides
+from xla_launch.passes.call_out import experiments
+from xla_launch.passes.call_out.recipes import Argument, CallSite, DoesNotFit, recipe, require
+from xla_launch.passes.call_out.views import (
+    Window,
+    dense,
+    in_place,
+    native_call,
+    stored_with,
+    with_strides,
+)
 
 # BLAS has threads of its own for a product of more multiplications than this.
 MAX_SERIAL_WORK = 1 << 16
 SECONDS_PER_PRODUCT, SECONDS_PER_MULTIPLICATION = 50e-9, 0.1e-9
 # Unused elements before a copy, which keep its address apart from any other operand's.
 MARGIN = 16
+
+
+@recipe(MatMul, needs_trial=False)
+def _written_out_dot(site: CallSite) -> Expr:
+    """A dot product in the order of this machine's BLAS, so that a loop can be one kernel."""
+    left, right = arguments = site.arguments
+    size, is_dot = left.x.size, "function" in site.node.attrs
+    require(left.x.ndim == right.x.ndim == 1 and left.x.dtype == np.float64)
+    require(
+        size <= experiments.MAX_DOT_TERMS and all(a.layout.dtype == np.float64 for a in arguments)
+    )
+    require(site.node.optional_attr("function", str) in (None, "dot", "inner"))
+    strides = [_strides(argument, is_dot)[0] for argument in arguments]
+    itemsize = left.x.dtype.itemsize
+    require(not any(stride % itemsize for stride in strides))
+    is_contiguous = strides == [itemsize, itemsize]
+    orders = (
+        CONTIGUOUS_ORDERS
+        if is_contiguous
+        else STRIDED_ORDERS
+        if min(strides) > 0
+        else SERIAL_ORDERS
+    )
+    for order, is_fused in itertools.product(orders, (False, True)):
+        design = partial(experiments.blas_dot, order=order, is_fused=is_fused)
+        if site.probe and site.probe(f"dot {order} {is_fused}", design):
+            break
+    else:
+        raise DoesNotFit
+
+    buffers, starts, steps = [], [], []
+    for x, _, lengths in arguments:
+        window = in_place(x, bool(lengths))
+        assert window.base
+        if window.base.dtype != x.dtype or (is_contiguous and window.strides != (itemsize,)):
+            window = dense(x)
+        assert window.base
+        start = x.g.constant(np.array(window.offset // itemsize))
+        for value, low, high, stride in window.terms:
+            start += value.op("Maximum", low).op("Minimum", high) * (stride // itemsize)
+        buffers.append(window.base.reshape(window.base.size))
+        starts.append(start)
+        steps.append(window.strides[0] // itemsize)
+    count = left.lengths.get(0, starts[0].like(size))
+    return buffers[0].op(
+        "BlasDot", buffers[1], *starts, count,
+        size=size, steps=tuple(steps), order=order, is_fused=is_fused, keeps_product=is_dot,
+    )  # fmt: skip
 
 
 @recipe(MatMul)
@@ -92,14 +153,14 @@ def _require_like_matmul(
 def _strides(argument: Argument, is_dot: bool) -> tuple[int, ...]:
     """The strides that BLAS would get, after the copy that NumPy makes of some operands."""
     x, layout, lengths = argument
-    dense, itemsize = Layout.dense(x).strides, x.dtype.itemsize
+    copied, itemsize = Layout.dense(x).strides, x.dtype.itemsize
     require(not (layout.is_packed and set(lengths) - {layout.order[0]}))
     if layout.dtype != x.dtype:
-        return dense
+        return copied
     is_one_segment = max(map(int.__mul__, layout.strides, x.shape)) == x.size * itemsize
     is_vector = x.size == max(x.shape)
     is_copied = is_dot and (min(layout.strides) <= 0 or not (is_vector or is_one_segment))
-    return dense if is_copied else layout.strides
+    return copied if is_copied else layout.strides
 
 
 def _batch_axes(x: Expr, batch: tuple[int, ...]) -> list[int | None]:

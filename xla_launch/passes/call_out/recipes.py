@@ -8,13 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xla_launch.graph import Node
+from xla_launch.graph import Function, Node
 from xla_launch.ops.calls.layouts import Layout, layouts_of, lengths_of
 from xla_launch.ops.expressions import Expr
 from xla_launch.ops.registry import Op, lookup
 
-# Whether XLA's own code for a function, such as "sin", calls the C library for this dtype.
-LibmProbe = Callable[[str, np.dtype[Any]], bool]
+
+class Experiment(NamedTuple):
+    """A function, and the arguments on which its compiled code must match its host kernels."""
+
+    function: Function
+    samples: list[list[np.ndarray]]
+
+
+# Whether the experiment of this name passes on this machine.
+Probe = Callable[[str, Callable[[], Experiment]], bool]
 
 
 class DoesNotFit(Exception):
@@ -41,7 +49,7 @@ class CallSite:
     node: Node
     inputs: Sequence[Expr]
     # None outside loops, where a call costs too little to be worth a probe.
-    probe: LibmProbe | None
+    probe: Probe | None
 
     @property
     def op(self) -> Any:

@@ -17,20 +17,18 @@ from xla_launch.ops.expressions import Expr
 from xla_launch.ops.registry import lookup
 from xla_launch.ops.typed_nodes import Types, argument_types
 from xla_launch.passes.call_out import trial
-from xla_launch.passes.call_out.recipes import RECIPES, CallSite, DoesNotFit, LibmProbe
+from xla_launch.passes.call_out.recipes import RECIPES, CallSite, DoesNotFit, Probe
 from xla_launch.passes.call_out.views import VIEW_OPS
 
 # A recipe may look at these ops behind its inputs.
 _TRANSPARENT = VIEW_OPS | {"Const", "Cast"}
 
 
-def call_out(function: Function, types: Types, probe: LibmProbe | None = None) -> Function:
+def call_out(function: Function, types: Types, probe: Probe | None = None) -> Function:
     return _rewrite(function, types, probe, is_in_loop=False)
 
 
-def _rewrite(
-    function: Function, types: Types, probe: LibmProbe | None, is_in_loop: bool
-) -> Function:
+def _rewrite(function: Function, types: Types, probe: Probe | None, is_in_loop: bool) -> Function:
     known, nodes = infer_all(function, types), list[Node]()
     for node in function.body.nodes:
         inputs = tuple(known[x] for x in node.inputs)
@@ -54,7 +52,7 @@ class _Splice:
         self._g = Expansion([], on_host=False)
         self._symbols: dict[Output, Symbol] = {}
 
-    def nodes(self, probe: LibmProbe | None) -> list[Node]:
+    def nodes(self, probe: Probe | None) -> list[Node]:
         """The new nodes. The last has the old one's name."""
         node = self._node
         inputs = [Expr(self._g, self._imported(x)) for x in node.inputs]

@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from xla_launch.graph import TensorType, canonicalize
+from xla_launch.graph import Function, TensorType, canonicalize
 from xla_launch.ops.builder import build_function
 from xla_launch.ops.calls.layouts import Layout
 from xla_launch.ops.calls.libm import call_scalar_function
-from xla_launch.ops.evaluation import evaluate
-from xla_launch.ops.expansion import Expansion
-from xla_launch.ops.registry import Array, lookup
+from xla_launch.ops.expansion import Expansion, Interpreter
+from xla_launch.ops.registry import Array
 from xla_launch.passes.call_out.recipes import CallSite, DoesNotFit, Recipe
 from xla_launch.passes.call_out.views import constant_of, is_real
 
@@ -58,7 +57,6 @@ def same_bits(a: Array, b: Array) -> bool:
 
 def _agrees(recipe: Recipe, site: CallSite, types: Sequence[TensorType]) -> bool:
     g = Expansion([], on_host=False)
-    host: Any = None  # No op of a recipe uses it.
     parameters, inputs = [], []
     for x, (dtype, shape) in zip(site.inputs, types, strict=True):
         if (value := constant_of(x)) is not None:
@@ -76,11 +74,13 @@ def _agrees(recipe: Recipe, site: CallSite, types: Sequence[TensorType]) -> bool
         samples = _elementwise_samples([x.tensor.type for x in parameters])
     else:
         samples = _array_samples(copy, [x.tensor for x in parameters])
-    for sample in samples:
-        results = evaluate(function, sample, lambda n, xs: lookup(n).run(n, host, *xs))
-        if not same_bits(*map(np.asarray, results)):
-            return False
-    return True
+    return all(same_bits(*on_host(function, sample)) for sample in samples)
+
+
+def on_host(function: Function, arguments: Sequence[Array]) -> list[np.ndarray]:
+    """The results that the host kernels give."""
+    with np.errstate(all="ignore"):
+        return [*map(np.asarray, Interpreter().call(function, arguments))]
 
 
 def libm_sample(name: str, dtype: np.dtype[Any]) -> tuple[list[np.ndarray], np.ndarray]:
