@@ -5,6 +5,7 @@
  */
 #include "native.h"
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <string.h>
 
@@ -128,7 +129,7 @@ const char *run_plan(const int64_t *plan, size_t words, const Buffer *buffers, i
 
     Job job;
     job.callee = callee->bound;
-    job.has_failed = false;
+    atomic_init(&job.has_failed, false);
     job.grain = take(&reader);
     bool clears_result = take(&reader), is_inside = true;
     job.dimensions = take_below(&reader, MAX_DIMENSIONS + 1);
