@@ -17,6 +17,9 @@ import numpy as np
 
 from xla_launch.native import _calls
 
+# Our other kernels are elementwise.
+_KERNEL_SIGNATURES = {"dot": "(m,k),(k,n)->(m,n)", "sum": "(n)->()"}
+
 
 class StridedLoop(NamedTuple):
     """A strided loop for some dtypes, written as in `numpy.exp dd` or `c.pow ddd`.
@@ -51,10 +54,11 @@ def key_of(description: str) -> int:
 @cache
 def core_dimensions(loop: StridedLoop) -> list[tuple[int, ...]]:
     """For each operand and the result, the numbers of its core dimensions."""
-    if loop.module == "math" or (loop.module == "c" and loop.name != "dot"):
-        return [()] * len(loop.types)
-    ufunc = np.matmul if loop.module == "c" else _member(loop)
-    groups = re.findall(r"\((.*?)\)", ufunc.signature or "()" * ufunc.nargs)
+    if loop.module in ("c", "math"):
+        signature = _KERNEL_SIGNATURES.get(loop.name) or "()" * len(loop.types)
+    else:
+        signature = _member(loop).signature or "()" * _member(loop).nargs
+    groups = re.findall(r"\((.*?)\)", signature)
     names = [re.findall(r"\w+", group) for group in groups]
     order = list(dict.fromkeys(name for group in names for name in group))
     return [tuple(map(order.index, group)) for group in names]

@@ -99,7 +99,8 @@ static const struct {
     const char *name;
     Loop *loop;
 } kernels[] = {
-    UNARY_FUNCTIONS(ENTRIES) BINARY_FUNCTIONS(ENTRIES) ENTRIES(dot) ENTRY(python) ENTRY(compress)
+    UNARY_FUNCTIONS(ENTRIES) BINARY_FUNCTIONS(ENTRIES) ENTRIES(dot) ENTRIES(sum)
+    ENTRY(python) ENTRY(compress)
 };
 
 Loop *find_kernel(const char *name)

@@ -41,6 +41,9 @@ int add_callee(int64_t key, BoundLoop bound, PyObject *owner);
 /* kernels.c: our own loop of this name, or NULL. */
 Loop *find_kernel(const char *name);
 
+/* sums.c: the sum of each row. */
+Loop sum_loop, sumf_loop;
+
 /* driver.c: run a plan on buffers, of which the last is the result. Returns an error's text or NULL.
  * `call` supplies the threads, and may be NULL. */
 const char *run_plan(const int64_t *plan, size_t words, const Buffer *buffers, int count,

@@ -26,9 +26,11 @@ from xla_launch.passes.call_out.views import dense, in_place, native_call, resul
 ACCUMULATORS, BLOCK = 8, 128
 # Up to this many terms that are added one by one are written out, so that they fuse.
 MAX_UNROLLED_TERMS = 16
+# XLA does not vectorise a written-out block, so from this many terms on a call is faster.
+MAX_FUSED_TERMS = 1024
 # NumPy's runs may change their length this often.
 MAX_RUN_GROUPS = 8
-SECONDS_PER_TERM = 0.3e-9
+SECONDS_PER_TERM = 0.15e-9
 
 
 @recipe(Sum, Prod)
@@ -55,7 +57,7 @@ def _in_memory_order(site: CallSite) -> Expr:
         runs = _run_lengths(argument, axes, x.shape[-1])
         if length and not outer:
             require(len(runs) == 1)
-            x, length = _call_add(x, length * (x.size // argument.x.shape[order[0]])), None
+            x, length = _pairwise_call(x, length * (x.size // argument.x.shape[order[0]])), None
         else:
             x = _sums_of_runs(x, runs)
         reduced.append(len(outer))
@@ -102,7 +104,8 @@ def _sums_of_runs(x: Expr, runs: list[int]) -> Expr:
     for length, count in groups:
         rows = x.part(last, start, start + length * count).reshape(*x.shape[:-1], count, length)
         numbers = length * (2 if x.dtype.kind == "c" else 1)
-        total = _pairwise_block(rows) if numbers <= BLOCK else _call_add(rows)
+        is_short = numbers <= BLOCK and (numbers < 2 * ACCUMULATORS or rows.size <= MAX_FUSED_TERMS)
+        total = _pairwise_block(rows) if is_short else _pairwise_call(rows)
         sums.append(total.reshape(*rows.shape[:-1]))
         start += length * count
     return sums[0].joined(sums[1:], last)
@@ -125,19 +128,25 @@ def _pairwise_block(x: Expr) -> Expr:
     return functools.reduce(Expr.__add__, terms)
 
 
-def _call_add(x: Expr, length: Expr | None = None) -> Expr:
-    """The sum of the last axis by the loop of `np.add`. That of a vector may stop at `length`."""
-    result = TensorType(x.dtype, (*x.shape[:-1], 1))
-    total = result_window(result).along(*range(x.ndim - 1), None)
-    return native_call(
-        StridedLoop("numpy", "add", x.dtype.char * 3),
-        [total, in_place(x, is_ragged=length is not None), total],
-        x.shape,
-        result,
-        lengths={0: length} if length else {},
-        clears_result=True,
+def _pairwise_call(x: Expr, length: Expr | None = None) -> Expr:
+    """The sum of the last axis, by a call. That of a vector may stop at `length`."""
+    result, last = TensorType(x.dtype, (*x.shape[:-1], 1)), x.ndim - 1
+    terms, total = (
+        in_place(x, is_ragged=length is not None),
+        result_window(result).along(*range(last)),
+    )
+    call = functools.partial(
+        native_call,
+        result=result,
+        lengths={last: length} if length else {},
         seconds=SECONDS_PER_TERM * x.size if result.size > 1 else 0.0,
     )
+    if x.dtype.kind == "f" and terms.strides[-1] == x.dtype.itemsize:
+        loop = StridedLoop("c", "sum", x.dtype.char * 2)
+        return call(loop, [terms, total], x.shape[:-1], core=x.shape[-1:])
+    total = total.along(*range(last), None)  # With no stride, the loop of `np.add` reduces.
+    loop = StridedLoop("numpy", "add", x.dtype.char * 3)
+    return call(loop, [total, terms, total], x.shape, clears_result=True)
 
 
 def _one_by_one(x: Expr, axes: list[int], is_product: bool) -> Expr:
