@@ -10,12 +10,13 @@ def xla_flags(
     request: CompileRequest, platform: str, jax_version: tuple[int, ...]
 ) -> dict[str, str | bool | int]:
     flags: dict[str, str | bool | int] = {}
+    if request.exact and request.options.resident:
+        return flags  # Eager JAX's bits are those of XLA's defaults.
     disabled = []
-    if request.exact and not request.options.resident:  # Eager JAX's calls have their own barriers.
+    if request.exact:
         disabled.append("algsimp")  # It reassociates, and divides by multiplying.
         # With no pass to cancel them, this one piles up transposes until the stack overflows.
         disabled.append("reshape-mover")
-    if request.exact:
         flags["xla_allow_excess_precision"] = False
         flags["xla_cpu_enable_fast_math"] = False
         flags["xla_cpu_enable_fast_min_max"] = False

@@ -22,8 +22,8 @@ class Report(NamedTuple):
     error: tuple | None
 
 
-def run_both(source, *, rtol=0.0, **settings):
-    """With no `rtol`, the bits must be equal, those of zeros and NaNs included."""
+def run_both(source, **settings):
+    """The bits must be equal, those of zeros and NaNs included."""
     code = compile(PRELUDE + textwrap.dedent(source), "program.py", "exec")
     expected, expected_events = execute(code)
     recorder = Recorder()
@@ -39,7 +39,7 @@ def run_both(source, *, rtol=0.0, **settings):
     assert found_events == expected_events, f"{expected_events} became {found_events}"
     assert found.keys() == expected.keys()
     for name in expected:
-        compare(name, expected[name], found[name], rtol)
+        compare(name, expected[name], found[name])
     stats = recorder.stats()
     return Report(stats.launches, stats.compilations, refusals, found_events["error"])
 
@@ -52,7 +52,7 @@ def launched(source, **options):
     return report
 
 
-def compare(name, expected, found, rtol):
+def compare(name, expected, found):
     pairs = zip(jax.tree.leaves(expected), jax.tree.leaves(found), strict=True)
     for want, got in pairs:
         if isinstance(want, jax.core.Tracer):
@@ -64,9 +64,9 @@ def compare(name, expected, found, rtol):
                 assert jax.typeof(want) == jax.typeof(
                     got._node.array if hasattr(got, "_node") else got
                 )
-                compare_values(name, host(want), host(got), rtol)
+                compare_values(name, host(want), host(got))
         elif isinstance(want, np.ndarray | np.number | int | float | complex):
-            compare_values(name, np.asarray(want), np.asarray(got), rtol)
+            compare_values(name, np.asarray(want), np.asarray(got))
 
 
 def traits(array):
@@ -80,15 +80,9 @@ def host(array):
     return np.asarray(jax.random.key_data(array) if is_key else array)
 
 
-def compare_values(name, want, got, rtol):
+def compare_values(name, want, got):
     assert (want.dtype, want.shape) == (got.dtype, got.shape), name
-    is_inexact = jax.numpy.issubdtype(want.dtype, np.inexact)
-    if is_inexact and rtol:
-        if want.dtype.kind == "V":
-            want, got = want.astype(np.float32), got.astype(np.float32)
-        scale = np.abs(want[np.isfinite(want)]).max(initial=0)
-        np.testing.assert_allclose(got, want, rtol=rtol, atol=rtol * scale, err_msg=name)
-    elif is_inexact:
+    if jax.numpy.issubdtype(want.dtype, np.inexact):
         assert want.tobytes() == got.tobytes(), f"{name}: the bits of {want} became those of {got}"
     else:
         np.testing.assert_array_equal(got, want, err_msg=name)

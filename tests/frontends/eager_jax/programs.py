@@ -1,6 +1,7 @@
 """Writes random eager JAX programs. `python -m` this module with a range of seeds runs them.
 
-Every operation is one whose bits are fixed, so the results must be equal and not merely close.
+Even seeds mix dtypes, scalars and effects. Odd seeds compute with floats, through functions,
+reductions, products and gradients. The results must have the same bits.
 """
 
 import random
@@ -41,8 +42,96 @@ STATEMENTS = (
     "{a} = {b} if {c}[i] > 0 else {a}", "{a}, {b} = {b}, {a}", "print({a}.dtype, {a}.weak_type)",
 )  # fmt: skip
 
+# From matrices of one shape to another. `m` is square, and `v` is a row.
+FORMULAS = (
+    "{a} + {b}", "{a} - {s}", "{a} * {b} + {c}", "{a} / {b}", "{a} / {s}", "{a} * {a}",
+    "-{a} * {s}", "{a} ** 3", "abs({a}) ** {s}", "abs({a}) ** {b}", "{a} ** -2", "{a} % 1.5",
+    "{a} * v + v", "{a} / jnp.full_like({b}, 3)", "{a} * jnp.ones_like({b})",
+    "{a} + jnp.zeros_like({b})", "{a} / jnp.broadcast_to(v, {a}.shape)",
+    "{a} + jnp.{unary}(jnp.full_like({b}, 0.7))", "jnp.{unary}({a})",
+    "jnp.{unary}({a} * {b}) + {c}", "{a} * jnp.{unary}(v)", "jnp.{binary}({a}, {b})",
+    "jnp.{binary}({a}, {a})", "jnp.{binary}({a}, {s})", "jax.nn.{activation}({a})",
+    "jax.nn.{activation}({a} * {b} + v)", "jax.nn.leaky_relu({a}, {s})", "lax.rsqrt(abs({a}))",
+    "jax.nn.gelu({a}, approximate=False)", "{a} - jax.nn.logsumexp({b}, 1, keepdims=True)",
+    "{a} + jnp.{reduction}({b} * {c})", "{a} * jnp.{reduction}({b}, axis=0)",
+    "{a} - jnp.{reduction}({b}.T, axis=0)[:, None]",
+    "{a} / jnp.{reduction}(jnp.ones_like({b}) / 3)", "jnp.cumsum({a} * {b}, 1)", "{a} @ m",
+    "({a} * {s}) @ m.T + v", "(m @ {a}.T).T", "{a} * ({b} @ v)[:, None]", "{a} @ ({b}.T @ {c})",
+    "jnp.einsum('ij,kj,kl->il', {a}, {b}, {c})", "{a} + jnp.vdot({b}, {c})",
+    "jnp.outer({a}[:, 0], v) + {b}", "jnp.linalg.solve(m, {a}.T).T",
+    "{a} + jnp.convolve({b}[0], v, 'same')", "jnp.fft.ifft(jnp.fft.fft({a}) * ({b} + 1j)).real",
+    "abs(({a} + 1j * {b}) * ({c} - 2j))", "jnp.where({a} > 0, {b} * {c}, {s})",
+    "jnp.clip({a}, -0.5, {b})", "jnp.sort({a} * {b})", "{a}.at[rows].add({b}[rows] * {s})",
+    "{a}.at[1:].multiply({b}[:-1])", "jnp.roll({a}, 1, 0) + {a}",
+    "{a} + jax.random.{draw}(key := jax.random.fold_in(key, i), {a}.shape)",
+    "{a} * jnp.linspace({s}, 2, len(v))", "jnp.polyval(v[:3], {a})",
+    "jnp.interp({a}, jnp.sort(v), v)", "({a}.astype('bfloat16') * {s} + 1).astype({b}.dtype)",
+    "jnp.gradient({a}, {s}, axis=0)", "axpy({a}, {b} * {c})", "axpy({s}, {a})",
+    "jax.checkpoint(lambda x: x * x + jnp.sin(x))({a})", "jax.vmap(lambda x: x * v + x.sum())({a})",
+    "lax.scan(lambda s, x: (s * x + v, s), v, {a})[1]", "jax.scipy.special.erf({a}) * {a}",
+    "{a} + jax.grad(lambda x: jnp.sum(jnp.tanh(x + 1) * x))({b})",
+    "{a} * jax.vjp(jnp.{unary}, {b})[1]({c})[0]",
+)  # fmt: skip
+CHOICES = {
+    "s": ("0.1", "1.0", "2.0", "0.5", "-2.5", "3", "(0.3 * i + 0.2)"),
+    "unary": (
+        "exp", "log", "log1p", "expm1", "sin", "cos", "tan", "tanh", "sinh", "arctan", "arcsinh",
+        "sqrt", "cbrt", "square", "reciprocal", "sinc", "exp2", "log10", "floor", "sign", "deg2rad",
+    ),
+    "binary": ("maximum", "minimum", "hypot", "arctan2", "logaddexp", "divide", "subtract"),
+    "activation": (
+        "relu", "gelu", "sigmoid", "silu", "softplus", "elu", "selu", "softmax", "log_softmax",
+        "standardize", "mish", "hard_swish", "log_sigmoid", "soft_sign",
+    ),
+    "reduction": ("sum", "sum", "mean", "var", "std", "prod", "max", "linalg.norm", "average"),
+    "draw": ("normal", "uniform", "gumbel", "exponential"),
+}  # fmt: skip
+SHAPES = ((2, 3), (4, 8), (5, 17), (33, 64), (130, 70))
+# The shares of ordinary elements, of zeros, and of those that are subnormal or nearly so.
+SHARES = ([1, 0, 0], [0.8, 0.1, 0.1])
+FLOATS = ("float32",) * 6 + ("float64", "float64", "bfloat16", "float16")
+
 
 def program(seed):
+    return float_program(seed) if seed % 2 else mixed_program(seed)
+
+
+def float_program(seed):
+    rng, names = random.Random(seed), "abc"
+    shape, dtype = rng.choice(SHAPES), rng.choice(FLOATS)
+
+    def statements(count):
+        for _ in range(count):
+            a, b, c = rng.choices(names, k=3)
+            chosen = {name: rng.choice(options) for name, options in CHOICES.items()}
+            formula = rng.choice(FORMULAS).format(a=a, b=b, c=c, **chosen)
+            yield f"    {rng.choice(names)} = {formula}"
+
+    lines = [
+        f"rng, rows, kept = np.random.default_rng({seed}), np.array([0, 1, 0]), []",
+        f"key, tiny = jax.random.key({seed}), float(jnp.finfo('{dtype}').tiny)",
+        "def drawn(*shape):",
+        f"    scale = rng.choice([1, 0, tiny], shape, p={rng.choice(SHARES)})",
+        f"    return jnp.asarray((rng.normal(size=shape) * scale).astype(jnp.{dtype}))",
+        f"a, b, c = (drawn{shape} for _ in range(3))",
+        f"m, v = drawn({shape[1]}, {shape[1]}), drawn({shape[1]})",
+        "axpy = jax.jit(lambda x, y: x * y + y)",
+        "def loss(a, b, c, m, v, key):",
+        *statements(rng.randint(2, 5)),
+        "    return jnp.mean(a * b + c), (a, b, c)",
+        "for i in range(2):",
+        *statements(rng.randint(0, 3)),
+        "    kept.append(jax.value_and_grad(loss, (0, 1, 3, 4), True)(a, b, c, m, v, key))",
+        *statements(rng.randint(1, 4)),
+        "    kept.append((a, b, c))",
+        f"    a, b, c = (drawn{shape} for _ in range(3))",
+    ]
+    if dtype == "float64":
+        lines = ["with jax.enable_x64(True):", *(f"    {line}" for line in lines)]
+    return "\n".join(lines)
+
+
+def mixed_program(seed):
     rng, names = random.Random(seed), "abcd"
 
     def fill(template):

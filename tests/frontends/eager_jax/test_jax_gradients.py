@@ -50,7 +50,7 @@ def test_the_gradient_is_jaxs(name):
         result = jax.value_and_grad(loss)(x + 0.5)
         print(calls)
     """
-    launched(START + RULES + source, rtol=1e-5)
+    launched(START + RULES + source)
 
 
 REFS = {
@@ -76,7 +76,7 @@ def test_the_first_ref_may_be_made_under_a_gradient(name, monkeypatch):
             return ref[...]
         result = jax.value_and_grad(lambda w: base(w) * base(mutate(w * 2)))(x + 0.5)
     """
-    launched(START + source, rtol=1e-5)
+    launched(START + source)
 
 
 class NeverInUse:
@@ -94,7 +94,7 @@ def test_arguments_and_auxiliary_results():
         c = jax.jit(jax.grad(base))(x), jax.vmap(jax.grad(jnp.sin))(x), jax.hessian(base)(x)
         print(jax.tree.structure((a, b)), jax.grad(base).__name__)
     """
-    launched(START + source, rtol=1e-5)
+    launched(START + source)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ OPTAX = """
 
 
 def test_an_optax_step_is_one_launch():
-    assert launched(START + OPTAX.replace("{steps}", "6"), rtol=1e-4).launches == 6
+    assert launched(START + OPTAX.replace("{steps}", "6")).launches == 6
 
 
 def test_flax_nnx_trains():
@@ -158,4 +158,4 @@ def test_flax_nnx_trains():
             return model(x[:, None])
         result = train()
     """
-    assert launched(START + source, rtol=1e-4).launches >= 4
+    assert launched(START + source).launches >= 4

@@ -88,7 +88,7 @@ def test_an_excluded_op_runs_between_two_clusters():
 
 def test_check_finds_a_wrong_result(monkeypatch, capsys):
     monkeypatch.setattr(
-        "xla_launch.frontends.jax.values.traced_calls._on_real_parts", lambda _, x: x + 1
+        "xla_launch.frontends.jax.values.dispatches._opaque", lambda xla, x, position: x + 1
     )
     with pytest.raises(AssertionError, match="check_failed"):
         run_both("y = jnp.ones(4) * 2 + 1 - 3", check=True)
@@ -96,9 +96,7 @@ def test_check_finds_a_wrong_result(monkeypatch, capsys):
 
 
 def test_a_compile_error_from_the_scripts_code_is_a_refusal(monkeypatch):
-    monkeypatch.setattr(
-        "xla_launch.frontends.jax.values.traced_calls._on_real_parts", lambda *_: 1 / 0
-    )
+    monkeypatch.setattr("xla_launch.frontends.jax.values.dispatches._opaque", lambda *_: 1 / 0)
     with pytest.raises(AssertionError, match="compile_error"):
         run_both("y = jnp.ones(4) * 2 + 1 - 3; print(y)")
 
@@ -141,9 +139,9 @@ def test_a_program_with_more_calls_than_the_tables_hold_is_the_same(monkeypatch)
 @pytest.mark.parametrize("dtype", ["float32", "complex64", "bfloat16"])
 def test_the_comparison_sees_the_sign_of_a_zero_or_a_nan(value, dtype):
     want, got = np.array([value], dtype), np.array([-value], dtype)
-    compare_values("x", want, want.copy(), rtol=0)
+    compare_values("x", want, want.copy())
     with pytest.raises(AssertionError, match="the bits"):
-        compare_values("x", want, got, rtol=0)
+        compare_values("x", want, got)
 
 
 def test_new_calls_are_compiled_together_and_known_ones_once_they_repeat():

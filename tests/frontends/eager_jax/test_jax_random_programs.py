@@ -3,4 +3,4 @@ from tests.frontends.eager_jax.programs import program
 
 
 def test_random_programs_give_eager_jaxs_bits():
-    assert sum(bool(run_both(program(seed)).launches) for seed in range(12)) >= 6
+    assert sum(bool(run_both(program(seed)).launches) for seed in range(8)) >= 6

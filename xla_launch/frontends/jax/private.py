@@ -13,6 +13,7 @@ from typing import Any
 
 import jax
 from jax._src import (
+    ad_util,
     array,
     config,
     core,
@@ -23,7 +24,7 @@ from jax._src import (
     traceback_util,
     tree_util,
 )
-from jax._src.interpreters import ad, partial_eval, pxla
+from jax._src.interpreters import ad, pxla
 from jax._src.lax import lax
 from jax._src.numpy import array_methods
 from jax._src.random import prng
@@ -40,6 +41,9 @@ JitFunction: Any = _jax.PjitFunction
 # The module and the name of the function that makes every `JitFunction`.
 JIT_FACTORY = pjit, "_cpp_pjit"
 jit_p: Any = pjit.jit_p
+# The value of its parameter `inline` that keeps it one equation.
+NOT_INLINED: Any = core.Inline.AUTO if hasattr(core, "Inline") else False
+Literal: Any = core.Literal
 ref_p: Any = core.ref_p
 free_ref_p: Any = core.free_ref_p
 freeze_p: Any = core.freeze_p
@@ -58,12 +62,13 @@ TRANSFER_GUARD: Any = config.transfer_guard_host_to_device
 eval_context: Callable[[], Any] = core.eval_context
 set_current_trace: Callable[[Any], Any] = core.set_current_trace
 eval_jaxpr: Callable[..., list[Any]] = core.eval_jaxpr
-subjaxprs: Callable[[Any], Iterator[Any]] = core.subjaxprs
+jaxprs_in_params: Callable[[Any], Iterator[Any]] = core.jaxprs_in_params
 # The values of all settings that affect tracing, as a tuple.
 trace_context: Callable[[], tuple[Any, ...]] = config.trace_context
 _context_names: Callable[[], Sequence[str]] = config.trace_context_names
 _SETTINGS: Mapping[str, Any] = config.config._value_holders
-_dce: Callable[..., tuple[Any, list[bool]]] = partial_eval.dce_jaxpr
+_Zero: Any = ad_util.Zero
+_Accumulator: Any = ad.ValAccum
 _maybe_perturbed: Callable[[Any], bool] = custom_derivatives._maybe_perturbed
 _set_state: Callable[[Any, Any], None] = JitFunction.__setstate__
 _convert: Callable[..., Any] = lax._convert_element_type
@@ -120,9 +125,34 @@ def with_weak_type(x: Any, weak_type: bool) -> Any:
     return x if core.typeof(x).weak_type == weak_type else _convert(x, x.dtype, weak_type)
 
 
-def inputs_used_by(jaxpr: Any, output: int) -> list[bool]:
-    """For each input of the jaxpr, whether the output at this position depends on it."""
-    return _dce(jaxpr, [i == output for i in range(len(jaxpr.outvars))])[1]
+def tangent_variables(vjp: Any, count: int) -> tuple[list[Any], list[Any]]:
+    """The tangents of the `count` arguments of a `jax.vjp`, and those of its active results."""
+    return vjp.jaxpr.invars[-count:], vjp.jaxpr.outvars
+
+
+def pull_back(vjp: Any, values: Sequence[Any]) -> list[Any]:
+    """Add to the cotangents of a `jax.vjp`'s arguments, term by term as JAX's backward pass does.
+
+    `values` has the cotangents of its results, and then the arguments' totals so far. A zero is
+    None and stays symbolic, since a real zero times an infinite derivative is NaN. The new totals
+    are returned, with None for each that has not changed.
+    """
+    count = len(vjp.jaxpr.outvars)
+    given, totals = values[:count], values[count:]
+    arguments, results = tangent_variables(vjp, len(totals))
+    sums = [_Accumulator(v.aval.to_ct_aval(), x) for v, x in zip(arguments, totals, strict=True)]
+    pairs = zip(results, given, strict=True)
+    vjp.with_refs(*sums)([_Zero(v.aval.to_ct_aval()) if x is None else x for v, x in pairs])
+    pairs = zip([x.freeze() for x in sums], totals, strict=True)
+    return [None if new is old or type(new) is _Zero else new for new, old in pairs]
+
+
+def bind_equation(equation: Any, operands: Sequence[Any]) -> list[Any]:
+    """Apply one equation of a jaxpr to other operands."""
+    primitive = equation.primitive
+    with equation.ctx.manager:
+        result = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+    return list(result) if primitive.multiple_results else [result]
 
 
 def bind_in(trace: Any, primitive: Any, args: Sequence[Any], params: Mapping[str, Any]) -> Any:

@@ -2,7 +2,8 @@
 """Reverse mode for `jax.grad`: the function runs once, and its steps are walked backwards.
 
 Whatever a gradient flows through is a real JAX tracer, so that no way of using it can lose the
-gradient unnoticed. A call that cannot be recorded is differentiated at once, by `jax.vjp`.
+gradient unnoticed. Each step makes the dispatches that it does under JAX's own reverse mode,
+and so has its bits. A call that cannot be recorded is differentiated at once, by `jax.vjp`.
 """
 
 from __future__ import annotations
@@ -16,31 +17,42 @@ import jax
 import numpy as np
 
 from xla_launch.frontends.jax import private
-from xla_launch.frontends.jax.autodiff.pullbacks import active_results, pullback
+from xla_launch.frontends.jax.autodiff.pullbacks import Derivative, linearize
 from xla_launch.frontends.jax.autodiff.refs import ActiveRef, StepRunner, run_on_contents
 from xla_launch.frontends.jax.record import recorder
 from xla_launch.frontends.jax.record.signatures import ArgumentSplitter
 from xla_launch.frontends.jax.record.tape import Tape
 from xla_launch.frontends.jax.record.tracing import JaxFunction
+from xla_launch.frontends.jax.record.warning_relay import stopping_at_warnings
 from xla_launch.frontends.jax.values import arrays
 from xla_launch.frontends.jax.values.arrays import Lazy, LazyArray, concrete
+from xla_launch.frontends.jax.values.dispatches import is_inexact
 from xla_launch.frontends.jax.values.environment import MAX_CALLS
 from xla_launch.frontends.jax.values.lru_table import LruTable
 from xla_launch.frontends.jax.values.nodes import TapeNode, type_of
 from xla_launch.frontends.jax.values.proxy_types import ProxyType
-from xla_launch.frontends.jax.values.traced_calls import TracedCall, Unrecordable, is_inexact
-from xla_launch.runtime.process.signals import hide_our_frames
+from xla_launch.frontends.jax.values.traced_calls import TracedCall, Unrecordable
+from xla_launch.runtime.process.signals import hide_our_frames, script_traceback
 
 _TracerType: Any = type(private.Tracer)
-# From the cotangents of a step's results, None where there is none, to those of its sources.
+# From the cotangents of a step's active results, and then of its sources, to the sources' new ones.
+# A zero is None, and so is a cotangent that has not changed.
 Backward = Callable[[list[Any]], Sequence[Any]]
 
-_add = recorder.recorder_for(JaxFunction("add", jax.numpy.add, is_jitted=True))
 _ones_like = recorder.recorder_for(JaxFunction("ones_like", jax.numpy.ones_like))
 _zeros_like = recorder.recorder_for(JaxFunction("zeros_like", jax.numpy.zeros_like))
 # Whether the script has made a `Ref`.
 REFS = SimpleNamespace(in_use=False)
 _PRIMITIVES: LruTable[tuple[Any, ...], JaxFunction] = LruTable(MAX_CALLS)
+
+
+class Cotangent:
+    """The sum so far of all that has flowed back to one tangent, or None for zero.
+
+    Arrays share it where they share their tangent in JAX, which fixes the order of the sum.
+    """
+
+    total: Any = None
 
 
 class TracerType(ProxyType, _TracerType):
@@ -52,9 +64,9 @@ class ActiveTracer(private.Tracer, metaclass=TracerType, real=private.GradientTr
 
     __slots__ = ("cotangent", "primal")
 
-    def __init__(self, trace: GradientTrace, primal: Lazy) -> None:
+    def __init__(self, trace: GradientTrace, primal: Lazy, cotangent: Cotangent) -> None:
         self._trace, self.aval, self.primal = trace, primal._node.type.aval, primal
-        self.cotangent: Any = None
+        self.cotangent = cotangent
 
     def to_concrete_value(self) -> Any:
         return concrete(self.primal)
@@ -69,46 +81,57 @@ class GradientTrace(private.Trace):
     def __init__(self, tape: Tape) -> None:
         super().__init__()
         self._tape = tape
-        self._steps: list[tuple[list[ActiveTracer], list[Any], Backward]] = []
+        self._steps: list[tuple[list[Cotangent], list[Cotangent], Backward]] = []
 
-    def track(self, call: TracedCall, splitter: ArgumentSplitter, values: list[Any]) -> list[Any]:
-        """Add the step for a call that has just been recorded, and return its results."""
-        active, tape, environment = tuple(splitter.active), self._tape, self._tape.environment
-        try:
-            flags = active_results(call, active)
-        except Exception:  # The gradient may never be asked for. If it is, JAX says why not.
-            flags = list(map(is_inexact, values))
-        # The backward steps will read the operands, so a flush has to keep them.
-        held = [_lazy_for(x) if type(x) is TapeNode else x for x in splitter.operands]
+    def derivative(self, call: TracedCall, splitter: ArgumentSplitter) -> Derivative | None:
+        """The call's cached derivative, or None if it has to be differentiated as written."""
+        sources = _numbered(splitter.active)
+        key = tuple(sources.items())
+        if key not in call.derivatives:
+            call.derivatives[key] = _trace_derivative(call, sources)
+        return call.derivatives[key]  # type: ignore[no-any-return]
+
+    def record(self, call: TracedCall, splitter: ArgumentSplitter) -> list[Any]:
+        """Record the call's forward pass, add its step, and return its results."""
+        tape, environment = self._tape, self._tape.environment
+        derivative = self.derivative(call, splitter)
+        assert derivative
+        made = tape.record(derivative.forward, splitter.operands)
+        values = [*splitter.operands, *made]
+        # The backward step will read these, so a flush has to keep them.
+        residuals = [values[i] for i in derivative.residuals]
+        held = [_lazy_for(x) if type(x) is TapeNode else x for x in residuals]
 
         def backward(cotangents: list[Any]) -> list[Any]:
             cotangents = [x if x is None else _lazy(tape, x) for x in cotangents]
-            found = pullback(call, active, [x if x is None else x._node.type for x in cotangents])
+            types = [x if x is None else x._node.type for x in cotangents]
+            found = derivative.pullback(tuple(types))
             present = [x for x in cotangents if x is not None]
             given = [*held, *present]
             can_record = recorder.current_tape() and tape.environment is environment
             if can_record and all(map(_is_uncommitted, present)):
-                made = tape.record(found.call, [getattr(x, "_node", x) for x in given])
+                sums = tape.record(found.call, [getattr(x, "_node", x) for x in given])
             else:
-                made = found.call.run(*map(concrete, given))
-            return [x if i in found.reached else None for i, x in enumerate(made)]
+                sums = found.call.run(*map(concrete, given))
+            totals = dict(zip(found.reached, sums, strict=True))
+            return list(map(totals.get, range(count)))
 
-        return self._add_step(list(splitter.active.values()), values, flags, backward)
+        sources = _distinct(splitter.active)
+        count = len(sources)
+        return self._add_step(sources, made[: len(call.results)], derivative.tangents, backward)
 
     def backpropagate(self, output: ActiveTracer) -> None:
         """Walk the steps backwards, which leaves each source's gradient in its `cotangent`."""
-        output.cotangent = _ones_like(output.primal)
+        output.cotangent.total = _ones_like(output.primal)
         while self._steps:
             sources, results, backward = self._steps.pop()
-            cotangents = [x.cotangent if type(x) is ActiveTracer else None for x in results]
-            if any(x is not None for x in cotangents):
-                for source, new in zip(sources, backward(cotangents), strict=True):
-                    if new is not None:
-                        old = source.cotangent
-                        source.cotangent = new if old is None else _add(old, new)
+            if any(x.total is not None for x in results):
+                totals = backward([x.total for x in (*results, *sources)])
+                for source, total in zip(sources, totals, strict=True):
+                    if total is not None:
+                        source.total = total
             for result in results:
-                if type(result) is ActiveTracer:
-                    result.cotangent = None
+                result.total = None
 
     def close(self) -> None:
         self.invalidate()
@@ -166,47 +189,45 @@ class GradientTrace(private.Trace):
 
     def _eager_vjp(self, run: StepRunner, args: Sequence[Any]) -> Any:
         """Run a step that cannot be recorded under `jax.vjp`, on the computed values."""
-        positions = [i for i, x in enumerate(args) if self._owns(x)]
+        active = {i: x for i, x in enumerate(args) if self._owns(x)}
         values = [concrete(x.primal) if self._owns(x) else x for x in args]
 
-        def forward(*varied: Any) -> list[Any]:
-            replaced = dict(zip(positions, varied, strict=True))
+        def forward(*operands: Any) -> Any:
             trace = private.CURRENT_TRACE.value
             with private.set_current_trace(private.EVAL_TRACE):
-                result = run(trace, [replaced.get(i, x) for i, x in enumerate(values)])
-            leaves, layout["tree"] = jax.tree.flatten(result)
-            layout["flags"] = flags = [getattr(x, "_trace", None) is trace for x in leaves]
-            layout["others"] = [x for x, flag in zip(leaves, flags, strict=True) if not flag]
-            return [x for x, flag in zip(leaves, flags, strict=True) if flag]
+                return run(trace, operands)
 
-        layout: dict[str, Any] = {}
         with private.set_current_trace(private.EVAL_TRACE):
-            if not positions:
+            if not active:
                 return run(private.EVAL_TRACE, values)
-            made, pull = jax.vjp(forward, *[values[i] for i in positions])
+            results, tree, tangents, vjp = linearize(forward, values, _numbered(active))
 
         def backward(cotangents: list[Any]) -> Sequence[Any]:
-            pairs = zip(cotangents, made, strict=True)
-            return pull([concrete(_zeros_like(x) if c is None else c) for c, x in pairs])  # type: ignore[no-any-return]
+            return private.pull_back(vjp, list(map(concrete, cotangents)))
 
-        lazy = [_lazy(self._tape, x) for x in made]
-        sources = [args[i] for i in positions]
-        tracers = iter(self._add_step(sources, lazy, [True] * len(made), backward))
-        others = iter(layout["others"])
-        return layout["tree"].unflatten([next(tracers if f else others) for f in layout["flags"]])
+        pairs = zip(results, tangents, strict=True)
+        made = [x if tangent is None else _lazy(self._tape, x) for x, tangent in pairs]
+        return tree.unflatten(self._add_step(_distinct(active), made, tangents, backward))
 
     def _add_step(
         self,
-        sources: list[ActiveTracer],
+        sources: list[Cotangent],
         values: list[Any],
-        flags: Sequence[bool],
+        tangents: Sequence[int | None],
         backward: Backward,
     ) -> list[Any]:
-        """Keep a step, and return its results, with a tracer for each whose flag is set."""
-        pairs = zip(values, flags, strict=True)
-        results = [ActiveTracer(self, x) if flag else x for x, flag in pairs]
-        if any(flags):
-            self._steps.append((sources, results, backward))
+        """Keep a step, and return its results, with a tracer for each that has a tangent."""
+        cotangents, results, own = list(sources), [], []
+        for value, number in zip(values, tangents, strict=True):
+            if number is not None:
+                # For a tangent that is not new, this one stays zero.
+                own.append(Cotangent())
+                if number == len(cotangents):
+                    cotangents.append(own[-1])
+                value = ActiveTracer(self, value, cotangents[number])
+            results.append(value)
+        if len(cotangents) > len(sources):
+            self._steps.append((sources, own, backward))
         return results
 
     def _owns(self, value: Any) -> bool:
@@ -216,13 +237,37 @@ class GradientTrace(private.Trace):
         return type(value) is ActiveRef and value._trace is self
 
 
+def _distinct(active: Mapping[int, ActiveTracer]) -> list[Cotangent]:
+    """The sources of a step, given its active operands by position."""
+    return list({x.cotangent: None for x in active.values()})
+
+
+def _numbered(active: Mapping[int, ActiveTracer]) -> dict[int, int]:
+    """For each active operand, the place of its source among the `_distinct` ones."""
+    numbers: dict[Cotangent, int] = {}
+    return {i: numbers.setdefault(x.cotangent, len(numbers)) for i, x in active.items()}
+
+
+def _trace_derivative(call: TracedCall, sources: Mapping[int, int]) -> Derivative | None:
+    """The result is None if JAX raises or warns, or if a rule of the script's would run later."""
+    if "custom_vjp_call" in call.primitives:
+        return None
+    try:
+        with stopping_at_warnings():
+            return Derivative(call, sources)
+    except Exception as error:
+        if script_traceback(error):
+            raise
+        return None
+
+
 def _find_primitive_call(
     tape: Tape, primitive: Any, args: Sequence[Any], params: Mapping[str, Any]
 ) -> tuple[TracedCall, ArgumentSplitter] | None:
     """The traced call for a primitive that JAX's code binds, or None if it cannot be recorded."""
     if any(getattr(value, "consts", None) for value in params.values()):
         return None  # The tables would keep them alive.
-    if any(params.get("donated_invars", ())):
+    if any(params.get("donated_invars", ())) or params.get("compiler_options_kvs"):
         return None
     try:
         key = (primitive, *params.items())
@@ -311,7 +356,7 @@ def _differentiate(
     """The function's result and the leaves' gradients, or None if it gave no active real scalar."""
     trace = GradientTrace(tape)
     inputs = [x if isinstance(x, jax.Array) else jax.numpy.asarray(x) for x in leaves]
-    sources = [ActiveTracer(trace, _lazy(tape, x)) for x in inputs]
+    sources = [ActiveTracer(trace, _lazy(tape, x), Cotangent()) for x in inputs]
     try:
         tape.trace = trace
         try:
@@ -329,7 +374,8 @@ def _differentiate(
         trace.backpropagate(output)
     finally:
         trace.close()
-    return plain, [_zeros_like(x.primal) if x.cotangent is None else x.cotangent for x in sources]
+    totals = [(x.primal, x.cotangent.total) for x in sources]
+    return plain, [_zeros_like(primal) if total is None else total for primal, total in totals]
 
 
 def _is_uncommitted(array: Lazy) -> bool:

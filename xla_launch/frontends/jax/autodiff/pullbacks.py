@@ -1,66 +1,115 @@
-"""The derivative of one recorded call, by JAX's own rules, as another call."""
+"""The derivative of one step, by JAX's own rules and in its own order of operations."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 
 from xla_launch.frontends.jax import private
-from xla_launch.frontends.jax.record.warning_relay import stopping_at_warnings
 from xla_launch.frontends.jax.values.nodes import ArrayType
-from xla_launch.frontends.jax.values.traced_calls import TracedCall, is_inexact
+from xla_launch.frontends.jax.values.traced_calls import TracedCall
+
+# For each operand that a gradient flows to, by position, the number of its tangent.
+Sources = Mapping[int, int]
+
+
+class Linearized(NamedTuple):
+    """A step that has run under `jax.vjp`."""
+
+    results: list[Any]
+    tree: Any
+    # The number of each result's tangent, or None. It may be a source's: `x + 1` has that of `x`.
+    tangents: list[int | None]
+    vjp: Any
+
+
+def linearize(
+    function: Callable[..., Any], operands: Sequence[Any], sources: Sources
+) -> Linearized:
+    """Run the function under `jax.vjp`."""
+    # For each tangent, the position of one operand that has it.
+    owners = {number: i for i, number in sources.items()}
+    seen: list[Any] = []
+
+    def forward(*varied: Any) -> list[Any]:
+        trace, given = private.CURRENT_TRACE.value, list(operands)
+        for i, number in sources.items():
+            given[i] = private.GradientTracer(trace, operands[i], varied[number].tangent)
+        leaves, tree = jax.tree.flatten(function(*given))
+        flags = [getattr(x, "_trace", None) is trace for x in leaves]
+        seen.extend(([None if f else x for x, f in zip(leaves, flags, strict=True)], tree, flags))
+        return list(itertools.compress(leaves, flags))
+
+    made, vjp = jax.vjp(forward, *[operands[i] for i in owners.values()])
+    results, tree, flags = seen
+    arguments, variables = private.tangent_variables(vjp, len(owners))
+    numbers = {id(variable): number for number, variable in enumerate(arguments)}
+    tangents: list[int | None] = [None] * len(results)
+    active = [i for i, flag in enumerate(flags) if flag]
+    for i, value, variable in zip(active, made, variables, strict=True):
+        results[i], tangents[i] = value, numbers.setdefault(id(variable), len(numbers))
+    return Linearized(results, tree, tangents, vjp)
 
 
 class Pullback(NamedTuple):
-    """The VJP of a call. Its own call takes the operands, then the cotangents that are present."""
+    """A backward call. It takes the residuals, then the cotangents and totals that are present."""
 
     call: TracedCall
-    # The operands that get a cotangent, and the results that give one. JAX keeps the other zeros
-    # symbolic, and so must we: a real zero times an infinite derivative is NaN.
+    # The sources whose new totals it returns.
     reached: list[int]
-    contributing: list[bool]
 
 
-def pullback(
-    call: TracedCall, active: tuple[int, ...], cotangents: Sequence[ArrayType | None]
-) -> Pullback:
-    """The cached VJP for the operands at the positions `active`. A zero cotangent is None."""
-    key = (active, *cotangents)
-    if key not in call.pullbacks:
-        call.pullbacks[key] = _trace(call, active, cotangents)
-    return call.pullbacks[key]  # type: ignore[no-any-return]
+class Derivative:
+    """The two passes of a recorded call. `forward` gives its results, and then more residuals.
 
+    Under a gradient JAX runs other executables than without, so even the results can differ.
+    """
 
-def active_results(call: TracedCall, active: tuple[int, ...]) -> list[bool]:
-    """For each result, whether a gradient flows from it to an operand that is `active`."""
-    if active not in call.pullbacks:
-        inexact = [x if is_inexact(x.aval) else None for x in call.results]
-        with stopping_at_warnings():  # They belong to a backward pass, which may never come.
-            found = pullback(call, active, inexact).contributing if any(inexact) else []
-        call.pullbacks[active] = found or [False] * len(inexact)
-    return call.pullbacks[active]  # type: ignore[no-any-return]
+    def __init__(self, call: TracedCall, sources: Sources) -> None:
+        self.tangents: list[int | None] = []
+        # The position of each residual among the operands and results of `forward`.
+        self.residuals: list[int] = []
+        # JAX's backward function is a tree, whose leaves are constants or, where None, residuals.
+        self._tree: Any = None
+        self._constants: list[Any] = []
 
+        def forward(*operands: Any) -> list[Any]:
+            results, _, self.tangents, vjp = linearize(call.function, operands, sources)
+            leaves, self._tree = jax.tree.flatten(vjp)
+            values = [*operands, *results]
+            known = {id(x): i for i, x in enumerate(values)}
+            self._constants = [None if isinstance(x, private.Tracer) else x for x in leaves]
+            for leaf in (x for x in leaves if isinstance(x, private.Tracer)):
+                if known.setdefault(id(leaf), len(values)) == len(values):
+                    values.append(leaf)
+                self.residuals.append(known[id(leaf)])
+            return values[len(operands) :]
 
-def _trace(
-    call: TracedCall, active: tuple[int, ...], cotangents: Sequence[ArrayType | None]
-) -> Pullback:
-    count = len(call.closed.in_avals)
-    present = [i for i, cotangent in enumerate(cotangents) if cotangent]
-    examples = [*call.closed.in_avals, *(x.aval for x in cotangents if x)]
+        self.forward = TracedCall(call.name, forward, call.closed.in_avals)
+        self.forward.function = self.forward.run
+        self._pullbacks: dict[tuple[ArrayType | None, ...], Pullback] = {}
 
-    def derivative(*values: Any) -> list[Any]:
-        def forward(*varied: Any) -> list[Any]:
-            replaced = dict(zip(active, varied, strict=True))
-            results = call.evaluate(*[replaced.get(i, x) for i, x in enumerate(values[:count])])
-            return [results[i] for i in present]
+    def pullback(self, types: tuple[ArrayType | None, ...]) -> Pullback:
+        """The backward call for cotangents and totals of these types. See `private.pull_back`."""
+        if types not in self._pullbacks:
+            self._pullbacks[types] = self._trace_pullback(types)
+        return self._pullbacks[types]
 
-        return list(jax.vjp(forward, *[values[i] for i in active])[1](list(values[count:])))
+    def _trace_pullback(self, types: Sequence[ArrayType | None]) -> Pullback:
+        reached: list[int] = []
 
-    whole = TracedCall(f"{call.name}_gradient", derivative, examples)
-    uses = [private.inputs_used_by(whole.closed.jaxpr, i)[count:] for i in range(len(active))]
-    used = {i for use in uses for i, is_used in zip(present, use, strict=True) if is_used}
-    whole.function = whole.run
-    reached = [position for position, use in enumerate(uses) if any(use)]
-    return Pullback(whole, reached, [i in used for i in range(len(cotangents))])
+        def backward(*operands: Any) -> list[Any]:
+            given = iter(operands)
+            vjp = self._tree.unflatten([next(given) if x is None else x for x in self._constants])
+            totals = private.pull_back(vjp, [next(given) if x else None for x in types])
+            reached.extend(i for i, x in enumerate(totals) if x is not None)
+            return [totals[i] for i in reached]
+
+        avals = [*self.forward.closed.in_avals, *self.forward.closed.out_avals]
+        examples = [*(avals[i] for i in self.residuals), *(x.aval for x in types if x)]
+        call = TracedCall(f"{self.forward.name}_gradient", backward, examples)
+        call.function = call.run
+        return Pullback(call, reached)

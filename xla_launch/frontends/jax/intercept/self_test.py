@@ -8,6 +8,8 @@ import jax
 
 from xla_launch.frontends.jax import private
 from xla_launch.frontends.jax.autodiff.gradients import GradientTrace
+from xla_launch.frontends.jax.autodiff.pullbacks import Derivative
+from xla_launch.frontends.jax.values.traced_calls import TracedCall
 
 
 def self_test() -> None:
@@ -25,8 +27,12 @@ def self_test() -> None:
         _require(private.CURRENT_TRACE.value is not private.EVAL_TRACE, "a transformation shows")
         return y
 
-    closed = jax.make_jaxpr(second)(1.0, 2)
-    _require(private.inputs_used_by(closed.jaxpr, 0) == [False, True], "dead inputs are found")
+    jax.make_jaxpr(second)(1.0, 2)
+    negate = TracedCall("negate", jax.jit(lambda x, y: jax.lax.neg(x), inline=True), [1.0, 1.0])
+    _require("jit" in negate.primitives, "a jitted function can be kept from being inlined")
+    scalar = negate.results[0]
+    reached = Derivative(negate, {0: 0, 1: 1}).pullback((scalar, None, scalar)).reached
+    _require(reached == [0], "a backward pass keeps its zeros symbolic")
 
     hooks = {name for name in vars(private.Trace) if name.startswith("process_")}
     _require(hooks <= set(vars(GradientTrace)), "a trace has no hook that we lack")

@@ -224,17 +224,22 @@ def find_call(
             raise Overflows  # JAX warns of such a scalar only in the first call with its types.
         call = trace(target, key[1:], splitter.operands, environment.max_result_bytes)
         environment.calls.put(key, call)
-    # A custom rule is the script's own code, and what it returns need not be linear.
-    if splitter.active and isinstance(call, TracedCall) and "custom_vjp_call" in call.primitives:
+    if (
+        splitter.active
+        and isinstance(call, TracedCall)
+        and not tape.trace.derivative(call, splitter)
+    ):
         return splitter, AS_WRITTEN
     return splitter, call
 
 
 def results_of(tape: Tape, call: TracedCall, splitter: ArgumentSplitter) -> Any:
     """Append the call to the tape, and return its lazy results as the function would."""
-    results: list[Any] = tape.record(call, splitter.operands)
-    if splitter.active:
-        results = tape.trace.track(call, splitter, results)
+    results = (
+        tape.trace.record(call, splitter)
+        if splitter.active
+        else tape.record(call, splitter.operands)
+    )
     return results[0] if call.is_single else call.tree.unflatten(results)
 
 

@@ -14,6 +14,7 @@ from xla_launch.frontends.jax import private
 from xla_launch.frontends.jax.record.input_forwarding import forwarded_positions
 from xla_launch.frontends.jax.record.signatures import rebuild
 from xla_launch.frontends.jax.record.warning_relay import WouldWarn, stopping_at_warnings
+from xla_launch.frontends.jax.values.dispatches import is_inexact
 from xla_launch.frontends.jax.values.environment import SCALARS
 from xla_launch.frontends.jax.values.nodes import TapeNode
 from xla_launch.frontends.jax.values.traced_calls import TracedCall, Unrecordable
@@ -121,6 +122,8 @@ def _takes_scalars_exactly(target: JaxFunction, call: TracedCall, operands: Sequ
     kinds = {type(x) for x in operands if type(x) in SCALARS}
     if target.is_indexing:
         kinds.discard(int)
+    if _computes_with_scalars_alone(call, operands):
+        return False
     dtypes = [result.aval.dtype for result in call.results]
     is_from_scalars = bool(kinds) and TapeNode not in map(type, operands)
     if is_from_scalars and (call.primitives == {"stop_gradient"} or np.dtype(bool) in dtypes):
@@ -128,6 +131,19 @@ def _takes_scalars_exactly(target: JaxFunction, call: TracedCall, operands: Sequ
     numeric = [dtype for dtype in dtypes if isinstance(dtype, np.dtype) and dtype.kind != "b"]
     are_wide = (d.itemsize >= 4 and (kinds == {int} or d.kind in "fc") for d in numeric)
     return not kinds or all(are_wide)
+
+
+def _computes_with_scalars_alone(call: TracedCall, operands: Sequence[Any]) -> bool:
+    """Whether a step of the function, such as `1 - p`, may be Python's own float arithmetic."""
+    jaxpr = call.closed.jaxpr
+    scalars = {v for v, x in zip(jaxpr.invars, operands, strict=True) if type(x) in SCALARS}
+    return len(jaxpr.eqns) > 1 and any(
+        equation.primitive is private.jit_p
+        and {v for v in equation.invars if type(v) is not private.Literal} <= scalars
+        and any(type(v) is not private.Literal for v in equation.invars)
+        and any(is_inexact(v.aval) for v in (*equation.invars, *equation.outvars))
+        for equation in jaxpr.eqns
+    )
 
 
 def _has_array_constants(call: TracedCall) -> bool:

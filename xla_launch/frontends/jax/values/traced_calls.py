@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -11,18 +11,11 @@ import numpy as np
 
 from xla_launch.frontends.jax import private
 from xla_launch.frontends.jax.values.arrays import lazy_class
+from xla_launch.frontends.jax.values.dispatches import Dispatch, DispatchTrace, with_nested
 from xla_launch.frontends.jax.values.nodes import type_of
 from xla_launch.ops import jax_call
 from xla_launch.ops.lowering import Lowering
 from xla_launch.runtime.policy.sequences import EagerCost
-
-# These primitives round nothing, and must leave subnormal numbers as they are.
-_MOVEMENT = frozenset({
-    "bitcast_convert_type", "broadcast_in_dim", "concatenate", "copy", "dynamic_slice",
-    "dynamic_update_slice", "gather", "jit", "pad", "reshape", "rev", "scatter", "select_n",
-    "slice", "split", "squeeze", "stack", "stop_gradient", "transpose", "unstack",
-})  # fmt: skip
-_SIGN_CHANGES = frozenset({"neg", "abs"})
 
 
 class Unrecordable(Exception):
@@ -47,13 +40,14 @@ class TracedCall:
         self.forwarded: list[int] = []
         # The class of its result, if that is one new array.
         self.single_class = lazy_class(self.results[0]) if self.is_single else None
-        self.pullbacks: dict[object, Any] = {}
-        self.equations = list(_equations(self.closed.jaxpr))
+        self.derivatives: dict[object, Any] = {}
+        self.equations = list(with_nested(self.closed.jaxpr.eqns))
         self.primitives = {equation.primitive.name for equation in self.equations}
         self.number = jax_call.register_callee(self)
 
     def _checked(self, *operands: Any) -> Any:
-        result = self.function(*operands)
+        with private.set_current_trace(DispatchTrace(private.CURRENT_TRACE.value)):
+            result = self.function(*operands)
         if not all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(result)):
             raise Unrecordable
         return result
@@ -67,38 +61,29 @@ class TracedCall:
 
     @cached_property
     def run(self) -> Callable[..., list[Any]]:
-        """The call as an executable of its own."""
-        return jax.jit(self.evaluate)
+        """The call outside a cluster, with an executable for each dispatch."""
+        is_one_jit = [x.primitive for x in self.closed.jaxpr.eqns] == [private.jit_p]
+        return jax.jit(self.evaluate) if is_one_jit else self.evaluate
+
+    @cached_property
+    def _dispatches(self) -> list[Dispatch]:
+        return list(map(Dispatch, self.closed.jaxpr.eqns))
 
     def lower(self, xla: Lowering, *operands: Any) -> list[Any]:
-        """Emit the call into a cluster, so that it gives the bits that it does by itself."""
+        """Emit the call into a cluster. Under exact numerics it gives eager JAX's bits."""
         if xla.one is None:
             return self.evaluate(*operands)
-        floats = [e for e in self.equations if any(is_inexact(v.aval) for v in e.outvars)]
-        names = {equation.primitive.name for equation in floats}
-        if names <= _MOVEMENT:
-            results = self.evaluate(*operands)
-        elif names <= _MOVEMENT | _SIGN_CHANGES:
-            # LLVM would fold the change into the arithmetic around it, which keeps a NaN's sign.
-            hide = partial(_on_real_parts, partial(_opaque, xla))
-            results = list(map(hide, self.evaluate(*map(hide, operands))))
-        else:
-            # LLVM would fuse the call's last product into the next call's addition.
-            results = [_on_real_parts(xla.rounded, x) for x in self.evaluate(*operands)]
-        # XLA simplifies each call as it does in eager JAX, but never across two.
-        return list(map(jax.lax.optimization_barrier, results))
+        closed, jaxpr = self.closed, self.closed.jaxpr
+        values = dict(zip(jaxpr.constvars, closed.consts, strict=True))
+        values.update(zip(jaxpr.invars, operands, strict=True))
 
+        def read(atom: Any) -> Any:
+            return _retyped(atom.val if type(atom) is private.Literal else values[atom], atom.aval)
 
-def _equations(jaxpr: Any) -> Iterator[Any]:
-    """All equations of a jaxpr, nested ones included."""
-    yield from jaxpr.eqns
-    for inner in private.subjaxprs(jaxpr):
-        yield from _equations(inner)
-
-
-def is_inexact(aval: Any) -> bool:
-    """Whether an array or an abstract value has a floating-point or complex dtype."""
-    return hasattr(aval, "dtype") and bool(jax.numpy.issubdtype(aval.dtype, np.inexact))
+        for dispatch in self._dispatches:
+            results = dispatch.lower(xla, list(map(read, dispatch.equation.invars)))
+            values.update(zip(dispatch.equation.outvars, results, strict=True))
+        return list(map(read, jaxpr.outvars))
 
 
 def _retyped(x: Any, aval: Any) -> Any:
@@ -106,22 +91,3 @@ def _retyped(x: Any, aval: Any) -> Any:
     if not isinstance(x, jax.Array):
         x = jax.numpy.asarray(x, aval.dtype) if aval.shape else jax.lax.full((), x, aval.dtype)
     return private.with_weak_type(x, aval.weak_type) if isinstance(aval.dtype, np.dtype) else x
-
-
-def _on_real_parts(function: Callable[[Any], Any], x: Any) -> Any:
-    """Apply a function of real floats to an array of any dtype, and keep its weak type."""
-    aval = jax.typeof(x)
-    if not is_inexact(aval):
-        return x
-    if aval.dtype.kind == "c":
-        result = jax.lax.complex(function(jax.lax.real(x)), function(jax.lax.imag(x)))
-    else:
-        result = function(x)
-    return private.with_weak_type(result, aval.weak_type)
-
-
-def _opaque(xla: Lowering, x: Any) -> Any:
-    """The very same bits, after a bitwise or with a zero that is known only at run time."""
-    lax, unsigned = xla.lax, f"uint{jax.dtypes.itemsize_bits(x.dtype)}"
-    zero = lax.convert_element_type(xla.one == 0, unsigned)
-    return lax.bitcast_convert_type(lax.bitcast_convert_type(x, unsigned) | zero, x.dtype)
