@@ -83,7 +83,7 @@ CHOICES = {
         "relu", "gelu", "sigmoid", "silu", "softplus", "elu", "selu", "softmax", "log_softmax",
         "standardize", "mish", "hard_swish", "log_sigmoid", "soft_sign",
     ),
-    "reduction": ("sum", "sum", "mean", "var", "std", "prod", "max", "linalg.norm", "average"),
+    "reduction": ("sum", "sum", "mean", "var", "nanstd", "prod", "max", "linalg.norm", "average"),
     "draw": ("normal", "uniform", "gumbel", "exponential"),
 }  # fmt: skip
 SHAPES = ((2, 3), (4, 8), (5, 17), (33, 64), (130, 70))

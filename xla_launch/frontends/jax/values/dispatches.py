@@ -6,6 +6,7 @@ primitive. XLA simplifies, fuses and contracts inside such a dispatch, but never
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from xla_launch.backend.cpu.fusion_barriers import never_inlined
+from xla_launch.backend.cpu.fusion_barriers import materialized, never_inlined
 from xla_launch.frontends.jax import private
 from xla_launch.ops.lowering import Lowering
 
@@ -77,6 +78,8 @@ class Dispatch:
                 dtypes |= found
         # XLA computes smaller floats in float32, and complex numbers with products and sums.
         is_native = dtypes <= {np.dtype(np.float32), np.dtype(np.float64)}
+        self._convolves = "conv_general_dilated" in names
+        self._is_compound = len(names - _MOVEMENT) > 1
         self._only_moves = is_native and names <= _MOVEMENT
         self._may_fuse = is_native and names <= _FIXED and not (names & _PRODUCTS and names & _SUMS)
 
@@ -87,6 +90,12 @@ class Dispatch:
         operands = jax.lax.optimization_barrier(operands)
         if self._may_fuse or xla.platform != "cpu":
             return self._bind(*[_opaque(xla, x, i) for i, x in enumerate(operands)])
+        if self._is_compound:
+            operands = _in_distinct_buffers(xla, operands)
+        if self._convolves:
+            # XLA prepares a convolution for its library only outside calls.
+            results = self._bind(*[materialized(jax, x) for x in operands])
+            return [materialized(jax, x) for x in results]
         # What LLVM contracts, and the order of a reduction, depend on the kernel that it is in.
         return never_inlined(self._as_call(*operands))  # type: ignore[no-any-return]
 
@@ -115,20 +124,37 @@ def is_inexact(aval: Any) -> bool:
     return hasattr(aval, "dtype") and bool(jax.numpy.issubdtype(aval.dtype, np.inexact))
 
 
+def _in_distinct_buffers(xla: Lowering, operands: list[Any]) -> list[Any]:
+    """Copy each operand that may be the same as an earlier one, in a way of its own.
+
+    A kernel is compiled for its buffers, so LLVM would simplify it if two of them were one.
+    """
+    counts, distinct = Counter[Any](), []
+    for x in operands:
+        for position in range(counts[x.shape, x.dtype]):
+            x = _opaque(xla, x, position)
+        counts[x.shape, x.dtype] += 1
+        distinct.append(x)
+    return distinct
+
+
 def _opaque(xla: Lowering, x: Any, position: int) -> Any:
     """The very same bits, after a bitwise op with a mask that is known only at run time.
 
-    The compiler then cannot tell where an operand comes from, nor that it equals its neighbour.
+    The compiler then cannot tell where an operand comes from, nor that it equals the one at the
+    next `position`.
     """
     lax, aval = jax.lax, jax.typeof(x)
-    if not is_inexact(aval):
+    if not isinstance(aval.dtype, np.dtype):  # It holds random keys.
         return x
     if aval.dtype.kind == "c":
         hidden = lax.complex(*(_opaque(xla, part(x), position) for part in (lax.real, lax.imag)))
     else:
         unsigned = f"uint{jax.dtypes.itemsize_bits(aval.dtype)}"
-        zero = lax.convert_element_type(xla.one == 0, unsigned)
-        bits = lax.bitcast_convert_type(x, unsigned)
+        bits = lax.bitcast_convert_type(x, unsigned) if is_inexact(aval) else x
+        # No bit of this zero may be known, as most would be for the result of a comparison.
+        zero = lax.bitcast_convert_type(xla.one, np.int32) ^ np.float32(1).view(np.int32)
+        zero = lax.convert_element_type(zero, bits.dtype)
         bits = lax.bitwise_and(bits, ~zero) if position % 2 else lax.bitwise_or(bits, zero)
-        hidden = lax.bitcast_convert_type(bits, aval.dtype)
+        hidden = lax.bitcast_convert_type(bits, aval.dtype) if is_inexact(aval) else bits
     return private.with_weak_type(hidden, aval.weak_type)
