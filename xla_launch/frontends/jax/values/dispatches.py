@@ -144,7 +144,7 @@ def _opaque(xla: Lowering, x: Any, position: int) -> Any:
     The compiler then cannot tell where an operand comes from, nor that it equals the one at the
     next `position`.
     """
-    lax, aval = jax.lax, jax.typeof(x)
+    lax, aval = xla.lax, jax.typeof(x)
     if not isinstance(aval.dtype, np.dtype):  # It holds random keys.
         return x
     if aval.dtype.kind == "c":
