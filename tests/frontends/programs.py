@@ -1,6 +1,7 @@
 """Seeded random NumPy programs: dtypes, views, aliasing, updates, loops, branches and errors.
 
-Every operation here is exact, or rounds as IEEE 754 says, so results must agree to the bit.
+Even seeds give the programs of this module, which are mostly control flow. Odd seeds give those of
+`formulas`, which are mostly arithmetic. All results must agree to the bit.
 Run as a module to try a range of seeds: `python -m tests.frontends.programs 0 10000`.
 """
 
@@ -8,6 +9,7 @@ import random
 import sys
 import textwrap
 
+from tests.frontends import formulas
 from tests.frontends.differential import run_both
 
 N = 5
@@ -92,7 +94,8 @@ class Writer:
             "max({real}, {number})", "{array}.max()", "limited({number})", "box.level",
             "({real} if {test} else {number})", "float({vec}[{index}])", "math.sqrt(abs({real}))",
             "rng.random()", "{mat}[{index}, :{counter} % 5 + 1].min()", "({real} / {number})",
-            "{vec}[{index}]", "{real}",
+            "{vec}[{index}]", "{real}", "math.sin({real})", "np.tanh({number})", "{view}.mean()",
+            "({view} @ {view})", "{view}[:{counter} % 6].sum()", "{vec}[{mask}].sum()",
         )  # fmt: skip
 
     def view(self):
@@ -116,7 +119,8 @@ class Writer:
             "np.clip({array}, 0, 4)", "box.blend({view})", "np.abs({array})",
             "{view}[[0, 2, 2, -1, 1]]", "({view} % 3)", "np.cumsum({view})", "rng.random(5)",
             "nudge({view}, {index})", "np.concatenate([{view}[3:], {view}[:3]])",
-            "({view} / {view})", "np.full(5, {number})",
+            "({view} / {view})", "np.full(5, {number})", "np.arctan({view} * 1.0)",
+            "({matrix} @ {view} / 64)", "{matrix}.mean(axis=0)", "(abs({view}) ** 0.7)",
         )  # fmt: skip
 
     def matrix(self):
@@ -250,13 +254,14 @@ class Writer:
 
 
 def program(seed):
-    return Writer(seed).program()
+    return (formulas.Writer if seed % 2 else Writer)(seed).program()
 
 
 def check(seed):
     """Whether the program's outermost code, and not only a helper, was launched."""
+    helpers = formulas.INPUTS if seed % 2 else HELPERS
     report = run_both(program(seed))
-    return any(line > HELPERS.count("\n") + 2 for _, line in report.regions)
+    return any(line > helpers.count("\n") + 2 for _, line in report.regions)
 
 
 if __name__ == "__main__":
