@@ -151,10 +151,8 @@ def _apply(
 ) -> Expr:
     """An elementwise loop, with the strides that NumPy gives it for dense operands and scalars."""
     if result.size == 1:  # Strides still choose the code.
-        types = [*(x.tensor.type for x in operands), result]
-        steps = [dtype.itemsize if shape else 0 for dtype, shape in types]
-        windows = [Window(x, (step,)) for x, step in zip([*operands, None], steps, strict=True)]
-        return native_call(loop, windows, (1,), result)
+        windows = [Window(x, (x.dtype.itemsize if x.shape else 0,)) for x in operands]
+        return native_call(loop, [*windows, Window(None, (result.dtype.itemsize,))], (1,), result)
     windows = [_window(x, result.shape) for x in operands]
     windows.append(result_window(result))
     return native_call(loop, windows, result.shape, result, seconds=seconds * result.size)
