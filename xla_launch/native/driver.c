@@ -65,13 +65,15 @@ static bool take_view(Reader *reader, Job *job, int view, const Buffer *buffers,
 {
     const Buffer *buffer = &buffers[take_below(reader, count)];
     int64_t itemsize = take(reader), offset = take(reader);
-    for (int terms = take_below(reader, MAX_STRIDES); terms; terms--) {
+    for (int terms = take_below(reader, MAX_STRIDES); terms && !reader->is_malformed; terms--) {
         int64_t value = take_value(reader, values);
         offset += value * take(reader);
     }
     int64_t first = offset, last = offset;
     bool is_empty = false;
-    for (int axis = 0, axes = take_below(reader, MAX_DIMENSIONS + 1); axis < axes; axis++) {
+    int axes = take_below(reader, MAX_DIMENSIONS + 1);
+    reader->is_malformed |= axes <= job->outer;
+    for (int axis = 0; axis < axes && !reader->is_malformed; axis++) {
         int dimension = take_below(reader, job->dimensions);
         int64_t stride = take(reader), size = job->sizes[dimension];
         is_empty |= size == 0;
@@ -99,7 +101,8 @@ static void iterate(Job *job, int dimension, char *const *data, int64_t first, i
         for (int view = 0; view < job->views; view++)
             moved[view] = data[view] + first * job->strides[view];
         const BoundLoop *callee = &job->callee;
-        if (count && callee->loop(callee->context, moved, sizes, job->strides, callee->auxiliary) < 0)
+        if (count
+            && callee->loop(callee->context, moved, sizes, job->strides, callee->auxiliary) < 0)
             job->has_failed = true;
         return;
     }
@@ -139,7 +142,7 @@ const char *run_plan(const int64_t *plan, size_t words, const Buffer *buffers, i
         job.sizes[i] = take(&reader) ? take_value(&reader, values) : take(&reader);
     for (int view = 0; view < job.views && !reader.is_malformed; view++)
         is_inside &= take_view(&reader, &job, view, buffers, count, values);
-    if (reader.is_malformed || reader.next != reader.end)
+    if (reader.is_malformed || !job.views || reader.next != reader.end)
         return "a native call's plan is malformed";
 
     /* Only a path that is not taken, or a launch that has already failed, goes out of bounds. */

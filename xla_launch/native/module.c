@@ -1,6 +1,7 @@
 /* The module `_calls`: the handlers that XLA calls, and the functions that Python calls. */
 #include "native.h"
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
 
@@ -58,9 +59,10 @@ static PyObject *memoryviews(const FfiCall *call)
     PyObject *views = PyTuple_New(count);
     for (int64_t i = 0; views && i < count; i++) {
         bool is_result = i >= operands;
-        Buffer buffer = buffer_of(is_result ? call->results.items[i - operands] : call->operands.items[i]);
-        char *data = buffer.bytes ? buffer.data : "";
-        PyObject *view = PyMemoryView_FromMemory(data, buffer.bytes, is_result ? PyBUF_WRITE : PyBUF_READ);
+        Buffer buffer =
+            buffer_of(is_result ? call->results.items[i - operands] : call->operands.items[i]);
+        PyObject *view = PyMemoryView_FromMemory(buffer.bytes ? buffer.data : "", buffer.bytes,
+                                                 is_result ? PyBUF_WRITE : PyBUF_READ);
         if (!view || PyTuple_SetItem(views, i, view) < 0)
             Py_CLEAR(views);
     }
@@ -94,6 +96,7 @@ static FfiError *host_call(FfiCall *call)
     if (!callee || callee->bound.loop)
         return fail(call, "a host call's callee is not bound");
     char message[64] = "";
+    pthread_cleanup_push(hang, NULL);
     PyGILState_STATE state = PyGILState_Ensure();
     PyObject *views = memoryviews(call);
     PyObject *result = views ? PyObject_CallObject(callee->owner, views) : NULL;
@@ -102,6 +105,7 @@ static FfiError *host_call(FfiCall *call)
     Py_XDECREF(result);
     Py_XDECREF(views);
     PyGILState_Release(state);
+    pthread_cleanup_pop(0);
     return fail(call, *message ? message : NULL);
 }
 
@@ -115,6 +119,7 @@ static FfiError *keep_subnormals_call(FfiCall *call)
     return NULL;
 }
 
+/* These avoid `Py_RETURN_NONE`: from 3.12's headers, it omits a reference that 3.11 needs. */
 static PyObject *bind(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     long long key;
@@ -135,7 +140,7 @@ static PyObject *bind(PyObject *Py_UNUSED(module), PyObject *arguments)
         return PyErr_Format(PyExc_ValueError, "there is no kernel named %s", kernel);
     if (add_callee(key, bound, owner) < 0)
         return PyErr_NoMemory();
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments)
@@ -165,7 +170,7 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments)
 static PyObject *forget(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
     forget_pools();
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyMethodDef functions[] = {

@@ -44,8 +44,8 @@ Loop *find_kernel(const char *name);
 /* sums.c: the sum of each row. */
 Loop sum_loop, sumf_loop;
 
-/* driver.c: run a plan on buffers, of which the last is the result. Returns an error's text or NULL.
- * `call` supplies the threads, and may be NULL. */
+/* driver.c: run a plan on buffers, of which the last is the result. Returns an error's text
+ * or NULL. `call` supplies the threads, and may be NULL. */
 const char *run_plan(const int64_t *plan, size_t words, const Buffer *buffers, int count,
                      const FfiCall *call);
 
@@ -54,5 +54,8 @@ void run_parts(const FfiCall *call, void (*work)(void *, int64_t), void *data, i
 /* Stop flushing subnormal numbers: on this thread, and once on the threads of a numbered pool. */
 void keep_subnormals(const FfiCall *call, int64_t pool);
 void forget_pools(void);
+/* The cleanup handler around taking the GIL. As Python exits it ends any thread that wants the GIL,
+ * and unwinding through XLA would abort the process. So the thread waits here instead. */
+void hang(void *unused);
 
 #endif

@@ -20,6 +20,7 @@ MAX_DIMENSIONS, MAX_VIEWS, MAX_BUFFERS = 12, 4, 8
 MAX_REACH = 1 << 56
 # The `buffer` of a view of the result, and the length of a dimension that has its full size.
 RESULT = FIXED = -1
+_NUMERIC_TYPES = frozenset("?bhilqBHILQefdFD")
 
 
 class OffsetTerm(NamedTuple):
@@ -62,6 +63,8 @@ class CallPlan(NamedTuple):
     def check(self, buffers: Sequence[Any]) -> None:
         """Raise `ValueError` unless it is safe on buffers of these types, with the result last."""
         dimensions = len(self.sizes)
+        if not set(self.loop.types) <= _NUMERIC_TYPES:
+            raise ValueError("its loop is not one for numbers")
         if not (1 <= self.loop_rank <= dimensions == len(self.lengths) <= MAX_DIMENSIONS):
             raise ValueError("its dimensions do not fit the loop")
         if min(self.sizes) < 0 or len(buffers) > MAX_BUFFERS:
@@ -88,7 +91,7 @@ class CallPlan(NamedTuple):
             raise ValueError(f"view {position} is not aligned")
         spans = [(self.sizes[d] - 1) * stride for d, stride in zip(axes, view.strides, strict=True)]
         moves = [max(abs(x.low), abs(x.high)) * abs(x.stride) for x in view.terms]
-        if sum(map(abs, (view.offset, *spans, *moves))) > MAX_REACH:
+        if sum(map(abs, (*steps, *spans, *moves))) > MAX_REACH:
             raise ValueError(f"view {position} reaches too far")
         first = view.offset + sum(span for span in spans if span < 0)
         end = view.offset + sum(span for span in spans if span > 0) + dtype.itemsize

@@ -1,4 +1,4 @@
-/* NumPy's pairwise sum of contiguous numbers. NumPy's own loop takes any stride, so it is scalar. */
+/* NumPy's pairwise sum of contiguous numbers. Its own loop takes any stride, so it is scalar. */
 #include "native.h"
 
 #include <string.h>

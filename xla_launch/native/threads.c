@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <unistd.h>
 
 enum { MAX_POOLS = 1024 };
 
@@ -119,4 +120,10 @@ void forget_pools(void)
 {
     for (int pool = 0; pool < MAX_POOLS; pool++)
         is_reset[pool] = false;
+}
+
+void hang(void *Py_UNUSED(unused))
+{
+    for (;;)
+        pause();
 }
