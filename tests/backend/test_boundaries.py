@@ -13,6 +13,7 @@ PACKAGE = Path(xla_launch.__file__).parent
 MAY_USE_PRIVATE_NAMES = (
     "backend/jax_compat.py",
     "backend/pjrt.py",
+    "backend/cpu/calls.py",
     "backend/cpu/client.py",
     "frontends/jax/",
 )

@@ -4,6 +4,7 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 
+import jax
 import pytest
 
 from tests.runtime.conftest import PRELUDE
@@ -40,6 +41,13 @@ LOGS_COMPILES = ON_COMPILE.format("open('compiles.log', 'a').write('.')")
 ABORTS = ON_COMPILE.format("_os.abort()")
 REJECTS_AN_OPTION = ON_COMPILE.format("options['xla_nonesuch'] = True")
 IGNORES_OPTIONS = ON_COMPILE.format("options = None")
+FLUSHES = ON_COMPILE.format("options['xla_cpu_ftz'] = True") + "__version_info__ = (0, 99, 0)"
+LOSES_HOST_CALLS = """
+import jax as _j
+_j.ffi.ffi_call = lambda name, specs, _call=_j.ffi.ffi_call: (
+    (lambda *operands, **_: operands) if name.endswith("host_call") else _call(name, specs)
+)
+"""
 LACKS_A_NAME = "import jax as _j\ndel _j._src.config.embedded_constants_max_bytes"
 
 
@@ -57,6 +65,8 @@ def install_jax(sandbox, monkeypatch):
         text = (real / "version.py").read_text()
         if version:
             text = re.sub(r"(?m)^(_version|_release_version: str) = .*", rf'\1 = "{version}"', text)
+            # The workarounds that the real version needs must stay on.
+            text += f"\n__version_info__ = {jax.__version_info__}"
         (copy / "version.py").write_text(text)
         (copy / "__init__.py").write_text((real / "__init__.py").read_text() + addition)
 
@@ -75,10 +85,20 @@ def assert_one_warning(stderr, cause):
         ([NUMPY], LACKS_A_NAME, "embedded_constants_max_bytes"),
         ([NUMPY], ABORTS, "the compile server died"),
         ([NUMPY], IGNORES_OPTIONS, "does not give NumPy's result"),
+        ([NUMPY], FLUSHES, "does not give NumPy's result"),
+        ([NUMPY], LOSES_HOST_CALLS, "does not give NumPy's result"),
         ([NO_SERVER, NUMPY], REJECTS_AN_OPTION, "xla_nonesuch"),
         ([EAGER_JAX, NUMPY], ABORTS, "the compile server died"),
     ],
-    ids=["private name", "abort", "wrong result", "option, in process", "eager JAX"],
+    ids=[
+        "private name",
+        "abort",
+        "wrong result",
+        "subnormals",
+        "calls",
+        "option, in process",
+        "eager JAX",
+    ],
 )
 def test_a_failure_is_one_warning_and_plain_python(sandbox, install_jax, parts, fault, cause):
     path = sandbox.write("job.py", *parts)

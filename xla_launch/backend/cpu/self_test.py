@@ -1,11 +1,12 @@
 """The self-test that an untested version of JAX or jaxlib must pass before we trust its code.
 
-It compiles one small loop in each way that the back end has, and demands NumPy's exact values.
+It compiles two small loops in each way that the back end has, and demands NumPy's exact values.
 """
 
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,13 @@ from xla_launch.backend.executable import Executable
 from xla_launch.backend.options import CompileOptions
 from xla_launch.backend.pjrt import PjrtCode
 from xla_launch.backend.request import CompileError, CompileRequest
-from xla_launch.graph import Function, TensorType
-from xla_launch.ops.builder import Builder, build_function
+from xla_launch.graph import Function, Shape, TensorType
+from xla_launch.ops.builder import Builder, Symbol, build_function
 
 _TRIPS = 3
+_SUBNORMAL = 1e-310
+# XLA splits a kernel of this shape between its threads.
+_LARGE = (2048, 100)
 
 
 def run_self_test(jax: Any, device: Device, threads: int) -> None:
@@ -28,12 +32,14 @@ def run_self_test(jax: Any, device: Device, threads: int) -> None:
     x[-1] = np.nan
     arguments = (np.int64(0), x, np.int64(_TRIPS), scale, shift)
     types = tuple(map(TensorType.of, arguments))
+    y = x
     for _ in range(_TRIPS):
         x = np.maximum((x * scale + shift) / 3.0 + 1.0 - 1.0, shift)
+        y = -np.tanh(y * scale)
     # A constant of its own keeps the function out of JAX's persistent compilation cache.
     nonce = np.int64(time.time_ns())
-    function = _loop(types, nonce)
-    expected: list[Any] = [_TRIPS, x, nonce]
+    function = _loops(types, nonce)
+    expected: list[Any] = [_TRIPS, x, y, np.broadcast_to(x * _SUBNORMAL, _LARGE), nonce]
     for whole_loops in (False, True):
         options = CompileOptions(whole_loops=whole_loops)
         request = CompileRequest(function, types, device.name, True, options, threads)
@@ -48,18 +54,25 @@ def run_self_test(jax: Any, device: Device, threads: int) -> None:
                     raise CompileError("a compiled loop does not give NumPy's result")
 
 
-def _loop(types: tuple[TensorType, ...], nonce: np.int64) -> Function:
-    """Build the loop that `run_self_test` also runs in NumPy.
+def _loops(types: tuple[TensorType, ...], nonce: np.int64) -> Function:
+    """Build the loops that `run_self_test` also runs in NumPy.
 
-    Its result changes if XLA contracts the multiply and the add into an FMA, divides by
-    multiplying, cancels the two constants or loses a NaN. Scalars are packed both ways.
+    The first one's result changes if XLA contracts the multiply and the add into an FMA, divides by
+    multiplying, cancels the two constants or loses a NaN. The second has a native call and a host
+    call. A last product is subnormal. Scalars are packed both ways.
     """
     g = Builder()
     parameters = [g.placeholder(type_) for type_ in types]
     i, x, trips, scale, shift = parameters
     y = g.op("Divide", g.op("Add", g.op("Multiply", x, scale), shift), g.const(3.0))
     y = g.op("Subtract", g.op("Add", y, g.const(1.0)), g.const(1.0))
-    body = build_function(parameters, [g.op("Add", i, g.const(1)), g.op("Maximum", y, shift)])
     cond = build_function(parameters, [g.op("Less", i, trips)])
-    results = g.outputs("While", *parameters, cond=cond, body=body)
-    return build_function(parameters, [*results, g.const(nonce)])
+
+    def loop(following: Symbol) -> Sequence[Symbol]:
+        body = build_function(parameters, [g.op("Add", i, g.const(1)), following])
+        return g.outputs("While", *parameters, cond=cond, body=body)
+
+    count, first = loop(g.op("Maximum", y, shift))
+    _, second = loop(g.op("HostCall", g.op("Tanh", g.op("Multiply", x, scale)), op="Negative"))
+    tiny = g.op("Multiply", g.op("Broadcast", first, shape=Shape(_LARGE)), g.const(_SUBNORMAL))
+    return build_function(parameters, [count, first, second, tiny, g.const(nonce)])
