@@ -1,19 +1,19 @@
-"""Every elementwise op in the registry, against NumPy's values and NumPy's warnings."""
+"""Every elementwise op in the registry, against NumPy's bits and NumPy's warnings."""
 
 import itertools
+import math
 import warnings
 
 import numpy as np
 import pytest
 
+from tests.ops.conftest import LAYOUTS
 from xla_launch.graph import GraphError, TensorType
 from xla_launch.ops import OPS
 from xla_launch.ops.pointwise.elementwise import UFUNC_OPS
 from xla_launch.ops.pointwise.transcendental import Transcendental
 
 DTYPES = list(map(np.dtype, "?bhilBHILefdFD"))
-# These two pass 4 ulp only within a factor of two of overflow, in float32.
-ULP_BOUNDS = {"Exp": 12, "Expm1": 16}
 
 
 def operands_for(samples, dtypes):
@@ -27,25 +27,6 @@ def has_loop(ufunc, dtypes):
         return ufunc.resolve_dtypes((*dtypes, None))[:-1] == dtypes
     except TypeError:
         return False
-
-
-def is_approximate(outcome):
-    dtype = outcome.operands[0].dtype
-    if outcome.op.name == "Sqrt":
-        return dtype.kind == "c"
-    inexact = isinstance(outcome.op, Transcendental) or outcome.op.name in (
-        "Power",
-        "Hypot",
-        "Cbrt",
-    )
-    return inexact and dtype.kind in "fc"
-
-
-def is_subnormal(x):
-    if x.dtype.kind not in "fc" or x.dtype == np.float16:
-        return np.zeros(x.shape, bool)
-    real, imag = ((part != 0) & (abs(part) < np.finfo(x.dtype).tiny) for part in (x.real, x.imag))
-    return real | imag
 
 
 def reported(outcome, operands, result):
@@ -84,17 +65,12 @@ def problems(samples, outcome, function):
 
     sound = ~outcome.flagged
     expected = outcome.host.copy()
-    if sound.any():
+    # An integer loop may raise. A float loop's code may depend on an element's position.
+    given = sound if got.dtype.kind in "biu" else np.ones_like(sound)
+    if given.any():
         with np.errstate(all="ignore"):
-            expected[sound] = function(*select(sound))
-    same = samples.identical(got, expected)
-    if is_approximate(outcome):
-        same = samples.ulps(got, expected) <= ULP_BOUNDS.get(outcome.op.name, 8)
-    if outcome.op.name == "Logaddexp":
-        same |= samples.ulps(got + 2, expected + 2) <= 1  # Near zero its two terms cancel.
-    if outcome.op.name in ("Fmax", "Fmin"):
-        same |= got == expected  # NumPy's choice of zero depends on the position in the array.
-    yield from where(sound & ~same & ~is_subnormal(expected), "wrong value")
+            expected[given] = function(*select(given))
+    yield from where(sound & ~samples.identical(got, expected), "wrong value")
     yield from where(~samples.identical(outcome.host, expected), "wrong host value")
     quiet = ~reported(outcome, operands, got)
     if quiet.any() and (error := complaint(function, select(quiet))):
@@ -117,6 +93,62 @@ def test_ufuncs_match_numpy(batch, samples, dtype):
         if has_loop(ufunc, (dtype,) * ufunc.nin) and op.accepts(TensorType(dtype, ())):
             batch.add(op.name, *operands[ufunc.nin])
     check(samples, batch.run())
+    if dtype.char in "fd":
+        assert batch.host_calls() == []
+
+
+def inexact_ufuncs(dtype):
+    for ufunc, op in UFUNC_OPS.items():
+        types = [TensorType(np.dtype(dtype), ())] * ufunc.nin
+        has_kernel = has_loop(ufunc, (np.dtype(dtype),) * ufunc.nin) and op.accepts(*types)
+        if has_kernel and not op.is_exact(*types):
+            yield ufunc, op
+
+
+@pytest.mark.parametrize(
+    ("dtype", "loop"), [("d", "whole"), ("d", "separate"), ("f", "whole"), ("D", None)]
+)
+def test_ufuncs_of_scalars_match_numpy(batch, samples, dtype, loop):
+    operands = np.zeros((), dtype), np.zeros((), dtype)
+    outcomes = [batch.add(op.name, *operands[: ufunc.nin]) for ufunc, op in inexact_ufuncs(dtype)]
+    launch, pairs = batch.launcher(batch.results, loop=loop), operands_for(samples, [dtype] * 2)
+    for i in [*samples.rng.choice(pairs[0].size - 203, 300).tolist(), *range(-100, 0)]:
+        operands[0][...], operands[1][...] = pairs[0][i], pairs[1][i]
+        results = launch()
+        for outcome, got, is_flagged in zip(outcomes, results[::2], results[1::2], strict=True):
+            with np.errstate(all="ignore"):
+                expected = outcome.op.host(*outcome.operands)
+            assert is_flagged or samples.identical(got, expected), (outcome.label, operands)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[1:])
+def test_ufuncs_of_strided_arrays_match_numpy(batch, samples, layout):
+    for dtype, names in [("d", "Exp Log Power Arctan2"), ("f", "Tanh"), ("D", "Multiply Absolute")]:
+        x, y = (abs(samples.ordinary(dtype, (5, 67))) + samples.ordinary(dtype, ()) for _ in "xy")
+        operands = batch.laid_out(x, layout), y
+        for op in map(OPS.get, names.split()):
+            batch.add_strided(op.name, *operands[: op.host.nin])
+    for outcome in batch.run():
+        with np.errstate(all="ignore"):
+            samples.assert_bits(outcome, outcome.op.host(*outcome.operands))
+
+
+@pytest.mark.parametrize("loop", [None, "whole", "separate"])
+def test_scalar_functions_match_python(batch, samples, loop):
+    x, y = np.zeros(()), np.zeros(())
+    names = {"Sin": "sin", "Cos": "cos", "Exp": "exp", "Log": "log", "Tanh": "tanh", "Tan": "tan"}
+    for op, name in names.items():
+        batch.add(op, x, function=f"c.{name}")
+    batch.add("Power", x, y, function="c.pow")
+    batch.add("Power", x, np.array(2.0), constants=[1], function="c.pow")
+    batch.add("Arctan2", x, y, function="c.atan2")
+    batch.add("Hypot", x, y, function="math.hypot")
+    launch = batch.launcher(batch.results[::2], loop=loop)
+    for a, b in [(5e-324, 1.0), (1e-160, -0.0), *samples.rng.uniform(0, 9, (500, 2)).tolist()]:
+        x[...], y[...] = a, b
+        expected = [getattr(math, name)(a) for name in names.values()]
+        expected += [a**b, a**2.0, math.atan2(a, b), math.hypot(a, b)]
+        assert [*map(float, launch())] == expected
 
 
 def test_ops_are_named_after_their_ufuncs():
@@ -132,6 +164,7 @@ def test_signed_and_unsigned_compare_exactly(batch, samples):
     check(samples, batch.run())
 
 
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
 def test_casts_match_numpy(batch, samples):
     limits = [
         s * 2.0**n + d
@@ -223,7 +256,7 @@ def test_broadcasting_and_empty_operands(batch, samples):
     for (left, right), name in itertools.product(shapes, ("Subtract", "FloorDivide", "Hypot")):
         batch.add(name, samples.ordinary("d", left), samples.ordinary("d", right))
     for outcome in batch.run():
-        np.testing.assert_array_max_ulp(outcome.compiled, outcome.op.host(*outcome.operands))
+        samples.assert_bits(outcome, outcome.op.host(*outcome.operands))
 
 
 @pytest.mark.parametrize("dtype", "efdFD")
@@ -247,21 +280,20 @@ def test_a_chain_of_ops_rounds_after_each(batch, samples, dtype):
         assert samples.identical(got, expected).all()
 
 
-def test_complex_scalars_round_as_the_operators_do(batch, samples):
-    for _ in range(12):
-        x, y = samples.ordinary("D", ()), samples.ordinary("D", ())
-        batch.add("Multiply", x, y)
-        batch.add("Absolute", x)
-    outcomes = batch.run()
-    for product, length in zip(outcomes[::2], outcomes[1::2], strict=True):
-        x, y = map(complex, product.operands)
-        assert product.compiled == product.host == x * y
-        assert samples.ulps(length.compiled, np.array(abs(x))) <= 1
+@pytest.mark.parametrize("dtype", "FD")
+def test_complex_with_real_operands(batch, samples, dtype):
+    z, x = operands_for(samples, [dtype, dtype.lower()])
+    g, widened = batch.g, x.astype(dtype)
+    a, b = batch.feed(z), g.op("Cast", batch.feed(x), dtype=z.dtype)
+    tensors = [g.op("Multiply", a, b), g.op("Multiply", b, a), g.op("Divide", a, b)]
+    with np.errstate(all="ignore"):
+        expected = [z * widened, widened * z, z / widened]
+    for got, wanted in zip(batch.compile(tensors), expected, strict=True):
+        assert samples.identical(got, wanted).all()
 
 
-@pytest.mark.parametrize("exact", [True, False], ids=["exact", "fast"])
 @pytest.mark.parametrize("dtype", "fd")
-def test_transcendentals_are_accurate_over_their_range(batch, samples, dtype, exact):
+def test_transcendentals_match_over_their_range(batch, samples, dtype):
     rng, count, info = samples.rng, 3000, np.finfo(dtype)
     reach = float(np.log(info.max))
     sizes = [
@@ -279,25 +311,7 @@ def test_transcendentals_are_accurate_over_their_range(batch, samples, dtype, ex
     for ufunc, op in UFUNC_OPS.items():
         if (isinstance(op, Transcendental) or ufunc is np.cbrt) and ufunc.nin == 1:
             batch.add(op.name, x)
-    check(samples, batch.run(exact))
-
-
-@pytest.mark.parametrize("dtype", "fd")
-def test_whole_results_are_exact(batch, dtype):
-    twos, tens = np.arange(-120, 121).astype(dtype), np.arange(-30, 31).astype(dtype)
-    powers_of_ten = np.array([float(f"1e{int(n)}") for n in tens], dtype)
-    cases = [
-        (batch.add("Exp2", twos), np.exp2(twos)),
-        (batch.add("Log2", np.exp2(twos)), twos),
-        (batch.add("Log10", powers_of_ten), tens),
-        (batch.add("Power", np.array(2, dtype), twos), np.exp2(twos)),
-        (batch.add("Power", np.full(11, 10, dtype), tens[30:41]), powers_of_ten[30:41]),
-        (batch.add("Cbrt", tens**3), tens),
-        (batch.add("Hypot", *np.array([[3, 5, 20], [4, 12, 21]], dtype)), [5, 13, 29]),
-    ]
-    batch.run()
-    for outcome, expected in cases:
-        np.testing.assert_array_equal(outcome.compiled, expected, outcome.label)
+    check(samples, batch.run())
 
 
 @pytest.mark.parametrize(

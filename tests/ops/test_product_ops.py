@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.ops.conftest import Samples
 from xla_launch.graph import GraphError
 
 SHAPES = [
@@ -30,50 +31,57 @@ EQUATIONS = [
 ]
 
 
-def check(outcome, expected):
-    np.testing.assert_array_equal(outcome.host, expected, strict=True)
-    tolerance = float(np.finfo(expected.dtype).eps) if expected.dtype.kind in "fc" else 0
-    scale = 16 * tolerance * float(abs(expected).max(initial=1))
-    np.testing.assert_allclose(outcome.compiled, expected, 0, scale, err_msg=outcome.label)
+both_numerics = pytest.mark.parametrize("exact", [True, False], ids=["exact", "fast"])
 
 
-def test_matmul_shapes(batch, samples):
+def check(outcome, expected, exact):
+    if exact or expected.dtype.kind not in "fc":
+        Samples.assert_bits(outcome, expected)
+    else:
+        scale = 16 * float(np.finfo(expected.dtype).eps) * float(abs(expected).max(initial=1))
+        np.testing.assert_allclose(outcome.compiled, expected, 0, scale, err_msg=outcome.label)
+
+
+@both_numerics
+def test_matmul_shapes(batch, samples, exact):
     for shapes in SHAPES:
         batch.add("MatMul", *(samples.ordinary("d", shape) for shape in shapes))
-    for outcome in batch.run():
-        check(outcome, np.matmul(*outcome.operands))
+    for outcome in batch.run(exact):
+        check(outcome, np.matmul(*outcome.operands), exact)
 
 
-def test_matmul_dtypes(batch, samples):
+@both_numerics
+def test_matmul_dtypes(batch, samples, exact):
     for dtype in samples.dtypes:
         for n in (3, 12):
             batch.add("MatMul", samples.ordinary(dtype, (n, n)), samples.ordinary(dtype, (n, n)))
     huge = samples.rng.integers(-(2**62), 2**62, (12, 12))
     wrapped = batch.add("MatMul", huge, huge)
-    for outcome in batch.run():
-        check(outcome, np.matmul(*outcome.operands))
+    for outcome in batch.run(exact):
+        check(outcome, np.matmul(*outcome.operands), exact)
     assert np.array_equal(wrapped.compiled, huge @ huge)
 
 
-def test_matmul_spreads_infinity_through_zeros(batch):
+@both_numerics
+def test_matmul_spreads_infinity_through_zeros(batch, exact):
     for n, rest in [(3, ()), (40, ()), (40, (40,))]:
         matrix, other = np.zeros((n, n)), np.zeros((n, *rest))
         batch.add("MatMul", np.where(np.eye(n), np.inf, 0), other)
         batch.add("MatMul", matrix, other + np.inf)
-    for outcome in batch.run():
+    for outcome in batch.run(exact):
         assert np.isnan(outcome.compiled).all() and np.isnan(outcome.host).all()
 
 
-@pytest.mark.parametrize("dtype", "ld")
-def test_einsum(batch, samples, dtype):
+@pytest.mark.parametrize(("dtype", "exact"), [("l", True), ("d", True), ("d", False)])
+def test_einsum(batch, samples, dtype, exact):
     lengths = {"i": 9, "j": 10, "k": 11, "l": 12}
     for equation in EQUATIONS:
         shapes = [tuple(map(lengths.get, labels)) for labels in equation.split("->")[0].split(",")]
         batch.add("Einsum", *(samples.ordinary(dtype, s) for s in shapes), equation=equation)
     broadcast = samples.ordinary(dtype, (4, 1)), samples.ordinary(dtype, (5, 3))
     batch.add("Einsum", *broadcast, equation="ij,jk->ik")
-    for outcome in batch.run():
-        check(outcome, np.einsum(outcome.attrs["equation"], *outcome.operands))
+    for outcome in batch.run(exact):
+        check(outcome, np.einsum(outcome.attrs["equation"], *outcome.operands), exact)
 
 
 @pytest.mark.parametrize("shapes", [((2, 1), (3, 2)), ((), (2,)), ((2, 3, 3), (4, 3, 3))])

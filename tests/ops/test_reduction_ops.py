@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from tests.ops.conftest import Samples
 from xla_launch.graph import GraphError, TensorType
 from xla_launch.ops import OPS
 from xla_launch.ops.array.reductions import Reduction
-from xla_launch.ops.builder import build_function
 
 REDUCTIONS = [op for op in OPS.values() if isinstance(op, Reduction)]
 ALONG_AXIS = {"ArgMax": np.argmax, "ArgMin": np.argmin, "CumSum": np.cumsum, "CumProd": np.cumprod}
@@ -36,22 +36,22 @@ def expected(outcome):
         return getattr(np, name.lower())(x, outcome.attrs["axes"], **options)
 
 
-def check(outcomes):
+def check(outcomes, exact=True):
     for outcome in outcomes:
         wanted, x = expected(outcome), outcome.operands[0]
-        np.testing.assert_array_equal(outcome.host, wanted, outcome.label, strict=True)
-        close = outcome.op.name == "Sum" or (x.dtype.kind == "c" and "Prod" in outcome.op.name)
-        if close and x.dtype.kind in "fc":
+        if exact or x.dtype.kind not in "fc":
+            Samples.assert_bits(outcome, wanted)
+        else:
             tolerance = 30 * float(np.finfo(x.dtype).eps)
             np.testing.assert_allclose(
                 outcome.compiled, wanted, tolerance, tolerance * x.size**0.5, err_msg=outcome.label
             )
-        else:
-            np.testing.assert_array_equal(outcome.compiled, wanted, outcome.label)
 
 
-@pytest.mark.parametrize("dtype", "?bhilBHILefdFD")
-def test_every_dtype(batch, samples, dtype):
+@pytest.mark.parametrize(
+    ("dtype", "exact"), [*((d, True) for d in "?bhilBHILefdFD"), *((d, False) for d in "efD")]
+)
+def test_every_dtype(batch, samples, dtype, exact):
     x = samples.ordinary(dtype, (4, 70))
     if x.dtype.kind in "iu":
         x[0, :2] = np.iinfo(dtype).min, np.iinfo(dtype).max
@@ -63,7 +63,7 @@ def test_every_dtype(batch, samples, dtype):
     for name in ALONG_AXIS:
         if accepts(OPS[name], x):
             batch.add(name, x, axis=1)
-    check(batch.run())
+    check(batch.run(exact), exact)
 
 
 @pytest.mark.parametrize(("shape", "axes"), LAYOUTS, ids=str)
@@ -77,6 +77,14 @@ def test_every_layout(batch, samples, shape, axes):
         batch.add("ArgMax", x.round(2), axis=axes[0])
         batch.add("CumSum", x, axis=axes[0])
     check(batch.run())
+
+
+def test_every_layout_under_fast(batch, samples):
+    for shape, axes in LAYOUTS:
+        x = np.asarray(1 + samples.ordinary("d", shape) / 64)
+        batch.add("Sum", x, axes=axes)
+        batch.add("Prod", x, axes=axes[:1])
+    check(batch.run(exact=False), exact=False)
 
 
 @pytest.mark.parametrize("length", [3, 20, 4099])
@@ -118,13 +126,13 @@ def test_short_sums_round_as_numpy_does(batch, samples, dtype):
         assert samples.identical(outcome.compiled, expected(outcome)).all(), outcome.label
 
 
-def test_long_sums_stay_accurate(batch, samples):
+def test_long_sums_stay_accurate_under_fast(batch, samples):
     count = 2_000_003
     for x in (samples.rng.random(count, "f"), np.full(count, 0.1, "f"), np.full(count, 0.01, "e")):
         batch.add("Sum", x, axes=(0,))
-    for outcome in batch.run():
+    for outcome in batch.run(exact=False):
         x = outcome.operands[0]
-        assert samples.ulps(outcome.compiled, x.sum(dtype="d").astype(x.dtype)) <= 8
+        assert samples.ulps(outcome.compiled, x.sum(dtype="d").astype(x.dtype)) <= 64
 
 
 @pytest.mark.parametrize("exact", [True, False], ids=["exact", "fast"])
@@ -146,43 +154,29 @@ def test_finiteness(batch, dtype, size, exact):
         assert outcome.compiled == outcome.host == finite, outcome.label
 
 
-@pytest.mark.parametrize("exact", [True, False], ids=["exact", "fast"])
-def test_reductions_and_small_products_compile_in_a_whole_loop(batch, samples, exact):
+@pytest.mark.parametrize(("exact", "loop"), [(True, "whole"), (True, "separate"), (False, "whole")])
+def test_reductions_and_small_products_compile_in_a_loop(batch, samples, exact, loop):
     g, matrix = batch.g, 1 + samples.ordinary("d", (80, 90)) / 64
-    start = batch.feed(np.array(0))
-    arrays = [matrix, matrix.ravel(), matrix[0], matrix[:3, :3].copy(), matrix.round().astype("i")]
-    fixed = [batch.feed(array) for array in arrays]
-    # The last trip multiplies by one. Without this, XLA would move everything out of the loop.
-    x, flat, row, thin, counts = (
-        g.op("Multiply", t, g.op("Cast", start, dtype=t.dtype)) for t in fixed
-    )
+    vector, square = matrix.ravel(), matrix[:3, :3].copy()
+    arrays = [matrix, vector, matrix[0], square, matrix.round().astype("i")]
+    x, flat, row, thin, counts = map(batch.feed, arrays)
     cases = [
         (g.op("Sum", x, axes=(0, 1)), matrix.sum()),
         (g.op("Sum", x, axes=(0,)), matrix.sum(0)),
+        (g.op("Sum", row, axes=(0,)), matrix[0].sum()),
         (g.op("Sum", counts, axes=(0, 1)), matrix.round().sum()),
         (g.op("Max", x, axes=(0, 1)), matrix.max()),
         (g.op("Prod", x, axes=(1,)), matrix.prod(1)),
         (g.op("ArgMin", flat, axis=0), matrix.argmin()),
         (g.op("CumSum", flat, axis=0), matrix.cumsum()),
         (g.op("AllFinite", x), True),
-        (g.op("MatMul", flat, flat), np.vdot(matrix, matrix)),
+        (g.op("MatMul", flat, flat), vector @ vector),
         (g.op("MatMul", x, row), matrix @ matrix[0]),
-        (g.op("MatMul", thin, thin), matrix[:3, :3] @ matrix[:3, :3]),
+        (g.op("MatMul", thin, thin), square @ square),
     ]
-    results = [tensor for tensor, _ in cases]
-    parameters = [start, *(g.placeholder(t.type) for t in results), *fixed]
-    loop = g.outputs(
-        "While",
-        start,
-        *(g.const(np.zeros(t.shape, t.dtype)) for t in results),
-        *fixed,
-        cond=build_function(parameters, [g.op("Less", start, g.const(2))]),
-        body=build_function(parameters, [g.op("Add", start, g.const(1)), *results]),
-    )
-    trips, *compiled = batch.compile(loop, exact, whole_loops=True)
-    assert trips == 2
-    for got, (_, wanted) in zip(compiled, cases, strict=True):
-        np.testing.assert_allclose(got, wanted, 1e-13)
+    found = batch.compile([tensor for tensor, _ in cases], exact, loop)
+    for got, (_, wanted) in zip(found, cases, strict=True):
+        np.testing.assert_allclose(got, wanted, 0 if exact else 1e-13)
 
 
 @pytest.mark.parametrize("axes", [(2,), (-1,), (0, 0)])

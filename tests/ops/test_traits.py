@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import xla_launch.ops.tensorflow  # noqa: F401
-from xla_launch.backend.traits import fusing_parameters, traits_of
+from xla_launch.backend.traits import fusing_parameters
 from xla_launch.graph import Function, Graph, Node, Output, TensorType
 from xla_launch.ops import OPS, Op
 
@@ -43,5 +43,26 @@ def test_an_op_that_says_nothing_is_taken_to_call_a_library(op, is_fused, monkey
     body = Graph([Node("x", "Placeholder"), Node("y", op, (Output("x"),))])
     function = Function(body, ("x",), (Output("y"),))
     types = [TensorType(np.dtype(np.float64), (512, 512))]
-    assert traits_of(function, types).fuses_whole == is_fused
     assert fusing_parameters(function, types) == ((0,) if is_fused else ())
+
+
+class Approximate(Op):
+    name = "Approximate"
+
+    def infer(self, node, x):
+        return x
+
+    def run(self, node, host, x):
+        return x / 3
+
+    def lower(self, node, xla, x):
+        return x * 0.333
+
+
+def test_an_op_that_says_nothing_is_called_out_under_exact_numerics(batch, monkeypatch):
+    monkeypatch.setitem(OPS, "Approximate", Approximate())
+    outcome = batch.add("Approximate", x := np.arange(5.0))
+    assert batch.host_calls() == [outcome.label]
+    for loop in (None, "whole", "separate"):
+        assert np.array_equal(batch.run(loop=loop)[0].compiled, x / 3)
+    assert np.array_equal(batch.run(exact=False)[0].compiled, x * 0.333)
