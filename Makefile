@@ -4,19 +4,20 @@ BIN := $(VENV)/bin
 EXAMPLE ?= examples/knapsack.py
 
 RESULTS ?= bench-results.json
+EXTENSION := xla_launch/native/_calls.abi3.so
 
 .PHONY: demo monitor test lint bench
 
-demo: $(VENV)/.installed
+demo: $(VENV)/.installed $(EXTENSION)
 	@echo "== python $(EXAMPLE)"
 	@$(BIN)/python $(EXAMPLE)
 	@echo "== xla-launch run --explain $(EXAMPLE)"
 	@$(BIN)/xla-launch run --explain $(EXAMPLE)
 
-monitor: $(VENV)/.installed
+monitor: $(VENV)/.installed $(EXTENSION)
 	@configs/monitor.sh $(BIN)/xla-launch examples/cooling_service.py
 
-test: $(VENV)/.installed-dev
+test: $(VENV)/.installed-dev $(EXTENSION)
 	$(BIN)/pytest -n auto --dist worksteal -rsfE
 
 lint: $(VENV)/.installed-dev
@@ -25,7 +26,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy -p xla_launch
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.installed-bench
+bench: $(VENV)/.installed-bench $(EXTENSION)
 	@test -d "$(NPBENCH)" || { echo "give NPBENCH=path/to/a/checkout/of/spcl/npbench"; exit 2; }
 	$(BIN)/python benchmarks/launch_overhead.py
 	$(BIN)/python benchmarks/scripts.py --peers benchmarks/workloads/np_*.py
@@ -34,6 +35,9 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/eager_jax.py
 	$(BIN)/python benchmarks/npbench.py "$(NPBENCH)" --results $(RESULTS)
 	$(BIN)/python benchmarks/chart.py $(RESULTS) docs/npbench.svg
+
+$(EXTENSION): hatch_build.py $(wildcard xla_launch/native/*.[ch]) | $(BIN)/python
+	$(BIN)/python hatch_build.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

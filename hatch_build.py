@@ -5,6 +5,7 @@ Run as a script, it compiles the extension in place. `CC` and `CFLAGS` are honou
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -12,7 +13,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+if __name__ == "__main__":  # The script needs only the standard library.
+    BuildHookInterface = object
+else:
+    from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 # A checkout has symbolic links to these, but a zip archive or Git on Windows turns them into files.
 LINKED_FOLDERS = ("encapsulate", "metrics")
@@ -30,23 +34,19 @@ def compile_extension(root: Path, target: Path) -> None:
     )
     flags = [*FLAGS, *linking, *shlex.split(os.environ.get("CFLAGS", ""))]
     sources = sorted((root / EXTENSION).parent.glob("*.c"))
-    command = [
-        *compiler,
-        *flags,
-        "-I",
-        sysconfig.get_path("include"),
-        *sources,
-        "-lm",
-        "-o",
-        target,
-    ]
-    try:
-        subprocess.run(command, check=True)
-    except (OSError, subprocess.CalledProcessError) as error:
+    headers = sysconfig.get_path("include")
+    if not (compiler and shutil.which(compiler[0])):
         raise SystemExit(
-            "xla-launch: building from source needs a C compiler and Python's headers "
-            f"(on Debian, gcc and python3-dev): {error}"
-        ) from None
+            f"xla-launch: building from source needs a C compiler, and `{shlex.join(compiler)}` "
+            "was not found; install one (on Debian, gcc and libc6-dev), or name it in CC"
+        )
+    if not Path(headers, "Python.h").exists():
+        raise SystemExit(
+            f"xla-launch: building from source needs Python's headers, and {headers} has no "
+            "Python.h; install them (on Debian, python3-dev)"
+        )
+    if subprocess.run([*compiler, *flags, "-I", headers, *sources, "-lm", "-o", target]).returncode:
+        raise SystemExit(f"xla-launch: `{compiler[0]}` could not build the C extension; see above")
 
 
 class BuildHook(BuildHookInterface):

@@ -1,6 +1,7 @@
 """Building from a checkout, from an sdist, and from an archive that has lost its symbolic links."""
 
 import os
+import sysconfig
 import tarfile
 import zipfile
 from pathlib import Path
@@ -20,6 +21,13 @@ def build(builder, source, folder, version="standard"):
 def contents(wheel):
     with zipfile.ZipFile(wheel) as archive:
         return {entry.filename: entry.CRC for entry in archive.infolist()}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_builds():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CFLAGS", "-O0")
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +72,24 @@ def test_the_wheel_holds_one_package_and_runs_a_script_with_its_own_metrics(sand
     assert sandbox.total("xla_launch_build_info") == 1
 
 
+def test_the_wheel_has_the_extension_for_every_python_and_not_its_source(wheel):
+    assert "-cp311-abi3-" in wheel
+    native = [name for name in contents(wheel) if name.endswith((".so", ".c", ".h"))]
+    assert native == ["xla_launch/native/_calls.abi3.so"]
+
+
+def test_a_missing_compiler_or_header_is_named(monkeypatch, tmp_path):
+    monkeypatch.setenv("CC", "nonesuch")
+    with pytest.raises(SystemExit, match="needs a C compiler, and `nonesuch` was not found"):
+        build(WheelBuilder, ROOT, tmp_path)
+    monkeypatch.setenv("CC", "false")
+    with pytest.raises(SystemExit, match="`false` could not build the C extension"):
+        build(WheelBuilder, ROOT, tmp_path)
+    monkeypatch.setattr(sysconfig, "get_path", lambda name: str(tmp_path))
+    with pytest.raises(SystemExit, match="needs Python's headers"):
+        build(WheelBuilder, ROOT, tmp_path)
+
+
 def test_no_extra_asks_an_index_for_this_project(wheel):
     with zipfile.ZipFile(wheel) as archive:
         (name,) = (name for name in archive.namelist() if name.endswith("/METADATA"))
@@ -82,7 +108,7 @@ def test_the_sdist_builds_the_same_wheel(wheel, unzipped, tmp_path, has_links):
     with tarfile.open(build(SdistBuilder, ROOT if has_links else unzipped, tmp_path)) as archive:
         archive.extractall(tmp_path / "sdist", filter="data")
     (source,) = (tmp_path / "sdist").iterdir()
-    assert not (source / "tests").exists()
+    assert not (source / "tests").exists() and not [*source.rglob("*.so")]
     assert contents(build(WheelBuilder, source, tmp_path)) == contents(wheel)
 
 

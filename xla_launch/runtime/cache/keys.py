@@ -23,10 +23,11 @@ def digest_files(paths: Iterable[Path]) -> str:
 
 @cache
 def our_build(*folders: str) -> str:
-    """Fingerprint our version and these folders' source, which a checkout changes on its own."""
+    """Fingerprint our version and these folders' modules, which a checkout changes on its own."""
     package = Path(xla_launch.__file__).parent
-    sources = (path for folder in folders for path in (package / folder).rglob("*.py"))
-    return f"{xla_launch.__version__} {digest_files(sources)} {sys.implementation.cache_tag}"
+    files = (path for folder in folders for path in (package / folder).rglob("*"))
+    modules = (path for path in files if path.suffix in (".py", ".so"))
+    return f"{xla_launch.__version__} {digest_files(modules)} {sys.implementation.cache_tag}"
 
 
 @cache
