@@ -32,17 +32,18 @@ def test_the_compile_server_dumps_each_stage_in_every_run(sandbox):
     assert "disabled_passes='assign_layouts,copy_elision'" in title
     assert files == [
         "00-input.txt",
-        "01-batch_products.unchanged.txt",
-        "02-assign_layouts.disabled.txt",
-        "03-sink_live_outs.changed.txt",
-        "04-forward_stores.unchanged.txt",
-        "05-stablehlo.mlir",
-        "06-optimized.hlo",
+        "01-batch_products.skipped.txt",
+        "02-call_out.unchanged.txt",
+        "03-assign_layouts.disabled.txt",
+        "04-sink_live_outs.changed.txt",
+        "05-forward_stores.unchanged.txt",
+        "06-stablehlo.mlir",
+        "07-optimized.hlo",
     ]
     texts = [(first / name).read_text() for name in files]
-    assert texts[:6] == [(second / name).read_text() for name in files[:6]]
+    assert texts[:7] == [(second / name).read_text() for name in files[:7]]
     assert ": float64[300] = Multiply(" in texts[0] and "  # my loop.py:4\n" in texts[0]
-    assert "stablehlo.while" in texts[5] and texts[6].startswith("HloModule")
+    assert "stablehlo.while" in texts[6] and texts[7].startswith("HloModule")
 
 
 def test_eager_jax(sandbox):
@@ -51,7 +52,7 @@ def test_eager_jax(sandbox):
     assert os.listdir(sandbox.folder / "ir") == ["s.py-line2-1"]
     found = stages(sandbox.folder / "ir")
     assert "name='sin'" in found["assign_layouts.skipped"]
-    assert "stablehlo.sine" in found["stablehlo"]
+    assert "call_out.skipped" in found and "stablehlo.sine" in found["stablehlo"]
 
 
 def test_an_explicit_graph(tmp_path):

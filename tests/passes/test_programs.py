@@ -1,5 +1,7 @@
 """Each pass and lowering on NumPy code: that it fires, and that the code runs right without it."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -9,7 +11,7 @@ from tests.passes.test_rewrites import loop, read, types_of
 from xla_launch.backend.traits import traits_of
 from xla_launch.graph import Shape
 from xla_launch.metrics.recorder import Recorder
-from xla_launch.passes.pipeline import LOWERINGS, PASSES
+from xla_launch.passes.pipeline import BATCH_PRODUCTS, CALL_OUT, LOWERINGS, PASSES, Target
 from xla_launch.runtime.planner import Planner
 from xla_launch.settings import Settings
 
@@ -62,12 +64,14 @@ y = f(rng.random(300))
 
 def on_and_off(name, tmp_path):
     """The dumps with and without it. Both runs give NumPy's bits."""
-    compiled(RANDOM + PROGRAMS[name], dump_ir=str(tmp_path / "on"))
-    compiled(RANDOM + PROGRAMS[name], dump_ir=str(tmp_path / "off"), disable_passes=(name,))
+    numerics = "fast" if name == BATCH_PRODUCTS.name else "exact"
+    run = partial(compiled, RANDOM + PROGRAMS[name], numerics=numerics)
+    run(dump_ir=str(tmp_path / "on"))
+    run(dump_ir=str(tmp_path / "off"), disable_passes=(name,))
     return stages(tmp_path / "on"), stages(tmp_path / "off")
 
 
-@pytest.mark.parametrize("name", [each.name for each in PASSES])
+@pytest.mark.parametrize("name", [each.name for each in PASSES if each is not CALL_OUT])
 def test_a_pass_changes_the_graph_and_no_result(name, tmp_path):
     on, off = on_and_off(name, tmp_path)
     assert [stage for stage in on if stage.endswith(".changed")] == [f"{name}.changed"]
@@ -98,14 +102,14 @@ def test_each_spelling_of_a_product_is_batched(statement, tmp_path):
     source = f"def f(W, X, out):\n    for i in range(30):\n        {statement}\n"
     source += "out = np.zeros((30, 60))\n"
     source += "f(rng.normal(size=(40, 50)), rng.normal(size=(30, 50)), out)"
-    compiled(RANDOM + source, tolerance=16, dump_ir=str(tmp_path))
+    compiled(RANDOM + source, tolerance=16, numerics="fast", dump_ir=str(tmp_path))
     before, _, body = stages(tmp_path)["batch_products.changed"].partition("= While(")
     assert (before.count("= MatMul("), body.count("= MatMul(")) == (1, 0)
 
 
 def test_a_loop_that_may_break_is_not_batched(tmp_path):
     source = PROGRAMS["batch_products"].replace("X[i]\n", "X[i]\n        if out[i, 0] > 9: break\n")
-    compiled(RANDOM + source, dump_ir=str(tmp_path))
+    compiled(RANDOM + source, numerics="fast", dump_ir=str(tmp_path))
     assert "batch_products.unchanged" in stages(tmp_path)
 
 
@@ -116,8 +120,11 @@ def test_the_autotuner_sees_the_product_that_batching_will_make():
 
     arrays = np.zeros(40), np.ones((40, 50)), np.ones((2000, 50))
     function, types = loop(2000, step, *arrays, trip_count=2000), types_of(arrays)
-    assert not traits_of(function, types).is_small
-    for disabled in ((), ("batch_products",)):
-        planner = Planner(Settings(disable_passes=disabled), Recorder())
-        plan = planner.prepare(function.body, function.parameters, function.results)
-        assert plan.has_slow_ops(types) == (not disabled)
+    for numerics, disabled in [("fast", ()), ("fast", ("batch_products",)), ("exact", ())]:
+        settings = Settings(numerics=numerics, disable_passes=disabled)
+        is_batched = numerics == "fast" and not disabled
+        assert traits_of(function, types, Target.for_numpy_code(settings)).is_small != is_batched
+        plan = Planner(settings, Recorder()).prepare(
+            function.body, function.parameters, function.results
+        )
+        assert plan.has_slow_ops(types) == is_batched

@@ -11,7 +11,7 @@ from xla_launch.ops import lookup
 from xla_launch.ops.builder import Builder, build_function
 from xla_launch.ops.evaluation import estimate_seconds, evaluate, infer_all
 from xla_launch.passes.batch_products import estimate_batched
-from xla_launch.passes.pipeline import PASSES, Target, optimize
+from xla_launch.passes.pipeline import CALL_OUT, PASSES, Target, optimize
 
 
 class Host:
@@ -143,7 +143,7 @@ CHANGES = {
 def only(name, function, arrays):
     """The function after that pass alone. It must compute the same."""
     others = tuple(each.name for each in PASSES if each.name != name)
-    after = optimize(function, types_of(arrays), Target("cpu", disabled=others))
+    after = optimize(function, types_of(arrays), Target("cpu", exact=False, disabled=others))
     for new, old in zip(Host().call(after, arrays), Host().call(function, arrays), strict=True):
         np.testing.assert_array_equal(new, old, strict=True)
     return after
@@ -166,7 +166,7 @@ def changes(before, after, arrays):
     return "\n".join([*gone, *(f"+{line}" for line in new if line not in old)])
 
 
-@pytest.mark.parametrize("name", [each.name for each in PASSES])
+@pytest.mark.parametrize("name", [each.name for each in PASSES if each is not CALL_OUT])
 def test_a_pass_makes_its_change(name):
     function, arrays = GRAPHS[name]
     found = changes(function, only(name, function, arrays), arrays)
@@ -213,16 +213,16 @@ def test_the_estimate_before_batching_is_the_cost_after_it():
 @pytest.mark.parametrize(
     ("target", "names"),
     [
-        (Target("cpu"), "batch_products assign_layouts sink_live_outs forward_stores"),
-        (Target("cpu", resident=True), "batch_products sink_live_outs forward_stores"),
-        (Target("gpu"), "batch_products sink_live_outs"),
-        (Target("gpu", disabled=("batch_products",)), "sink_live_outs"),
+        (Target("cpu", exact=False), "batch_products assign_layouts sink_live_outs forward_stores"),
+        (Target("cpu"), "call_out assign_layouts sink_live_outs forward_stores"),
+        (Target("cpu", resident=True), "sink_live_outs forward_stores"),
+        (Target("gpu"), "sink_live_outs"),
+        (Target("gpu", exact=False), "batch_products sink_live_outs"),
+        (Target("gpu", exact=False, disabled=("batch_products",)), "sink_live_outs"),
     ],
 )
 def test_the_passes_that_run_for_a_target(target, names):
-    pairs = GRAPHS.items()
-    changed = [name for name, (f, xs) in pairs if optimize(f, types_of(xs), target) is not f]
-    assert changed == names.split()
+    assert [each.name for each in PASSES if each.is_enabled(target)] == names.split()
 
 
 def test_the_tables_of_one_loop_share_one_limit(monkeypatch):
