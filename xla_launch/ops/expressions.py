@@ -102,7 +102,13 @@ class Expr:
         return self.op("MatMul", other)
 
     def einsum(self, equation: str, *others: Expr) -> Expr:
-        """`np.einsum` with this as the first operand. The equation has no spaces."""
+        """`np.einsum` with this as the first operand. The equation has no spaces.
+
+        Where it can it is a matrix product, since NumPy's own einsum does not call BLAS.
+        """
+        *terms, output = equation.replace("->", ",").split(",")
+        if len(others) == 1 and (product := _as_matmul([self, *others], terms, output)):
+            return product
         return self.op("Einsum", *others, equation=equation)
 
     def select(self, then: Operand, otherwise: Operand) -> Expr:
@@ -201,6 +207,32 @@ class Expr:
             x.astype(INDEX) if isinstance(x, Expr) else self.g.constant(np.array(x, INDEX))
             for x in starts
         ]
+
+
+def _as_matmul(pair: list[Expr], terms: list[str], output: str) -> Expr | None:
+    """An einsum of two operands as a `MatMul`, or None if it is more than that."""
+    left, right = terms
+    labels = left + right + output
+    if [*map(len, terms)] != [x.ndim for x in pair] or not labels.isalpha():
+        return None
+    axes = {*zip(left + right, pair[0].shape + pair[1].shape, strict=True)}
+    lengths, inner = dict(axes), [label for label in left if label not in output]
+    has_diagonal = any(len(set(term)) < len(term) for term in (*terms, output))
+    if not inner or has_diagonal or len(lengths) < len(axes) or 1 in map(labels.count, labels):
+        return None
+    batch = [label for label in output if label in left and label in right]
+    rows = [label for label in left if label not in right]
+    columns = [label for label in right if label not in left]
+
+    def matrices(x: Expr, term: str, *groups: list[str]) -> Expr:
+        x = x.transpose(*(term.index(label) for group in groups for label in group))
+        return x.reshape(*(math.prod(lengths[label] for label in group) for group in groups))
+
+    stacked = [[label] for label in batch]
+    a = matrices(pair[0], left, *stacked, rows, inner)
+    b = matrices(pair[1], right, *stacked, inner, columns)
+    made = batch + rows + columns
+    return (a @ b).reshape(*(lengths[label] for label in made)).transpose(*map(made.index, output))
 
 
 def unary_gradient(rule: Callable[[Expr, Expr, Expr], Expr | None]) -> Callable[..., Partials]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -14,6 +15,9 @@ from xla_launch.ops.expressions import Expr
 from xla_launch.ops.lowering import Lowering
 from xla_launch.ops.operands import Computation, common_dtype
 from xla_launch.ops.registry import Array, Host, Partials, register
+
+# The most bytes of patches that one matrix product of a convolution takes, if an output row fits.
+MAX_PATCH_BYTES = 1 << 24
 
 
 @register
@@ -74,6 +78,20 @@ class SlidingWindow(NamedTuple):
         sizes = (x.shape[0], *self.positions(x.shape), x.shape[-1])
         return x.window(starts, sizes, (1, *self.strides, 1))
 
+    def patches(self, x: Expr) -> Expr:
+        """A matrix with a row for each position, which holds all that the window covers there."""
+        first, *others = (self.read(x, starts) for _, starts in self.taps())
+        covered = first.joined(others, x.ndim - 1)
+        return covered.reshape(math.prod(covered.shape[:-1]), covered.shape[-1])
+
+    def patch_view(self, x: np.ndarray) -> np.ndarray:
+        """The same patches as a view. Its axes are the batch, positions, taps and channels."""
+        spatial = x.strides[1:-1]
+        steps = map(int.__mul__, spatial * 2, self.strides + self.dilations)
+        shape = x.shape[0], *self.positions(x.shape), *self.sizes, x.shape[-1]
+        strides = x.strides[0], *steps, x.strides[-1]
+        return np.lib.stride_tricks.as_strided(x, shape, strides, writeable=False)
+
 
 @register
 class Convolution(Computation):
@@ -87,23 +105,29 @@ class Convolution(Computation):
 
     def infer(self, node: Node, *inputs: TensorType) -> TensorType:
         x, kernel = inputs
-        positions = self._window(node, kernel.shape).positions(x.shape)
+        positions = self.window(node, kernel.shape).positions(x.shape)
         return TensorType(common_dtype(node, inputs), (x.shape[0], *positions, kernel.shape[-1]))
 
     def run(self, node: Node, host: Host, *inputs: Array) -> Array:
+        """The product of the patches and the kernel, in blocks of the result's first two axes."""
         x, kernel = inputs
         dtype, shape = self.infer(node, *inputs)
-        window = self._window(node, kernel.shape)
-        total = np.zeros(shape, np.promote_types(dtype, np.float32))
-        for index, starts in window.taps():
-            axes = zip(starts[1:-1], shape[1:-1], window.strides, strict=True)
-            met = x[(slice(None), *(slice(a, a + n * step, step) for a, n, step in axes))]
-            total += np.tensordot(met.astype(total.dtype), kernel[index], 1)
-        return total.astype(dtype)
+        result = np.zeros(shape, np.promote_types(dtype, np.float32))
+        if not (result.size and kernel.size):
+            return result.astype(dtype)
+        patches = self.window(node, kernel.shape).patch_view(x)
+        weights = np.ascontiguousarray(kernel, result.dtype).reshape(-1, shape[-1])
+        rows = max(MAX_PATCH_BYTES // (patches[0, 0].size * result.itemsize), 1)
+        images = max(rows // shape[1], 1)
+        for image, row in itertools.product(range(0, shape[0], images), range(0, shape[1], rows)):
+            block = np.s_[image : image + images, row : row + rows]
+            matrix = np.ascontiguousarray(patches[block], result.dtype).reshape(-1, len(weights))
+            np.matmul(matrix, weights, out=result[block].reshape(-1, shape[-1]))
+        return result.astype(dtype, copy=False)
 
     def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
         x, kernel = inputs
-        window, spatial = self._window(node, kernel.shape), "abc"[: x.ndim - 2]
+        window, spatial = self.window(node, kernel.shape), "abc"[: x.ndim - 2]
         return xla.lax.conv_general_dilated(
             x,
             kernel,
@@ -116,12 +140,11 @@ class Convolution(Computation):
 
     def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
         x, kernel = inputs
-        window, rows = self._window(node, kernel.shape), math.prod(dy.shape[:-1])
-        met = [window.read(x, starts).reshape(rows, x.shape[-1]) for _, starts in window.taps()]
-        by_kernel = met[0].joined(met[1:], 1).transpose(1, 0) @ dy.reshape(rows, dy.shape[-1])
+        window, rows = self.window(node, kernel.shape), math.prod(dy.shape[:-1])
+        by_kernel = window.patches(x).transpose(1, 0) @ dy.reshape(rows, dy.shape[-1])
         return [input_gradient(dy, kernel, window, x.shape), by_kernel.reshape(*kernel.shape)]
 
-    def _window(self, node: Node, kernel: tuple[int, ...]) -> SlidingWindow:
+    def window(self, node: Node, kernel: tuple[int, ...]) -> SlidingWindow:
         strides, dilations = node.list_attr("strides", int), node.list_attr("dilations", int)
         return SlidingWindow(kernel[:-2], strides, dilations)
 

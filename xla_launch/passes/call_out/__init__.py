@@ -6,7 +6,7 @@ If no recipe fits, a `HostCall` runs the host kernel itself. So a wrong or missi
 time, and never a bit.
 """
 
-from xla_launch.passes.call_out import elementwise, gufuncs, products, sums  # noqa: F401
+from xla_launch.passes.call_out import convolutions, elementwise, gufuncs, products, sums  # noqa: F401
 from xla_launch.passes.call_out.rewriter import call_out
 
 __all__ = ["call_out"]
