@@ -45,6 +45,11 @@ def our_settings(jax: Any) -> Iterator[None]:
         yield
 
 
+def lowering_thread_pool() -> Any:
+    """Return MLIR's pool, whose threads start when JAX lowers several functions at once."""
+    return getattr(sys.modules.get("jax._src.interpreters.mlir"), "global_thread_pool", None)
+
+
 def jaxlib_version() -> str:
     from jaxlib.version import __version__
 

@@ -12,7 +12,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
-from xla_launch.backend.jax_compat import backends_are_running, default_variable, no_logging
+from xla_launch.backend.jax_compat import (
+    backends_are_running,
+    default_variable,
+    lowering_thread_pool,
+    no_logging,
+)
 from xla_launch.backend.server import SERVER
 from xla_launch.runtime.process import warning_filters
 from xla_launch.runtime.process.background import BACKGROUND
@@ -119,11 +124,11 @@ def _start_backends(jax: Any) -> None:
 
 
 def keep_in_forked_children(clients: set[Any]) -> None:
-    """Keep PJRT clients alive in a forked child, where joining their threads hangs or crashes."""
+    """Keep PJRT clients and MLIR's pool alive in a forked child, which cannot join threads."""
 
     def leak() -> None:
         import ctypes
 
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(clients))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((clients, lowering_thread_pool())))
 
     os.register_at_fork(after_in_child=leak)
