@@ -58,12 +58,25 @@ def text(tmp_path):
 
 @pytest.mark.parametrize("name", CLUSTERS)
 def test_tensorflows_results_also_after_an_export(make_context, graphs, tmp_path, name):
-    builder, context = imported(graphs / f"{name}.pb"), make_context()
+    builder, context = imported(graphs / f"{name}.pb"), make_context(numerics="fast")
     run_and_compare(context, builder, graphs / name)
     assert context.stats().launches == context.stats().clusters == CLUSTERS[name]
     for file in (tmp_path / "again.pb", tmp_path / "again.pbtxt"):
         export_graph_def(builder, file)
         run_and_compare(make_context(compile="never"), imported(file), graphs / name)
+
+
+@pytest.mark.parametrize("name", CLUSTERS)
+def test_compiled_code_has_the_bits_of_the_host(make_context, graphs, tmp_path, name):
+    builder, context = imported(graphs / f"{name}.pb"), make_context(dump_ir=tmp_path)
+    fetches = np.load(graphs / f"{name}.expected.npz").files
+    feeds = np.load(graphs / f"{name}.inputs.npz")
+    compiled = context.run(builder, fetches, feeds)
+    on_host = make_context(compile="never").run(builder, fetches, feeds)
+    assert [x.tobytes() for x in compiled] == [x.tobytes() for x in on_host]
+    listings = [path.read_text() for path in tmp_path.glob("*/*-call_out.*")]
+    assert context.stats().launches == len(listings) == CLUSTERS[name]
+    assert "HostCall" not in "".join(listings)
 
 
 def test_text_as_windows_saves_it(context, graphs, tmp_path):

@@ -27,6 +27,7 @@ def test_one_function_runs_eagerly_traced_and_exported(context):
     eager, function = model(ops.constant(X)).numpy(), trace(model, X)
     exported = export_stablehlo(function, platforms=["cpu", "cuda", "tpu"])
     assert "stablehlo.while" in exported.mlir_module()
+    assert "xla_launch_" not in exported.mlir_module()
     reloaded = jax.export.deserialize(exported.serialize())
     np.testing.assert_allclose([ops.call(function, X), reloaded.call(X)], [eager] * 2, 1e-4, 1e-6)
     assert context.stats().launches == 1
@@ -61,7 +62,7 @@ def test_the_examples_clusters_lower_for_accelerators(xla, platform, target):
         with our_settings(jax):
             specs = [jax.ShapeDtypeStruct(t.shape, t.dtype) for t in cluster.types]
             exported = jax.export.export(jax.jit(lower), platforms=[target])(1.0, *specs)
-        assert exported.platforms == (target,)
+        assert exported.platforms == (target,) and "xla_launch_" not in exported.mlir_module()
 
 
 def test_a_function_runs_on_the_gpu(make_context):

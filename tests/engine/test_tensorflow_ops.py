@@ -1,10 +1,12 @@
 """Every stateless op against TensorFlow's results, which graphs/make_op_cases.py recorded."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from tests.frontends.differential import Comparison
 from xla_launch.engine import (
     Context,
     GraphBuilder,
@@ -20,6 +22,7 @@ from xla_launch.ops.registry import OPS
 from xla_launch.ops.tensorflow.base import SIGNATURES
 
 GRAPHS = Path(__file__).parent / "graphs"
+EXPECTED = dict(np.load(GRAPHS / "op_cases.expected.npz"))
 
 
 def imported(source):
@@ -38,16 +41,33 @@ def test_every_stateless_op_has_a_case(cases):
     assert stateless - {node.op for node in every_node(cases.graph)} == {"tf.AllReduce"}
 
 
+@pytest.fixture(scope="module")
+def run_cases(cases):
+    """Runs every case in a mode, once."""
+
+    @functools.cache
+    def run(mode):
+        context = Context(compile=mode)
+        before = context.runtime.recorder.stats()
+        results = context.run(cases, list(EXPECTED), dict(np.load(GRAPHS / "op_cases.inputs.npz")))
+        during = context.runtime.recorder.stats() - before
+        # Only Where, Unique and the Reshape ahead of it stay on the host.
+        assert (during.launches > 0, during.fallbacks <= 3) == (mode == "always", True)
+        return dict(zip(EXPECTED, results, strict=True))
+
+    return run
+
+
+def test_compiled_results_have_the_bits_of_the_host(run_cases):
+    for name, found in run_cases("always").items():
+        Comparison().numbers(run_cases("never")[name], found, name)
+
+
 @pytest.mark.parametrize("mode", ["never", "always"])
-def test_results_are_tensorflows(cases, mode):
-    inputs, expected = (dict(np.load(GRAPHS / f"op_cases.{x}.npz")) for x in ("inputs", "expected"))
-    context = Context(compile=mode)
-    before = context.runtime.recorder.stats()
-    results = context.run(cases, list(expected), inputs)
-    during = context.runtime.recorder.stats() - before
-    # Only Where, Unique and the Reshape ahead of it stay on the host.
-    assert (during.launches > 0, during.fallbacks <= 3) == (mode == "always", True)
-    for (name, wanted), found in zip(expected.items(), results, strict=True):
+def test_results_are_tensorflows(run_cases, mode):
+    results = run_cases(mode)
+    for name, wanted in EXPECTED.items():
+        found = results[name]
         tolerance = {"float16": 2e-3, "float32": 1e-5}.get(wanted.dtype.name, 0)
         np.testing.assert_allclose(found, wanted, tolerance, tolerance, err_msg=name, strict=True)
 

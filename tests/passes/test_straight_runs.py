@@ -1,0 +1,73 @@
+"""The kernels between the calls of a loop's body."""
+
+import numpy as np
+import pytest
+
+from tests.frontends.differential import compiled
+from tests.passes.dumps import stages
+from tests.passes.test_rewrites import Host, function_of, read, types_of, write
+from xla_launch.backend.cpu.straight_runs import UPDATED, outline_runs
+from xla_launch.ops import lookup
+from xla_launch.passes.pipeline import CALL_OUT
+
+X = np.random.default_rng(0).uniform(1, 2, (4, 80))
+
+
+def outlined(build):
+    """The kernels and calls of a body, in their order. They must compute the same."""
+    body = CALL_OUT.run(function_of(build, X), types_of([X]))
+    after = outline_runs(body)
+    np.testing.assert_equal(Host().call(after, [X]), Host().call(body, [X]))
+    return [node for node in after.body.nodes if not lookup(node).free]
+
+
+def test_independent_calls_share_the_runs_around_them():
+    def build(g, x):
+        first = g.op("Negative", g.op("Exp", g.op("Square", x)))
+        second = g.op("Square", g.op("Log", g.op("Add", x, x)))
+        return [g.op("Add", first, second), g.op("Sqrt", x)]
+
+    assert [node.op for node in outlined(build)] == ["Call", "NativeCall", "NativeCall", "Call"]
+
+
+def test_calls_that_follow_each_other_have_no_kernel_between_them():
+    nodes = outlined(lambda g, x: [g.op("Log", g.op("Exp", x))])
+    assert [node.op for node in nodes] == ["NativeCall", "NativeCall"]
+
+
+def test_an_update_comes_after_the_calls_that_read_the_array():
+    def build(g, x):
+        corner = [g.const(0), g.const(0)]
+        grown = g.op("Exp", read(g, x, corner, [1, 80]))
+        updated = write(g, x, g.const(np.ones((1, 80))), corner)
+        return [grown, g.op("Log", updated)]
+
+    reader, update, _ = outlined(build)
+    assert reader.op == "NativeCall" and reader.name in [x.node for x in update.inputs]
+    assert [update.inputs[i] for i in update.attrs[UPDATED]] == [reader.inputs[0]]
+
+
+FACTORISATIONS = {
+    "by elements": """
+    for i in range(len(A)):
+        for j in range(i):
+            A[i, j] -= A[i, :j] @ A[j, :j]
+            A[i, j] /= A[j, j]
+        A[i, i] = np.sqrt(A[i, i] - A[i, :i] @ A[i, :i])
+""",
+    "by columns": """
+    for j in range(len(A)):
+        A[j:, j] -= A[j:, :j] @ A[j, :j]
+        A[j:, j] /= np.sqrt(A[j, j])
+""",
+}
+
+
+@pytest.mark.parametrize("name", FACTORISATIONS)
+def test_a_cholesky_factorisation_copies_its_matrix_only_on_entry(name, tmp_path):
+    source = f"def factor(A):{FACTORISATIONS[name]}"
+    source += "A = np.random.default_rng(0).random((37, 37), 'f') + np.eye(37, dtype='f') * 40\n"
+    compiled(f"{source}factor(A)", dump_ir=str(tmp_path))
+    loops = stages(tmp_path)["optimized"].partition("\nENTRY")[0]
+    assert "xla_launch_native_call" in loops and "xla_cpu_small_call" in loops
+    assert not [line for line in loops.splitlines() if " = f32[37,37]" in line and " copy(" in line]
