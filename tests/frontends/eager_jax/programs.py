@@ -125,6 +125,8 @@ def float_program(seed):
         *statements(rng.randint(1, 4)),
         "    kept.append((a, b, c))",
         f"    a, b, c = (drawn{shape} for _ in range(3))",
+        # The sign of a NaN that a function makes may differ.
+        "kept = jax.tree.map(lambda x: np.where(np.isnan(x), np.nan, x), jax.device_get(kept))",
     ]
     if dtype == "float64":
         lines = ["with jax.enable_x64(True):", *(f"    {line}" for line in lines)]
