@@ -117,7 +117,7 @@ class _ClusterDispatcher:
         """The host's results, after comparing the launch's with them."""
         plain = [*map(np.asarray, self._on_host(arguments))]
         comparison = "a result", plain, [*map(np.asarray, results)]
-        case.is_trusted &= check_results(self._policy, [comparison], "the host")
+        case.is_trusted &= check_results(self._policy, [comparison], "the host", self._node.device)
         return plain
 
     def _run_new(self, signature: _Signature, arguments: Sequence[Array]) -> list[Array]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +25,7 @@ def check_results(
     The caller keeps the plain results either way. `baseline` says what made them, such as "Python".
     `device` is where the launch ran, if the settings did not choose that.
     """
-    to_the_bit = promises_bits(cast(Any, reporter)._owner.settings, device)
+    to_the_bit = promises_bits(reporter.settings, device)
     with np.errstate(all="ignore"):
         wrong = next((name for name, a, b in comparisons if not agree(a, b, to_the_bit)), None)
     if wrong is None:

@@ -12,6 +12,7 @@ from xla_launch.metrics.events import Reason, Recompilation, Refusal, RegionReco
 from xla_launch.metrics.recorder import Recorder
 from xla_launch.runtime.process.background import Cancelled
 from xla_launch.runtime.process.signals import is_from_script
+from xla_launch.settings import Settings
 
 
 class RecorderOwner(Protocol):
@@ -19,6 +20,9 @@ class RecorderOwner(Protocol):
 
     @property
     def recorder(self) -> Recorder: ...
+
+    @property
+    def settings(self) -> Settings: ...
 
 
 def report_refusal(
@@ -37,6 +41,10 @@ class Reporter:
     def __init__(self, owner: RecorderOwner, record: RegionRecord) -> None:
         self._owner = owner
         self.record = record
+
+    @property
+    def settings(self) -> Settings:
+        return self._owner.settings
 
     def report(self, refusal: Refusal) -> None:
         report_refusal(self._owner, refusal, self.record)
