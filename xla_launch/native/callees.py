@@ -24,7 +24,7 @@ _KERNEL_SIGNATURES = {"dot": "(m,k),(k,n)->(m,n)", "sum": "(n)->()"}
 class StridedLoop(NamedTuple):
     """A strided loop for some dtypes, written as in `numpy.exp dd` or `c.pow ddd`.
 
-    The module `c` stands for `kernels.c`, and `math` for a function of two Python floats. Any
+    The module `c` stands for our own kernels, and `math` for a function of two Python floats. Any
     other holds a ufunc. `types` has a character for each operand's dtype, and for the result's.
     """
 
@@ -69,6 +69,9 @@ def _bind(loop: StridedLoop) -> None:
     key = key_of(str(loop))
     if loop.module == "math":
         _calls.bind(key, "python", _member(loop))
+    elif loop.module == "c" and loop.name.startswith("rounded_"):
+        ufunc = getattr(np, loop.name.removeprefix("rounded_"))
+        _calls.bind(key, loop.name, _ufunc_loop(ufunc, loop.types))
     elif loop.module == "c":
         is_single = loop.types[0] == "f" and loop.name != "compress"
         inner = _ufunc_loop(np.matmul, loop.types) if loop.name == "dot" else None

@@ -4,10 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#define UNUSED __attribute__((unused))
-#define LOOP(name) \
-    static int name(UNUSED void *context, char *const *data, const intptr_t *sizes, \
-                    const intptr_t *strides, UNUSED void *auxiliary)
 #define AT(type, view, i) (*(type *)(data[view] + (i) * strides[view]))
 
 /* The C library, which `math` and the operators of NumPy's scalars call. */
@@ -95,10 +91,7 @@ LOOP(compress_loop)
 #define ENTRY(name) {#name, name##_loop},
 #define ENTRIES(name) ENTRY(name) ENTRY(name##f)
 
-static const struct {
-    const char *name;
-    Loop *loop;
-} kernels[] = {
+static const Kernel kernels[] = {
     UNARY_FUNCTIONS(ENTRIES) BINARY_FUNCTIONS(ENTRIES) ENTRIES(dot) ENTRIES(sum)
     ENTRY(python) ENTRY(compress)
 };
@@ -108,5 +101,5 @@ Loop *find_kernel(const char *name)
     for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++)
         if (!strcmp(kernels[i].name, name))
             return kernels[i].loop;
-    return NULL;
+    return find_rounded_kernel(name);
 }

@@ -12,6 +12,15 @@
 /* A strided loop, with the signature of NumPy's. It returns a negative number on failure. */
 typedef int Loop(void *context, char *const *data, const intptr_t *sizes, const intptr_t *strides,
                  void *auxiliary);
+#define UNUSED __attribute__((unused))
+#define LOOP(name) \
+    static int name(UNUSED void *context, char *const *data, const intptr_t *sizes, \
+                    const intptr_t *strides, UNUSED void *auxiliary)
+
+typedef struct {
+    const char *name;
+    Loop *loop;
+} Kernel;
 
 /* A loop with its two arguments. It starts as NumPy's "ufunc call info" does. */
 typedef struct {
@@ -40,6 +49,9 @@ int add_callee(int64_t key, BoundLoop bound, PyObject *owner);
 
 /* kernels.c: our own loop of this name, or NULL. */
 Loop *find_kernel(const char *name);
+
+/* rounded.c: likewise. It has none unless the processor has AVX2 and the C library is glibc. */
+Loop *find_rounded_kernel(const char *name);
 
 /* sums.c: the sum of each row. */
 Loop sum_loop, sumf_loop;

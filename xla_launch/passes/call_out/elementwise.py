@@ -9,6 +9,7 @@ import numpy as np
 
 from xla_launch.graph import TensorType
 from xla_launch.native.callees import StridedLoop
+from xla_launch.native.plans import FIXED, RESULT, CallPlan, StridedView
 from xla_launch.ops.calls.libm import scalar_loop
 from xla_launch.ops.expressions import Expr
 from xla_launch.ops.pointwise.arithmetic import Divide, Multiply
@@ -18,7 +19,7 @@ from xla_launch.ops.pointwise.elementwise import Elementwise
 from xla_launch.ops.pointwise.special import Erf, Logistic
 from xla_launch.passes.call_out import experiments
 from xla_launch.passes.call_out.recipes import CallSite, recipe, require
-from xla_launch.passes.call_out.trial import libm_sample, same_bits
+from xla_launch.passes.call_out.trial import LIBM_SAMPLES, libm_sample, same_bits
 from xla_launch.passes.call_out.views import (
     Window,
     coalesced,
@@ -40,6 +41,10 @@ MAX_INTRINSIC_ELEMENTS = 8
 MIN_ROW_IN_PLACE = 64
 # Rough times for an element: of a real function, and of a complex product or modulus.
 FUNCTION_SECONDS, ARITHMETIC_SECONDS = 6e-9, 0.7e-9
+# The functions that `rounded.c` has kernels for, and their rough times for an element.
+ROUNDED_SECONDS = {"exp": 2e-9, "pow": 2.5e-9, "sin": 5e-9, "cos": 5e-9}
+# On fewer elements, those kernels gain nothing.
+MIN_ROUNDED_ELEMENTS = 8
 
 
 def _operands(site: CallSite) -> list[Expr]:
@@ -127,6 +132,48 @@ def _is_libm(ufunc: np.ufunc, name: str, dtype: np.dtype[Any]) -> bool:
     sample, expected = libm_sample(name, dtype)
     with np.errstate(all="ignore"):
         return same_bits(ufunc(*sample), expected)
+
+
+@recipe(Elementwise, needs_trial=False)
+def _rounded_kernel(site: CallSite) -> Expr:
+    """Our vector kernel, where NumPy would call the C library once for each element."""
+    operands, name, result = _operands(site), site.op.libm, site.result
+    require(name in ROUNDED_SECONDS and "function" not in site.node.attrs)
+    require(all(x.dtype == np.float64 for x in operands) and result.size >= MIN_ROUNDED_ELEMENTS)
+    seconds = ROUNDED_SECONDS[name]
+    if name == "pow":
+        require(not operands[1].shape)
+        # The kernel hands the exponents that it does not take to NumPy's loop.
+        if (exponent := constant_of(operands[1])) is None:
+            seconds = FUNCTION_SECONDS
+        else:
+            require((2 * exponent.item()).is_integer() and exponent.item() not in POWER_SHORT_CUTS)
+    require(has_rounded_kernel(site.op.host, name))
+    loop = scalar_loop(f"c.rounded_{site.op.host.__name__}", result.dtype, len(operands))
+    return _apply(loop, operands, result, seconds)
+
+
+@cache
+def has_rounded_kernel(ufunc: np.ufunc, name: str) -> bool:
+    """Whether this machine has the kernel, NumPy calls the C library, and the two loops agree."""
+    dtype, rng = np.dtype(np.float64), np.random.default_rng(0)
+    loop = scalar_loop(f"c.rounded_{ufunc.__name__}", dtype, ufunc.nin)
+    try:
+        loop.bind()
+    except ValueError:
+        return False
+    if not _is_libm(ufunc, name, dtype):
+        return False
+    rows = rng.normal(size=(8, LIBM_SAMPLES // 8)) * 2.0 ** np.arange(-3, 5)[:, None]
+    samples = [[x] for x in rows]
+    if name == "pow":
+        exponents = 3, 4, 7, -2, -3, 1.5, -1.5, -2.5
+        samples = [[abs(x), np.array(y, dtype)] for x, y in zip(rows, exponents, strict=True)]
+    views = [StridedView(i, 0, (dtype.itemsize * x.ndim,)) for i, x in enumerate(samples[0])]
+    plan = CallPlan(
+        loop, rows[0].shape, (FIXED,), (*views, StridedView(RESULT, 0, rows[0].strides))
+    )
+    return all(same_bits(plan.run(x, np.empty_like(x[0])), ufunc(*x)) for x in samples)
 
 
 @recipe(Elementwise, needs_trial=False)
