@@ -1,7 +1,8 @@
 """Every rule of `rules/library`, against the real function.
 
-The calls are listed under the name of the module that holds their rules. Each list becomes one
-function, and so one launch. A module's launches must apply every rule that it registers.
+Results must have the same bits. The calls are listed under the name of the module that holds their
+rules. Each list becomes one function, and so one launch. A module's launches must apply every rule
+that it registers.
 """
 
 import functools
@@ -24,6 +25,12 @@ v[4] = A[1, 2] = F[0, 1] = T[0, 0, 0] = -0.0
 k, b, z = np.array([3, 0, 5, 3, 1, 2]), v > 0, np.array(list(map(complex, v, w)))
 n, N = np.full(3, -0.0), np.array([[-0.0, -0.0, -0.0], [-0.0, 0.0, -1.5], [2.0, -0.0, 0.0]])
 small, options, log = k.astype(np.uint8), {}, []
+# Long enough for the order of a sum to show.
+u, M, Z = rng.normal(size=210), rng.normal(size=(14, 15)), rng.normal(size=(14, 30)).view(complex)
+G, H, C = np.asfortranarray(M), M.astype(np.float16), Z.astype(np.complex64)
+B, L = np.broadcast_to(M[0], M.shape), rng.normal(size=70_000)
+ties, K = np.round(u), np.round(M * 9).astype(int)
+x, y = 1e16, 0.7
 """
 
 
@@ -31,7 +38,8 @@ def each(template, names):
     return "".join(f"{template.format(name)}\n" for name in names.split())
 
 
-EXACT_UFUNCS = "".join([
+ODD_FUNCTIONS = "arcsin arcsinh arctan arctanh cbrt expm1 log1p sin sinh tan tanh"
+UFUNCS = "".join([
     each("np.{}(v)", """
         absolute ceil conjugate deg2rad degrees fabs floor isfinite isinf isnan logical_not
         negative positive rad2deg radians rint sign signbit square trunc
@@ -42,16 +50,17 @@ EXACT_UFUNCS = "".join([
         subtract
     """),
     each("np.{}(k, 3)", "bitwise_and bitwise_or bitwise_xor left_shift power right_shift"),
-    "np.bitwise_count(k); np.invert(k); np.reciprocal(w); np.sqrt(w); np.sqrt(n)",
+    "np.bitwise_count(k); np.invert(k); np.reciprocal(w); np.sqrt(w); np.sqrt(n)\n",
+    each("np.{}(v / 2)", f"{ODD_FUNCTIONS} arccos cos cosh exp exp2"),
+    each("np.{}(w)", "arccosh log log10 log2"),
+    each("np.{}(w, v)", "arctan2 hypot logaddexp power"),
 ])  # fmt: skip
-ODD_FUNCTIONS = "arcsin arcsinh arctan arctanh cbrt expm1 log1p sin sinh tan tanh"
 SCALAR_TYPES = """
     bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64
     complex128
 """
 
-# These must give the same bits.
-EXACT = {
+CALLS = {
     "array_members": """
         np.shape(A); np.size(A); np.ndim(A); A.shape; A.size; A.ndim; v[0].shape; v[0].size
         v[0].ndim; v[0].dtype; v[4].item(); k[:1].item(); v[b].size; A[b[:4]].shape
@@ -66,6 +75,10 @@ EXACT = {
         tuple(k[:2]); list(reversed(w)); [i * x for i, x in enumerate(v, 1)]; v[slice(1, 4)]
         list(zip(v, range(3))); isinstance(v[0], float); operator.index(k[0])
         options.get("a", 2) * v; log.append(v[4])
+        sum([x, y, -x]); sum([x, 1, 1, True]); sum([1, 2, x, y, y], 3); sum([x, y, y], True)
+        sum([y, x, y, y, v[0], y]); sum([x, y, y, 1j * x, y, w[0], 1j * y, 1j * y, 1, -x])
+        sum([x * 1e300, y, y]); sum([-y * 0, -0.0], -0.0); sum([x, 1 if b[0] else y, y, y])
+        sum(float(term) for term in u[:20])
     """,
     "creation": """
         np.zeros(3); np.ones((2, 3), int, "F"); np.empty(0); np.ndarray((0, 2)); np.full(2, v[4])
@@ -82,10 +95,13 @@ EXACT = {
     """,
     "differences": """
         np.diff(A, axis=0); np.diff(F); np.diff(N); np.diff(v, 2); np.diff(b)
-        np.convolve(k, k[:3]); np.convolve(n, w[:2])
+        np.convolve(k, k[:3]); np.convolve(n, w[:2]); np.convolve(u, w[:3])
+        np.convolve(k[:2], v, "same"); np.convolve(u[::-2], M[0], "valid")
+        np.convolve(Z[0], u[:40]); np.convolve(K.ravel(), K[:3].ravel(), "same")
+        np.convolve(H[0], H[:, 1])
     """,
     "elementwise": f"""
-        {EXACT_UFUNCS}
+        {UFUNCS}
         {each("np.{}(k[0])", SCALAR_TYPES)}
         {each("np.{}(n)", ODD_FUNCTIONS)}
         np.where(b, 0, v); np.where(A > 0, 1, 2.5); np.where(b[0], 1, 2); np.clip(v, -0.5, 0.5)
@@ -96,12 +112,20 @@ EXACT = {
         w**-1; small + 1; T * 2.5; n + 0; 0 - n; 0 * v; N % -2; N // 2; np.float32(v[4])
         np.int64(v[0]); np.allclose(v, v + 1e-12); np.isclose(v, 0.1, atol=0.5)
         np.add(v, w, out=F[0]); np.multiply(A, 2, A); np.clip(S, -1, 1.5, out=S)
-        np.add.at(A[0], k, w); np.subtract.at(F[1], k, 1)
+        np.add.at(A[0], k, w); np.subtract.at(F[1], k, 1); np.angle(z); abs(z); z**3
     """,
-    "fourier": "np.fft.fftshift(A); np.fft.ifftshift(v[:5])",
+    "fourier": """
+        np.fft.fftshift(A); np.fft.ifftshift(v[:5]); np.fft.fft(u); np.fft.ifft(z, 4)
+        np.fft.rfft(G, axis=0); np.fft.irfft(Z[::-1], 15); np.fft.fft2(T); np.fft.ifft2(C.T)
+        np.fft.rfft2(Z.real); np.fft.irfft2(A + 0j, (4, 7)); np.fft.fftn(T); np.fft.ifftn(K)
+        np.fft.rfftn(T, axes=(2, 0)); np.fft.rfftn(u.reshape(5, 6, 7)); np.fft.ifft(T, 7)
+        np.fft.irfftn(Z.reshape(7, 6, 5))
+    """,
     "histograms": """
         np.bincount(k, minlength=7); np.bincount(k, v, 6); np.bincount(k[:3], n, 6)
         np.histogram(A); np.histogram(k * 0.1, 5, (0, 1)); np.histogram(w[:3], weights=n)
+        np.histogram(G, 3, (-1, 0.5), weights=M[::-1]); np.histogram(L, 5, weights=L[::-1])
+        np.bincount(abs(K.ravel()) % 3, u, 3)
     """,
     "linear_algebra": """
         k @ k; np.outer(v, k); np.cross(A[:, :3], v[:3]); np.linalg.norm(k, np.inf)
@@ -109,7 +133,22 @@ EXACT = {
         np.dot(N[:, :1], w[:1]); np.dot(N[:1, :1, None], w[:1]); np.vdot(n[:1], w[:1])
         np.tile(n, (20, 10)) @ np.tile(w, 5); np.tile(n, (20, 10)) @ np.tile(w, (30, 1))
         np.einsum("i,j", v, w); np.einsum("i,i", n, w[:3]); np.einsum("i,j->j", n, -w)
-        np.einsum("ij->i", N[:, :1]); np.trace(N[:2, :1])
+        np.einsum("ij->i", N[:, :1])
+        A @ v; np.matmul(S, A); np.dot(u, u[::-1]); M.dot(G.T)
+        T.dot(S); np.inner(G, M[0]); u[: k[0] * 50] @ L[: k[0] * 50]; np.matmul(G, M.T, out=M @ M.T)
+        np.vdot(Z, G); np.vdot(u[::-1], u); np.vdot(Z.real, M); np.vdot(C[0, ::-1], C[1])
+        np.outer(Z[0, ::-1], Z[:, 1]); np.cross(Z[0, :3], C[1, 2::-1]); np.cross(Z[:, :3], z[:3])
+        np.einsum("ij,kj->ik", M, G); np.einsum("i,i", u[::2], u[105:]); np.einsum("ij->j", Z.T)
+        np.einsum("...i,...i", T, T); np.einsum("ij,ij", K, B)
+        np.einsum("ij,kj", M, M, optimize=True).copy()
+        np.einsum("ij,kj,k", M, Z.real, u[:14], optimize="optimal"); np.cov(M); np.cov(G)
+        np.cov(K[::-1], rowvar=False); np.linalg.norm(M); np.linalg.norm(G[::-1])
+        np.linalg.norm(C); np.linalg.norm(B.T); np.linalg.norm(H, keepdims=True)
+        np.linalg.norm(G, axis=1); np.linalg.norm(Z, axis=1); np.linalg.norm(u, 1)
+        np.linalg.norm(u[: k[0] * 50]); np.linalg.norm(G[: k[2], : k[0] * 4])
+        np.linalg.norm(Z[M > 0]); np.linalg.solve(G[:, :14], C); np.linalg.solve(S, v[:4])
+        np.linalg.inv(M[:, 1:]); np.linalg.inv(T[:, :, :3]); np.linalg.det(C[:, 1:])
+        np.linalg.cholesky(M @ M.T)
     """,
     "math_module": f"""
         {each("math.{}(v[0])", "ceil degrees fabs floor isfinite isinf isnan radians trunc")}
@@ -117,6 +156,9 @@ EXACT = {
         math.comb(4, 2); math.gcd(4, 6); math.sqrt(w[0]); math.sqrt(v[4]); math.fmod(v[4], 2)
         math.fmod(w[0], v[0]); math.copysign(w[0], v[4]); math.floor(k[0] + 2**53)
         math.ceil(k[0]); math.trunc(int(k[0]))
+        {each("math.{}(w[0] - 1)", "acos asin asinh atan atanh cbrt cos cosh exp exp2 expm1")}
+        {each("math.{}(w[0])", "acosh log log10 log1p log2 sin sinh tan tanh")}
+        {each("math.{}(w[0], v[0])", "atan2 hypot pow")}
     """,
     "random": f"""
         {each("rng.{}(size=2)", "random standard_normal standard_exponential exponential")}
@@ -138,14 +180,24 @@ EXACT = {
         A[:, k]; A[k[:3] % 4, k[3:]]; T[1, :, [0, 2]]; v[~b]; w[k[b]]; v[: k[2]]
     """,
     "reductions": """
+        np.trace(N[:2, :1]); S.trace(); np.trace(G[::-1]); np.trace(small.reshape(2, 3))
         b.sum(); small.sum(); k.sum(dtype=float); small.prod(); np.mean(k); small.cumprod()
         np.cumsum(A); F.cumsum(1); np.cumprod(w); np.count_nonzero(b); np.count_nonzero(A, axis=0)
-        np.max(A); A.max(0); np.min(v * w); F.min(1); np.amax(k); np.amin(small); np.ptp(A, 1)
+        np.max(A); M.max(0); np.min(v * w); F.min(1); np.amax(k); np.amin(small); np.ptp(A, 1)
         b.max(); np.argmax(A); A.argmax(0); np.argmin(v); k.argmin(); np.all(b); b.all()
         np.any(A > 1, axis=0); k.any(); np.array_equal(v, w); v[b].max(); A[A > 0].min()
         A[:, k[5] :].max(1); v[k[4] : k[2]].argmax()
         n.sum(); N.sum(1); N.sum(()); np.sum(n[0]); np.mean(n[0]); N[:, :1].sum(1); n.mean()
-        n.prod(); n.cumsum(); n.max(); n[b[:3]].sum(); n[: k[0]].sum()
+        n.prod(); n.cumsum(); n[b[:3]].sum(); n[: k[0]].sum()
+        np.sum(M); M.sum(0); G.sum(axis=-1, keepdims=True); T.sum((0, 2)); np.prod(G); B.sum()
+        H.sum(); Z.real.sum(dtype="f4"); G.mean(); T.mean(1); C.mean(); C.mean(0); H.mean()
+        H.mean(1); M.mean(1, "f4"); np.var(G, axis=0); M[::-1, ::2].var(); u.std(ddof=1)
+        np.std(C, 1); H.var(1); K.T.std(); M.var(0, "f4"); np.average(G, 1, M[0, ::-1])
+        np.average(u); np.average(Z, weights=G); np.average(K, 0, H); u[u > 0].sum()
+        u[u > 0].mean(); u[u > 0].std(); M[u[:14] > 0].sum(0); M[u[:14] > 0].sum(1)
+        (v[b] * w[b] + 1).prod(); u[: k[0] * 50].sum(); u[k[4] :].mean(); G[:, : k[0] * 4].var()
+        Z.cumprod(1); Z[:2, ::-1].cumprod(0); C.T[:3].cumprod(); H.cumsum()
+        (K * 0 + (2**63 - 1)).prod(1, dtype="D")
     """,
     "shapes": """
         A.T; np.transpose(T, (1, 2, 0)); T.transpose(2, 0, 1); T.transpose(); np.swapaxes(T, 0, 1)
@@ -157,48 +209,10 @@ EXACT = {
     "sorting": """
         np.sort(F, 0); np.sort(n); np.argsort(v); k.argsort(kind="stable")
         np.searchsorted(np.sort(w), v + 1); np.arange(4).searchsorted(k, "right"); small.sort()
+        np.sort(ties); np.argsort(ties); K.T.argsort(); np.argsort(ties, kind="stable")
+        np.argsort(np.where(u > 1, np.nan, ties))
     """,
 }
-# These add in another order than NumPy, or are transcendental, so their last bits may differ.
-ROUNDED = {
-    "differences": """
-        np.convolve(v, w[:3]); np.convolve(k[:2], v, "same"); np.convolve(v, w[:4], "valid")
-    """,
-    "elementwise": f"""
-        {each("np.{}(v / 2)", f"{ODD_FUNCTIONS} arccos cos cosh exp exp2")}
-        {each("np.{}(w)", "arccosh log log10 log2")}
-        {each("np.{}(w, v)", "arctan2 hypot logaddexp power")}
-        np.angle(z); abs(z); z**3
-    """,
-    "fourier": """
-        np.fft.fft(v); np.fft.ifft(z, 4); np.fft.rfft(F, axis=0); np.fft.irfft(z); np.fft.fft2(T)
-        np.fft.ifft2(A); np.fft.rfft2(A); np.fft.irfft2(A + 0j, (4, 6)); np.fft.fftn(T)
-        np.fft.ifftn(F); np.fft.rfftn(T, axes=(2, 0)); np.fft.irfftn(A)
-    """,
-    "histograms": "np.histogram(v, 3, (-1, 0.5), weights=w)",
-    "linear_algebra": """
-        A @ v; np.matmul(S, A); np.dot(v, w); A.dot(F.T); T.dot(S); np.vdot(z, v); np.inner(A, v)
-        v[: k[0]] @ w[: k[0]]; np.einsum("ij,kj->ik", A, F); np.einsum("i,i", v, w)
-        np.einsum("...i,...i", T, T); np.trace(S); S.trace(); np.cov(A); np.cov(A, rowvar=False)
-        np.linalg.norm(A); np.linalg.norm(z); np.linalg.norm(A, axis=1); np.linalg.norm(v, 1)
-        np.linalg.norm(v[: k[0]]); np.linalg.solve(S, A); np.linalg.solve(S, v[:4])
-        np.linalg.inv(S); np.linalg.det(S); np.linalg.cholesky(S @ S.T)
-        np.matmul(S, F, out=A.copy())
-    """,
-    "math_module": f"""
-        {each("math.{}(w[0] - 1)", "acos asin asinh atan atanh cbrt cos cosh exp exp2 expm1")}
-        {each("math.{}(w[0])", "acosh log log10 log1p log2 sin sinh tan tanh")}
-        {each("math.{}(w[0], v[0])", "atan2 hypot pow")}
-    """,
-    "reductions": """
-        np.sum(A); A.sum(0); F.sum(axis=-1, keepdims=True); T.sum((0, 2)); np.prod(w); A.mean()
-        T.mean(1); z.mean(); np.var(A, axis=0); A.var(); v.std(ddof=1); np.std(z)
-        np.average(A, 1, w); np.average(v); v[b].sum(); w[b].mean(); v[b].std(); A[b[:4]].sum(0)
-        A[b[:4]].sum(1); (v[b] * w[b] + 1).prod(); v[: k[0]].sum(); w[k[4] :].mean()
-        v[: k[0]].var()
-    """,
-}
-TOLERANCE = 32
 TABLES = (registry.FUNCTIONS, registry.METHODS, registry.ATTRIBUTES)
 
 
@@ -254,20 +268,30 @@ def launched_rules(monkeypatch):
 RULES = rules_by_module()
 
 
-@pytest.mark.parametrize("module", sorted({*RULES, *EXACT, *ROUNDED}))
+@pytest.mark.parametrize("module", sorted({*RULES, *CALLS}))
 def test_every_rule_is_launched_and_agrees_with_the_real_function(module, launched_rules):
-    launched = set()
-    if module in EXACT:
-        launched |= launched_rules(program(EXACT[module]))
-    if module in ROUNDED:
-        launched |= launched_rules(program(ROUNDED[module]), tolerance=TOLERANCE)
-    missing = RULES[module] - launched
-    assert not missing, f"add calls of {sorted(missing)} to EXACT[{module!r}] or to ROUNDED"
+    missing = RULES[module] - launched_rules(program(CALLS[module]))
+    assert not missing, f"add calls of {sorted(missing)} to CALLS[{module!r}]"
+
+
+def test_the_fused_forms_of_fast_numerics_are_close():
+    calls = """
+        np.convolve(u, w[:3]); np.convolve(u, u[:40], "same")
+        np.convolve(Z.ravel(), u[:50], "valid"); np.convolve(K.ravel(), K[:3].ravel())
+        np.vdot(Z, G); np.linalg.norm(Z); np.linalg.norm(Z, axis=0); np.cov(G)
+        np.einsum("ij,kj", M, G); C.std(1); H.mean(); np.argsort(u)
+    """
+    compiled(program(calls), min_cluster_size=1, numerics="fast", tolerance=32)
+
+
+def test_fast_numerics_leave_ties_to_numpy():
+    report = run_both(program("v + w; np.argsort(ties)"), min_cluster_size=1, numerics="fast")
+    assert Reason.RUNTIME_CHECK in report.fallbacks
 
 
 def test_a_rule_counts_only_if_it_is_applied(launched_rules):
     source = program("np.sum(A) if len(A) > 9 else A.sum(0) + 1")
-    assert launched_rules(source, tolerance=TOLERANCE) == {"len", "ndarray.sum"}
+    assert launched_rules(source) == {"len", "ndarray.sum"}
 
 
 @pytest.mark.parametrize(
@@ -278,6 +302,8 @@ def test_a_rule_counts_only_if_it_is_applied(launched_rules):
         "np.maximum(v, 1, v)", "np.add(v, 1, (v,))", "A.swapaxes(axis1=0, axis2=1)", "round(b[0])",
         "np.einsum('ij,k->k', small.reshape(2, 3) * 50, v, optimize=True)", "math.trunc(k[0])",
         "np.fft.fftshift(np.array(2.0))", "(x := (2 * z)[b]), x.real",
+        "np.matmul(M, M.T, out=G[:, :14])", "np.cross(Z[:1, :3], Z[1:2, :3])",
+        "np.var(M, dtype=complex)", "np.einsum('ij,jk', M, M.T, optimize=True).copy()",
     ],
 )  # fmt: skip
 def test_unusual_arguments_are_left_to_python(expression):
@@ -291,10 +317,13 @@ def test_unusual_arguments_are_left_to_python(expression):
         "A.reshape(5, 5)", "np.linalg.inv(S * 0)", "np.linalg.cholesky(-S @ S.T)",
         "math.sqrt(-w[0])", "int(v[0] * np.inf)", "np.log(-w)", "w / (k - 3)", "k // (k - 3)",
         "small[0] - small[2]", "small + 300", "v[k + 1]", "np.bincount(k + 4, minlength=6)",
-        "np.argsort(k)", "np.searchsorted(v, w)", "(v * 1e30).astype(int)",
+        "np.average(M[:0], 1)", "np.searchsorted(v, w)", "(v * 1e30).astype(int)",
         "np.maximum(np.exp(w * 900), 0) > 1", "np.tanh(w * 1e308 * 9).sum()",
         "np.where(k > 9, 1 / (k - 3), 0)", "np.histogram(v, 3, (2, w[0] * 0))",
         "np.histogram(np.append(v, np.nan))", "np.histogram(w * 0 + 1e17, 99, (1e17, 1e17 + 64))",
+        "np.linalg.solve(np.arange(1.0, 10).reshape(3, 3) + n, w[:3])",
+        "np.linalg.solve(T[0, :, :3], H[0, :3])", "u[:1].var(ddof=1)", "n.max()",
+        "np.einsum('i,ij,j->j', v[:4], A, w, optimize='best')",
     ],
 )  # fmt: skip
 def test_what_raises_or_warns_is_left_to_python(expression):

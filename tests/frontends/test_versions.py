@@ -1,7 +1,5 @@
 """What differs between versions of Python or NumPy follows the installed one."""
 
-import sys
-
 import pytest
 
 from tests.frontends.differential import compiled, run_both
@@ -48,8 +46,7 @@ def test_sum_is_compensated_where_python_does_that(call):
     source = (
         f"def f(A):\n    x = float(A[0] * 2 / 2)\n    return {call}\nr = f(np.array([1e16, 1]))"
     )
-    report = run_both(source, min_cluster_size=1)
-    assert bool(report.launches) == (sys.version_info < (3, 12))
+    compiled(source, min_cluster_size=1)
 
 
 def test_sum_of_two_floats_or_of_numpy_scalars_is_compiled():

@@ -19,7 +19,7 @@ MAX_COMPILED_SORT = 512
 
 @register
 class Sort(Computation):
-    """A stable sort along `axis`."""
+    """`np.sort` along `axis`. Only its host kernel has NumPy's order of `0.0` and `-0.0`."""
 
     exact_kinds = "biu"
     kinds = "biuf"
@@ -43,6 +43,8 @@ class Sort(Computation):
 class ArgSort(Sort):
     """The indices that sort the operand along `axis`, stably."""
 
+    exact_kinds = "biuf"
+
     def infer(self, node: Node, *inputs: TensorType) -> TensorType:
         return TensorType(INDEX, super().infer(node, *inputs).shape)
 
@@ -53,6 +55,16 @@ class ArgSort(Sort):
         x, axis = inputs[0], node.attr("axis", int)
         positions = xla.lax.broadcasted_iota(INDEX, x.shape, axis)
         return xla.lax.sort((x, positions), axis, is_stable=True, num_keys=1)[1]
+
+
+@register
+class UnstableArgSort(ArgSort):
+    """`np.argsort` of the default kind. Only its host kernel has NumPy's order of ties."""
+
+    exact_kinds = ""
+
+    def run(self, node: Node, host: Host, *inputs: Array) -> Array:
+        return np.argsort(inputs[0], node.attr("axis", int))
 
 
 @register

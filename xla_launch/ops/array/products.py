@@ -1,4 +1,4 @@
-"""Matrix products and Einstein sums."""
+"""Matrix products, Einstein sums and convolutions."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Iterable
 from string import ascii_lowercase
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from xla_launch.ops.calls.layouts import array_operands, padded, presented
 from xla_launch.ops.expressions import Expr
 from xla_launch.ops.lax_expressions import LaxExpr
 from xla_launch.ops.lowering import Lowering
-from xla_launch.ops.operands import Computation, common_dtype, operand_error
+from xla_launch.ops.operands import Computation, checked_choice, common_dtype, operand_error
 from xla_launch.ops.pointwise.arithmetic import complex_product
 from xla_launch.ops.registry import NANOSECOND, Array, Host, Partials, TypeList, register
 
@@ -24,6 +24,7 @@ from xla_launch.ops.registry import NANOSECOND, Array, Host, Partials, TypeList,
 MIN_DOT_WORK = 512
 # From this many on, NumPy's BLAS wins by more than a launch costs.
 MIN_BLAS_WORK = 2_000_000
+CONVOLUTION_MODES = ("full", "same", "valid")
 
 
 class Labelled(NamedTuple):
@@ -128,6 +129,11 @@ class MatMul(Contraction):
         result = getattr(np, node.optional_attr("function", str) or "matmul")(left, right)
         return padded(result, self.infer(node, *inputs))
 
+    def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
+        if node.optional_attr("function", str) == "vdot":
+            inputs = xla.jnp.conj(inputs[0]), *inputs[1:]
+        return super().lower(node, xla, *inputs)
+
     def slower_compiled(self, node: Node, *inputs: TensorType) -> bool:
         lengths = self.lengths(node, inputs)
         work = math.prod(lengths.get(label, 1) for label in "IJK")
@@ -142,7 +148,11 @@ class MatMul(Contraction):
 
 @register
 class Einsum(Contraction):
-    """`np.einsum` of operands of one dtype. `equation` names its output and has no ellipsis."""
+    """`np.einsum` of operands of one dtype. `equation` names its output and has no ellipsis.
+
+    With `optimize`, the host kernel takes NumPy's path for the subscripts as they were `written`.
+    `twins` then has, for each operand, the position of the first one at the same address.
+    """
 
     def subscripts(self, node: Node, inputs: TypeList) -> tuple[list[str], str]:
         equation = node.attr("equation", str)
@@ -154,7 +164,54 @@ class Einsum(Contraction):
         raise operand_error(node, inputs, f"the equation {equation!r} does not fit them")
 
     def run(self, node: Node, host: Host, *inputs: Array) -> Array:
-        return np.einsum(node.attr("equation", str), *presented(node, inputs))
+        if "optimize" not in node.attrs:
+            return np.einsum(node.attr("equation", str), *presented(node, inputs))
+        apart = presented(node, [np.array(x) for x in inputs])
+        operands = [apart[position] for position in node.list_attr("twins", int)]
+        path: Any = node.attrs["optimize"]
+        return np.einsum(node.attr("written", str), *operands, optimize=path)
+
+
+@register
+class Convolve(Computation):
+    """`np.convolve` in the given `mode`, of a vector and a kernel that is no longer."""
+
+    kinds = "iufc"
+    raises_fp_errors = True
+
+    def infer(self, node: Node, *inputs: TensorType) -> TensorType:
+        x, kernel = inputs
+        if not (len(x.shape) == len(kernel.shape) == 1 and x.size >= kernel.size > 0):
+            raise operand_error(node, inputs, "they are not a vector and a kernel that fits it")
+        mode = checked_choice(node, "mode", CONVOLUTION_MODES)
+        size = convolution_window(mode, x.size, kernel.size)[1]
+        return TensorType(common_dtype(node, inputs), (size,))
+
+    def run(self, node: Node, host: Host, *inputs: Array) -> Array:
+        x, kernel = inputs
+        return np.convolve(x, kernel, checked_choice(node, "mode", CONVOLUTION_MODES))
+
+    def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
+        dtype, n, m = inputs[0].dtype, inputs[0].size, inputs[1].size
+        first, size = convolution_window(node.attr("mode", str), n, m)
+        working = np.float32 if dtype == np.float16 else dtype
+        x, kernel = (LaxExpr(xla, y).astype(working).reshape(1, 1, y.size).array for y in inputs)
+        margins = [(m - 1 - first, first + size - n)]
+        result = xla.lax.conv_general_dilated(
+            x, xla.lax.rev(kernel, [2]), [1], margins, precision="highest"
+        )
+        return LaxExpr(xla, result).reshape(size).astype(dtype).array
+
+    def cost(self, node: Node, inputs: TypeList, outputs: TypeList) -> float:
+        return (1000 + outputs[0].size * (2 + 0.1 * inputs[1].size)) * NANOSECOND
+
+    def slower_compiled(self, node: Node, *inputs: TensorType) -> bool:
+        return inputs[0].size * inputs[1].size >= MIN_BLAS_WORK
+
+
+def convolution_window(mode: str, n: int, m: int) -> tuple[int, int]:
+    """The start and the length of a mode's part of the full convolution, for lengths `n >= m`."""
+    return {"full": (0, n + m - 1), "same": ((m - 1) // 2, n), "valid": (m - 1, n - m + 1)}[mode]
 
 
 def _simplified(x: LaxExpr, labels: str) -> Labelled:

@@ -120,6 +120,8 @@ def _presented(x: np.ndarray, layout: Layout, lengths: dict[int, Array]) -> np.n
     room = np.empty(sum(map(abs, spans)) + dtype.itemsize, np.uint8)
     copy = np.ndarray(x.shape, dtype, room, -sum(min(span, 0) for span in spans), strides)
     copy[...] = x if dtype.kind == "c" else x.real  # It was cast from this dtype, so it fits.
+    if dtype.kind in "iu" and x.dtype.kind in "fc":  # Except where that rounded it out of range.
+        copy[x.real >= float(np.iinfo(dtype).max)] = np.iinfo(dtype).max
     return copy
 
 

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import ast
 import operator
-import sys
-from collections.abc import Sequence
 from functools import partial, reduce
 
 import numpy as np
 
 from xla_launch.frontends.numpy.rules.access import appends, containers, iteration
 from xla_launch.frontends.numpy.rules.access.slicing import MAX_BOUND
-from xla_launch.frontends.numpy.rules.numeric import operators
+from xla_launch.frontends.numpy.rules.numeric import operators, summation
 from xla_launch.frontends.numpy.rules.numeric.operands import (
     ONE,
     ZERO,
@@ -32,7 +30,6 @@ from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import FLOAT, INT
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.refusal import (
-    unsupported_call,
     unsupported_type,
     would_raise,
 )
@@ -122,19 +119,7 @@ function(min, takes_gated=True)(partial(_extreme, ast.Lt))
 
 @function(sum)
 def _sum(t: Trace, iterable: Value, /, start: Value = ZERO) -> Value:
-    items = iteration.unpack(t, iterable)
-    if sys.version_info >= (3, 12) and _is_compensated(items if start is ZERO else (start, *items)):
-        raise unsupported_call("`sum` of Python floats is compensated, which is not compiled")
-    return reduce(partial(operators.apply, t, ast.Add), items, start)
-
-
-def _is_compensated(terms: Sequence[Value]) -> bool:
-    """Whether `sum` would carry the rounding errors along. With two terms that changes nothing."""
-    kinds = [{values.number_kind(x) for _, x in values.options_of(term)} for term in terms]
-    found = set().union(*kinds)
-    # To a Python complex, `np.float64` is just a float.
-    counted = {*values.PYTHON_NUMBERS, np.float64} if complex in found else {*values.PYTHON_NUMBERS}
-    return bool(found & {float, complex}) and sum(bool(kind & counted) for kind in kinds) > 2
+    return summation.builtin_sum(t, start, *iteration.unpack(t, iterable))
 
 
 @function(abs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from xla_launch.frontends.numpy.rules.numeric import ufuncs
+from xla_launch.frontends.numpy.rules.numeric import layouts, ufuncs
 from xla_launch.frontends.numpy.rules.numeric.operands import (
     LAST,
     ONE,
@@ -21,9 +21,10 @@ from xla_launch.frontends.numpy.state import fp_checks
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call
 from xla_launch.frontends.numpy.symbolic.values import HostValue, Value
+from xla_launch.ops.array.products import CONVOLUTION_MODES, convolution_window
 
-# A convolution is unrolled into one term for each weight.
-MAX_KERNEL = 32
+# Up to this many weights, a convolution whose order is free is unrolled, so that it fuses.
+MAX_UNROLLED_KERNEL = 32
 
 
 @function(np.diff)
@@ -43,20 +44,16 @@ def _diff(t: Trace, a: Value, n: Value = ONE, axis: Value = LAST) -> Value:
 @function(np.convolve)
 def _convolve(t: Trace, a: Value, v: Value, mode: Value = HostValue("full")) -> Value:
     signal, kernel = sorted((fixed_data(t, x) for x in (a, v)), key=lambda x: x.shape, reverse=True)
-    how, g = static(t, mode), t.g
-    if len(signal.shape) != 1 or len(kernel.shape) != 1 or how not in ("full", "same", "valid"):
+    how, g, dtype = static(t, mode), t.g, np.result_type(signal.dtype, kernel.dtype)
+    are_vectors = len(signal.shape) == len(kernel.shape) == 1 and kernel.shape[0]
+    if not are_vectors or how not in CONVOLUTION_MODES or dtype.kind == "b":
         raise unsupported_call("`np.convolve` is not compiled with these arguments")
-    n, m = signal.shape[0], kernel.shape[0]
-    dtype = np.result_type(signal.dtype, kernel.dtype)
-    if not 0 < m <= MAX_KERNEL or dtype.kind == "b":
-        raise unsupported_call(
-            f"`np.convolve` is compiled for kernels of up to {MAX_KERNEL} numbers"
-        )
+    x, weights, m = convert(t, signal, dtype), convert(t, kernel, dtype), kernel.shape[0]
+    if m > MAX_UNROLLED_KERNEL or layouts.rounds_by_layout(t, dtype):
+        return value_of(t, ArrayData.dense(fp_checks.compute(t, "Convolve", x, weights, mode=how)))
     margin = g.broadcast(g.const(0, dtype), [m - 1])
-    padded = g.concatenate([margin, convert(t, signal, dtype), margin], 0)
-    weights = convert(t, kernel, dtype)
-    windows = {"full": (0, n + m - 1), "same": ((m - 1) // 2, n), "valid": (m - 1, n - m + 1)}
-    first, size = windows[how]
+    padded = g.concatenate([margin, x, margin], 0)
+    first, size = convolution_window(how, x.shape[0], m)
     total = g.const(0, dtype)
     for k in range(m):
         window, weight = g.slice(padded, [first + k], [size]), g.slice(weights, [m - 1 - k], [1])

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from xla_launch.frontends.numpy.rules.library.rearranging import rolled
 from xla_launch.frontends.numpy.rules.numeric import operands
 from xla_launch.frontends.numpy.rules.numeric.broadcasting import array_like
-from xla_launch.frontends.numpy.rules.numeric.operands import LAST, ArrayData
+from xla_launch.frontends.numpy.rules.numeric.operands import LAST
 from xla_launch.frontends.numpy.rules.registry import function
 from xla_launch.frontends.numpy.state import fp_checks
 from xla_launch.frontends.numpy.state.trace import Trace
-from xla_launch.frontends.numpy.symbolic.emitter import FLOAT
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call, would_raise
 from xla_launch.frontends.numpy.symbolic.values import NONE, HostValue, TupleValue, Value, is_none
 from xla_launch.ops.builder import Symbol
@@ -25,11 +24,8 @@ def _transform(t: Trace, kind: str, x: Symbol, axis: int, n: int | None) -> Symb
     """One transform along one axis. `kind` is "fft", "ifft", "rfft" or "irfft"."""
     if n is None:
         n = 2 * (x.shape[axis] - 1) if kind == "irfft" else x.shape[axis]
-    if n < 1 or 0 in x.shape or x.dtype == np.float16 or (kind == "rfft" and x.dtype.kind == "c"):
+    if n < 1 or 0 in x.shape or (kind == "rfft" and x.dtype.kind == "c"):
         raise would_raise("the transform does not take this input")
-    dtype = x.dtype if x.dtype.kind in "fc" else FLOAT
-    dtype = dtype if kind == "rfft" else np.result_type(dtype, np.complex64)
-    x = operands.convert(t, ArrayData.dense(x), dtype)
     return fp_checks.compute(t, "Fft", x, kind=kind, axis=axis, n=n)
 
 
@@ -44,6 +40,13 @@ def _axes(t: Trace, axes: Value, rank: int) -> tuple[int, ...]:
     return tuple(range(rank)) if is_none(axes) else operands.listed_axes(t, axes, rank)
 
 
+@cache
+def _rfftn_goes_forwards() -> bool:
+    """Whether `rfftn` takes the other axes from first to last, as NumPy 2.1.0 does."""
+    x = np.sin(np.arange(105.0)).reshape(3, 5, 7)
+    return np.array_equal(np.fft.rfftn(x), np.fft.fft(np.fft.fft(np.fft.rfft(x), axis=0), axis=1))
+
+
 def _along_many(
     kind: str, default: Value, t: Trace, a: Value, s: Value = NONE, axes: Value | None = None
 ) -> Value:
@@ -55,12 +58,14 @@ def _along_many(
     if not listed or len(sizes) != len(listed) or (is_none(axes) and not is_none(s)):
         raise unsupported_call("the transform is not compiled with these arguments")
     others = "ifft" if kind.startswith("i") else "fft"
-    steps = [
-        (kind if axis == listed[-1] else others, axis, n)
-        for axis, n in zip(listed, sizes, strict=True)
-    ]
+    *steps, last = [(others, axis, n) for axis, n in zip(listed, sizes, strict=True)]
+    last = kind, *last[1:]
+    if kind == "irfft":
+        steps = [*steps, last]
+    else:
+        steps = [last, *(steps if kind == "rfft" and _rfftn_goes_forwards() else steps[::-1])]
     x = data.symbol
-    for step, axis, n in steps if kind == "irfft" else reversed(steps):
+    for step, axis, n in steps:
         x = _transform(t, step, x, axis, n)
     return array_like(t, x, data)
 

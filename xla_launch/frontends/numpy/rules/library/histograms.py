@@ -23,6 +23,8 @@ from xla_launch.ops.builder import Symbol
 
 # NumPy subtracts integer limits before it rounds them, which shows from this size on.
 MAX_INTEGER_EDGE = 2.0**52
+# `np.histogram` adds up the weights of this many elements at a time.
+BLOCK = 65536
 
 
 @function(np.bincount)
@@ -40,13 +42,14 @@ def _bincount(t: Trace, x: Value, /, weights: Value = NONE, minlength: Value = Z
     bins = g.cast(data.symbol, INT)
     outside = g.either(g.op("Less", bins, g.symbol(0)), g.op("GreaterEqual", bins, g.symbol(size)))
     t.deopt_if(outside)
-    return _totals(t, size, bins, convert(t, amounts, INT if is_none(weights) else FLOAT))
+    added = convert(t, amounts, INT if is_none(weights) else FLOAT)
+    return value_of(t, ArrayData.dense(_totals(t, size, bins, added)))
 
 
-def _totals(t: Trace, size: int, bins: Symbol, amounts: Symbol) -> Value:
+def _totals(t: Trace, size: int, bins: Symbol, amounts: Symbol) -> Symbol:
     """For each of `size` bins, the sum of the amounts that fall into it."""
     zeros = t.g.zeros(type_of(amounts.dtype, [size]))
-    return value_of(t, ArrayData.dense(fp_checks.compute(t, "ScatterAdd", zeros, bins, amounts)))
+    return fp_checks.compute(t, "ScatterAdd", zeros, bins, amounts)
 
 
 @function(np.histogram)
@@ -68,16 +71,29 @@ def _histogram(
     t.deopt_if(g.op("GreaterEqual", lower, g.slice_axis(edges, 0, 1, size)), "a bin has no width")
     inside = g.op("LogicalAnd", g.op("LessEqual", low, x), g.op("LessEqual", x, high))
     index = _bin_of(t, g.select(inside, x, g.broadcast(low, x.shape)), edges, low, width)
-    added = g.cast(inside, INT)
     if amounts:
         added = g.select(inside, g.flatten(amounts.symbol), g.zeros(x.type))
-    return TupleValue((_totals(t, size, index, added), value_of(t, ArrayData.dense(edges))))
+        totals = _totals_by_block(t, size, index, added)
+    else:
+        totals = _totals(t, size, index, g.cast(inside, INT))
+    return TupleValue(tuple(value_of(t, ArrayData.dense(y)) for y in (totals, edges)))
+
+
+def _totals_by_block(t: Trace, size: int, bins: Symbol, amounts: Symbol) -> Symbol:
+    """As `_totals`, but each block has bins of its own, which are then added in order."""
+    g, blocks = t.g, -(-bins.type.size // BLOCK)
+    if blocks == 1 or not t.has_numpys_bits:
+        return _totals(t, size, bins, amounts)
+    block = g.op("RightShift", g.positions(bins.type.size), g.symbol(BLOCK.bit_length() - 1))
+    bins = g.op("Add", bins, g.op("Multiply", block, g.symbol(size)))
+    rows = g.reshape(_totals(t, blocks * size, bins, amounts), [blocks, size])
+    return g.flatten(g.slice_axis(fp_checks.compute(t, "CumSum", rows, axis=0), 0, blocks - 1, 1))
 
 
 def _outer_edges(t: Trace, x: Symbol, limits: Value) -> list[Symbol]:
     """The lowest and the highest edge: the given limits, or the data's extremes."""
     if is_none(limits):
-        return [t.g.op(name, x, axes=(0,)) for name in ("Min", "Max")]
+        return [t.g.op("Min", x, axes=(0,)), fp_checks.compute(t, "Max", x, axes=(0,))]
     ends = [fixed_data(t, end) for end in items_of(t, limits)]
     if len(ends) != 2 or any(end.shape or end.dtype not in (INT, FLOAT) for end in ends):
         raise unsupported_call("the range of `np.histogram` is not two plain numbers")

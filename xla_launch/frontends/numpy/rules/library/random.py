@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from numpy.random import Generator, RandomState
@@ -76,19 +76,29 @@ def _with_dimensions(name: str, t: Trace, generator: HostValue, /, *sizes: Value
     return _standard(name, t, generator, TupleValue(sizes) if sizes else NONE)
 
 
+@cache
+def _rounds_twice() -> bool:
+    """Whether this build of NumPy rounds `scale * x` before it adds the offset."""
+    drawn, standard = (np.random.default_rng(0) for _ in range(2))
+    return bool((drawn.normal(0.1, 0.7, 99) == 0.1 + 0.7 * standard.standard_normal(99)).all())
+
+
 def _scaled(
-    t: Trace, generator: HostValue, name: str, offset: Symbol, scale: Symbol, size: Value
+    t: Trace, generator: HostValue, name: str, size: Value, scale: Symbol, *offset: Symbol
 ) -> Value:
-    """`offset + scale * x` for draws `x` of the standard distribution `name`, as in NumPy."""
+    """`scale * x`, plus any offset, for draws `x` of the standard distribution `name`."""
+    if offset and t.has_numpys_bits and not _rounds_twice():
+        raise unsupported_call("this build of NumPy scales random numbers by a fused multiply-add")
     _require_scale(t, scale)
-    x = draw(t, generator, Family(name, (), FLOAT), _shape(t, size, offset, scale))
-    return _result(t, t.g.op("Add", offset, t.g.op("Multiply", scale, x)), size)
+    x = draw(t, generator, Family(name, (), FLOAT), _shape(t, size, scale, *offset))
+    x = t.g.op("Multiply", scale, x)
+    return _result(t, t.g.op("Add", *offset, x) if offset else x, size)
 
 
 def _normal(
     t: Trace, generator: HostValue, loc: Value = ZERO, scale: Value = ONE, size: Value = NONE
 ) -> Value:
-    return _scaled(t, generator, "standard_normal", _parameter(t, loc), _parameter(t, scale), size)
+    return _scaled(t, generator, "standard_normal", size, _parameter(t, scale), _parameter(t, loc))
 
 
 def _uniform(
@@ -96,11 +106,11 @@ def _uniform(
 ) -> Value:
     start = _parameter(t, low)
     width = t.g.op("Subtract", _parameter(t, high), start)
-    return _scaled(t, generator, "random", start, width, size)
+    return _scaled(t, generator, "random", size, width, start)
 
 
 def _exponential(t: Trace, generator: HostValue, scale: Value = ONE, size: Value = NONE) -> Value:
-    return _scaled(t, generator, "standard_exponential", t.g.const(0.0), _parameter(t, scale), size)
+    return _scaled(t, generator, "standard_exponential", size, _parameter(t, scale))
 
 
 def _integers(

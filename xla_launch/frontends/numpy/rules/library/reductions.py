@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import copy
 import math
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from xla_launch.frontends.numpy.rules.numeric import layouts, products, ufuncs
+from xla_launch.frontends.numpy.rules.numeric import layouts, ufuncs
 from xla_launch.frontends.numpy.rules.numeric.broadcasting import strides_from
 from xla_launch.frontends.numpy.rules.numeric.operands import (
     FALSE,
@@ -35,6 +35,7 @@ from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call, varyin
 from xla_launch.frontends.numpy.symbolic.values import NONE, Value, is_none
 from xla_launch.frontends.numpy.symbolic.views import is_row_major
 from xla_launch.ops.builder import Symbol
+from xla_launch.ops.registry import OPS
 
 
 class ReductionCall:
@@ -77,12 +78,12 @@ class ReductionCall:
         kept = [a for a in range(len(x.shape)) if self.keepdims or a not in self.axes]
         shape = tuple(1 if a in self.axes else x.shape[a] for a in kept)
         lengths = tuple(None if a in self.axes else data.lengths[a] for a in kept)
-        if op in ("Sum", "Prod") and layouts.rounds_by_layout(t, x.dtype) and self.axes:
+        if op in ("Sum", "Prod") and layouts.rounds_by_layout(t, x.dtype):
             result = self._in_numpys_order(op, x, neutral)
         elif self.axes:
             result = fp_checks.compute(t, op, self.filled(x, neutral), axes=self.axes)
         else:
-            result = products.plus_zero(t, x) if op == "Sum" else x
+            result = x
         reduced = ArrayData.dense(t.g.reshape(result, shape), lengths)
         if data.mask and not self._takes_mask:
             return reduced._replace(mask=data.mask)
@@ -127,16 +128,18 @@ class ReductionCall:
             fp_checks.check_instead(t, result.symbol, x)
         return result
 
-    def mean(self, dtype: DType | None = None, ddof: int = 0) -> ArrayData:
-        """The sum divided by the count less `ddof`."""
-        t, own = self.t, self.data.dtype
-        dtype = dtype or (own if own.kind in "fc" else FLOAT)
-        if dtype.kind not in "fc" or dtype == np.float16:
+    def mean(self, dtype: DType, ddof: int = 0, then: DType | None = None) -> ArrayData:
+        """The sum in `dtype` divided by the count less `ddof`, and `then` cast to another dtype."""
+        t = self.t
+        if dtype.kind not in "fc":
             raise unsupported_call(f"a mean in {dtype} is not compiled")
-        count = t.ints.subtract(self.count(), ddof)
-        t.deopt_if(t.ints.less(count, 1), "there are too few elements for a mean")
-        divisor = ArrayData(t.g.cast(t.g.symbol(count), FLOAT), (), (), weak=float)
-        return ufuncs.apply(t, np.divide, self.total(dtype), divisor)
+        count = self.count()
+        t.deopt_if(t.ints.less(count, max(ddof, 0) + 1), "there are too few elements for a mean")
+        # The count is no weak Python int, so the quotient is in double precision.
+        divisor = ArrayData.dense(t.g.symbol(t.ints.subtract(count, ddof)))
+        quotient = ufuncs.apply(t, np.divide, self.total(dtype), divisor)
+        # An array is divided in place, and so is rounded once more than a scalar.
+        return (quotient.astype(t, dtype) if quotient.shape else quotient).astype(t, then or dtype)
 
     def of(self, data: ArrayData, *, keepdims: bool | None = None) -> ReductionCall:
         """The same reduction of other data of this shape."""
@@ -158,6 +161,11 @@ def _sum_dtype(t: Trace, data: ArrayData, dtype: Value) -> DType:
     """The dtype in which NumPy sums: the given one, or the data's with integers widened."""
     widened = {"b": INT, "i": INT, "u": np.dtype(np.uint64)}
     return static_dtype(t, dtype, widened.get(data.dtype.kind, data.dtype))
+
+
+def inexact_dtype(data: ArrayData) -> DType:
+    """The data's dtype, or float64 for integers and bools."""
+    return data.dtype if data.dtype.kind in "fc" else FLOAT
 
 
 def _register(name: str, handler: Handler, *aliases: Any) -> None:
@@ -185,8 +193,11 @@ def _logical(op: str, t: Trace, a: Value, axis: Value = NONE, *, keepdims: Value
 def _mean(
     t: Trace, a: Value, axis: Value = NONE, dtype: Value = NONE, *, keepdims: Value = FALSE
 ) -> Value:
-    wanted = None if is_none(dtype) else static_dtype(t, dtype)
-    return value_of(t, ReductionCall(t, data_of(t, a), axis, keepdims).mean(wanted))
+    data = data_of(t, a)
+    reduction = ReductionCall(t, data, axis, keepdims)
+    if is_none(dtype) and data.dtype == np.float16:
+        return value_of(t, reduction.mean(np.dtype(np.float32), then=data.dtype))
+    return value_of(t, reduction.mean(static_dtype(t, dtype, inexact_dtype(data))))
 
 
 def _variance(
@@ -194,6 +205,7 @@ def _variance(
     t: Trace,
     a: Value,
     axis: Value = NONE,
+    dtype: Value = NONE,
     *,
     ddof: Value = ZERO,
     keepdims: Value = FALSE,
@@ -203,18 +215,26 @@ def _variance(
     data = reduction.data
     if data.mask and len(reduction.axes) < len(data.shape):
         raise varying_shape("the spread of a masked selection is taken along one axis")
-    centre = reduction.of(data, keepdims=not data.mask).mean()
-    variance = reduction.of(squared_magnitude(t, ufuncs.apply(t, np.subtract, data, centre)))
-    result = variance.mean(ddof=static_int(t, ddof))
+    working = static_dtype(t, dtype, inexact_dtype(data))
+    if working.kind == "c" != data.dtype.kind:
+        raise unsupported_call("the spread of real numbers is taken in a complex dtype")
+    centre = reduction.of(data, keepdims=not data.mask).mean(working)
+    squares = squared_magnitude(t, ufuncs.apply(t, np.subtract, data, centre))
+    result = reduction.of(squares).mean(static_dtype(t, dtype, squares.dtype), static_int(t, ddof))
     return value_of(t, ufuncs.apply(t, np.sqrt, result) if take_root else result)
 
 
-def squared_magnitude(t: Trace, data: ArrayData) -> ArrayData:
-    """`abs(data) ** 2`, without taking a root."""
+def parts(t: Trace, data: ArrayData) -> list[ArrayData]:
+    """The views `real` and `imag` of complex data, which keep its strides. Real data is alone."""
     if data.dtype.kind != "c":
-        return ufuncs.apply(t, np.multiply, data, data)
-    parts = (data._replace(symbol=t.g.op(part, data.symbol)) for part in ("Real", "Imag"))
-    return ufuncs.apply(t, np.add, *(squared_magnitude(t, part) for part in parts))
+        return [data]
+    return [data._replace(symbol=t.g.op(part, data.symbol)) for part in ("Real", "Imag")]
+
+
+def squared_magnitude(t: Trace, data: ArrayData) -> ArrayData:
+    """`abs(data) ** 2`, as the sum of the squares of its parts."""
+    squares = (ufuncs.apply(t, np.multiply, part, part) for part in parts(t, data))
+    return reduce(partial(ufuncs.apply, t, np.add), squares)
 
 
 def _arg_extreme(op: str, t: Trace, a: Value, axis: Value = NONE) -> Value:
@@ -231,13 +251,14 @@ def _arg_extreme(op: str, t: Trace, a: Value, axis: Value = NONE) -> Value:
 
 def _cumulative(op: str, t: Trace, a: Value, axis: Value = NONE, dtype: Value = NONE) -> Value:
     data = fixed_data(t, a)
-    x = convert(t, data, _sum_dtype(t, data, dtype))
     if is_none(axis):
-        return value_of(t, ArrayData.dense(fp_checks.compute(t, op, t.g.flatten(x), axis=0)))
+        data, axis = data.flattened(t), ZERO
+    x = convert(t, data, _sum_dtype(t, data, dtype))
     along = static_axis(t, axis, len(x.shape))
     strides = strides_from(partial(np.cumsum, axis=along), [data], x.shape, x.dtype.itemsize)
-    result = fp_checks.compute(t, op, x, axis=along)
-    return value_of(t, data._replace(symbol=result, strides=strides))
+    is_plain = not t.has_numpys_bits or OPS[op].is_exact(x.type)
+    attrs = {} if is_plain else layouts.described([data], [x])[1]
+    return t.new_array(fp_checks.compute(t, op, x, lanes=True, axis=along, **attrs), strides)
 
 
 _register("sum", partial(_total, "Sum"))
@@ -273,19 +294,31 @@ def _count_nonzero(t: Trace, a: Value, axis: Value = NONE) -> Value:
 @function(np.average)
 def _average(t: Trace, a: Value, axis: Value = NONE, weights: Value = NONE) -> Value:
     if is_none(weights):
+        t.deopt_if(t.ints.less(ReductionCall(t, data_of(t, a)).count(), 1), "the array is empty")
         return _mean(t, a, axis)
     data, weight = fixed_data(t, a), fixed_data(t, weights)
-    dtype = np.result_type(FLOAT if data.dtype.kind in "biu" else data.dtype, weight.dtype)
-    reduction, weight = ReductionCall(t, data, axis), weight.astype(t, dtype)
+    dtype = np.result_type(inexact_dtype(data), weight.dtype)
+    reduction = ReductionCall(t, data, axis)
     if weight.shape != data.shape:
         if len(reduction.axes) != 1 or weight.shape != (data.shape[reduction.axes[0]],):
             raise would_raise("the weights do not match the axis")
         shape = [n if i in reduction.axes else 1 for i, n in enumerate(data.shape)]
-        weight = ArrayData.dense(t.g.reshape(weight.symbol, shape))
+        strides = weight.strides and weight.strides * len(shape)
+        weight = ArrayData(t.g.reshape(weight.symbol, shape), strides, data.lengths)
     scale = reduction.of(weight).total(dtype)
     t.deopt_if(t.g.op("Equal", scale.symbol, t.g.const(0, dtype)), "the weights sum to zero")
-    total = reduction.of(ufuncs.apply(t, np.multiply, data, weight)).total(dtype)
-    return value_of(t, ufuncs.apply(t, np.divide, total, scale))
+    terms = ufuncs.elementwise(t, "Multiply", [data, weight], [dtype, dtype])
+    return value_of(t, ufuncs.apply(t, np.divide, reduction.of(terms).total(dtype), scale))
+
+
+@function(np.trace)
+@method(np.ndarray, "trace")
+def _trace(t: Trace, a: Value) -> Value:
+    x = fixed_data(t, a).symbol
+    if len(x.shape) != 2:
+        raise unsupported_call("`trace` is compiled only for a matrix")
+    diagonal = ArrayData.dense(t.g.slice(t.g.flatten(x), [0], [min(x.shape)], [x.shape[1] + 1]))
+    return value_of(t, ReductionCall(t, diagonal).total(_sum_dtype(t, diagonal, NONE)))
 
 
 @function(np.array_equal)

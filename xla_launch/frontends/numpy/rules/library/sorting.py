@@ -43,12 +43,14 @@ def _argsort(t: Trace, a: Value, axis: Value = LAST, kind: Value = NONE) -> Valu
     along = static_axis(t, axis, len(x.shape))
     if algorithm not in (None, "stable", "mergesort", "quicksort"):
         raise unsupported_call(f"the sort {algorithm!r} is not compiled")
-    if algorithm in (None, "quicksort") and (size := x.shape[along] - 1) > 0:
-        # NumPy's default sort orders equal elements in a way of its own.
+    is_stable = algorithm in ("stable", "mergesort")
+    if not (is_stable or t.has_numpys_bits) and (size := x.shape[along] - 1) > 0:
+        # Only the host kernel orders equal elements as NumPy's default sort does.
         ordered = fp_checks.compute(t, "Sort", x, axis=along)
         earlier, later = (g.slice_axis(ordered, along, start, size) for start in (0, 1))
         t.deopt_if(g.negate(g.op("Less", earlier, later)))
-    return value_of(t, ArrayData.dense(fp_checks.compute(t, "ArgSort", x, axis=along)))
+    op = "ArgSort" if is_stable else "UnstableArgSort"
+    return value_of(t, ArrayData.dense(fp_checks.compute(t, op, x, axis=along)))
 
 
 @function(np.searchsorted)
