@@ -4,8 +4,8 @@ Numbers are compared by their bits, so `-0.0` is not `0.0`. The one exception is
 leaves its sign and payload open, and they differ between CPUs, so any NaN equals any other. The two
 parts of a complex number are compared apart.
 
-A tolerance allows finite numbers to be rounded differently. NaNs and infinities must still be in
-the same places, and where both runs give a zero it must have the same sign.
+Under `numerics="fast"`, a tolerance allows finite numbers to be rounded differently. NaNs and
+infinities must still be in the same places, and where both runs give a zero it must have one sign.
 """
 
 import ast
@@ -64,12 +64,10 @@ def execute(code):
     return namespace, {"output": output.getvalue(), "error": error, "warnings": said}
 
 
-def run_both(source, *, tolerance=0.0, signed_zeros=True, **settings):
+def run_both(source, *, tolerance=0.0, **settings):
     """Run the program both ways, and fail on any difference.
 
     `tolerance` is in units of each dtype's epsilon, and zero asks for equal bits.
-    `signed_zeros=False` is for algorithms, such as the FFT, in which the sign of a zero is itself a
-    matter of rounding.
     """
     tree = ast.parse(PRELUDE + textwrap.dedent(source))
     recorder = Recorder()
@@ -81,7 +79,7 @@ def run_both(source, *, tolerance=0.0, signed_zeros=True, **settings):
     refusals = list(snapshot.refusals)
     assert not [refusal for refusal in refusals if refusal.reason in OUR_FAULTS], refusals
     assert found_events == expected_events, f"{expected_events} became {found_events}"
-    comparison = Comparison(tolerance, signed_zeros)
+    comparison = Comparison(tolerance)
     comparison.of(dict(sorted(expected.items())), dict(sorted(found.items())))
     regions = {(c.region.kind, c.region.first_line) for c in snapshot.clusters if c.launches}
     return Report(
@@ -103,8 +101,8 @@ def compiled(source, **options):
 class Comparison:
     """Compares two graphs of objects: their types, their numbers, and what aliases what."""
 
-    def __init__(self, tolerance=0.0, signed_zeros=True):
-        self.tolerance, self.signed_zeros = tolerance, signed_zeros
+    def __init__(self, tolerance=0.0):
+        self.tolerance = tolerance
         # Each mutable object of the plain run, by its id, with its counterpart.
         self.twins = {}
         self.arrays = []
@@ -182,7 +180,7 @@ class Comparison:
     def agree(self, a, b, slack):
         """For each pair of real numbers, whether they count as the same."""
         # Equal floats of one sign have equal bits. This also skips a long double's padding.
-        same_sign = (np.signbit(a) == np.signbit(b)) | (not self.signed_zeros)
+        same_sign = np.signbit(a) == np.signbit(b)
         is_close = np.isfinite(a) & np.isfinite(b) & (np.abs(a - b) <= slack)
         return np.where(a == b, same_sign, is_close | (np.isnan(a) & np.isnan(b)))
 

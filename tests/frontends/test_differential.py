@@ -59,10 +59,6 @@ def test_which_numbers_agree(name, a, b, exactly, with_tolerance):
         assert agree(hold(x), hold(y), tolerance) == with_tolerance
 
 
-def test_the_sign_of_a_zero_can_be_left_open():
-    assert agree([0.0], [-0.0], 2, False) and not agree([1.0], [-1.0], 2, False)
-
-
 def test_a_nan_may_have_any_payload():
     assert agree(np.array([NAN]), np.array([0x7FF8000000000123]).view(float))
 

@@ -67,7 +67,7 @@ def test_a_power_has_numpys_dtype(dtype, exponent):
             return (x + x - x) ** p + x - x
         r = f(np.array([100, 25], {dtype}), {exponent})
     """
-    report = run_both(source, tolerance=2)
+    report = run_both(source)
     assert report.launches or (dtype != "float" and "NumPy" in report.refusals[0].detail)
 
 

@@ -19,6 +19,7 @@ def test_sines_are_accurate_beside_their_zeros_and_for_huge_angles(tmp_path, lar
         f"x = np.r_[zeros, rng.normal(size=500), {large}]\n"
         "x[0] = -0.0\nsine, cosine, _, _ = f(x)",
         tolerance=4,
+        numerics="fast",
         dump_ir=str(tmp_path),
     ).variables
     assert "stablehlo.floor" in stages(tmp_path)["stablehlo"]  # The series counts quarter turns.
@@ -42,11 +43,14 @@ def test_a_segment_longer_than_any_before_is_left_to_python():
 
 
 @pytest.mark.parametrize("change", ["W[i] += 1", "X[i + 1] *= 2", "X[30] = np.inf * (1 + i)"])
-def test_a_product_sees_what_the_loop_changes(change):
+@pytest.mark.parametrize(
+    "options", [{}, {"numerics": "fast", "tolerance": 16}], ids=["exact", "fast"]
+)
+def test_a_product_sees_what_the_loop_changes(change, options):
     source = "def f(W, X, out):\n    for i in range(30):\n        out[i] = W @ X[i]\n"
     source += f"        {change}\nout = np.zeros((30, 40))\n"
     source += "f(rng.normal(size=(40, 50)), rng.normal(size=(31, 50)), out)"
-    assert run_both(RANDOM + source, tolerance=16).launches
+    assert run_both(RANDOM + source, **options).launches
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4", "c16", "i8"])

@@ -12,7 +12,7 @@ from xla_launch.frontends.numpy.dispatch.specialization import Specialization
 from xla_launch.frontends.numpy.rules import library  # noqa: F401
 from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.library.builtins import enumerated, zipped
-from xla_launch.frontends.numpy.rules.numeric import draws, error_state
+from xla_launch.frontends.numpy.rules.numeric import draws, error_state, process_state
 from xla_launch.frontends.numpy.rules.numeric.operands import static
 from xla_launch.frontends.numpy.source.source_map import Region, always_returns
 from xla_launch.frontends.numpy.state import paging
@@ -65,6 +65,7 @@ def specialize(
 def _attempt(t: Trace, region: Region, place: Location) -> Specialization:
     """Trace the region once, and keep the variables that are live after it."""
     error_state.adopt_current(t)
+    process_state.require_defaults(t)
     frame, last = _root_frame(t, region), region.statements[-1]
     liveness = region.definition and region.definition.liveness
     loop, result, live = None, None, frozenset[str]()

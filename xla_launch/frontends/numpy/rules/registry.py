@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from xla_launch.frontends.numpy.rules.numeric import temporaries
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
@@ -140,13 +141,16 @@ def _apply(t: Trace, rule: Rule, args: Sequence[Value], keywords: Mapping[str, V
     except TypeError:
         raise unsupported_call(f"`{rule.name}` is not compiled with these arguments") from None
 
-    def run(*given: Value) -> Value | None:
+    def run(*given: Value) -> Value:
         named = dict(zip(keywords, given[len(args) :], strict=True))
-        return rule.handler(t, *given[: len(args)], **named)
+        before = temporaries.now(t)
+        result = rule.handler(t, *given[: len(args)], **named) or NONE
+        temporaries.note_result(rule.name, result, before)
+        return result
 
     arguments = (*args, *keywords.values())
     if rule.takes_gated:
-        return run(*arguments) or NONE
+        return run(*arguments)
     return paths.distribute(t, run, *arguments)
 
 

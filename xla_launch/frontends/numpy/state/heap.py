@@ -181,6 +181,11 @@ class Heap:
         if not values.is_supported(array.dtype):
             self.guards.require(_has_dtype, host, HostValue(array.dtype))
             return host
+        if not array.flags.aligned:
+            self.guards.require(_is_unaligned, host)
+            raise unsupported_type(
+                "an array is not aligned in memory, so NumPy works on it in parts"
+            )
         capacity = self.capacities.get(self.guards.path(host))
         if capacity and array.flags.c_contiguous:
             view = self._padded_view(host, capacity)
@@ -292,8 +297,12 @@ def _has_dtype(array: Any, dtype: np.dtype[Any]) -> bool:
     return type(array) is np.ndarray and array.dtype == dtype
 
 
+def _is_unaligned(array: Any) -> bool:
+    return type(array) is np.ndarray and not array.flags.aligned
+
+
 def _has_layout(array: Any, layout: tuple[Any, ...]) -> bool:
-    if type(array) is not np.ndarray:
+    if type(array) is not np.ndarray or not array.flags.aligned:
         return False
     return (array.dtype, array.dtype.num, array.shape, array.strides) == layout
 
@@ -301,9 +310,11 @@ def _has_layout(array: Any, layout: tuple[Any, ...]) -> bool:
 def _fits(array: Any, room: tuple[Any, ...]) -> bool:
     """Whether a contiguous array has the dtype, and a shape between the least and the most."""
     dtype, least, most = room
-    if not _has_dtype(array, dtype) or array.dtype.num != dtype.num or not array.flags.c_contiguous:
+    if not _has_dtype(array, dtype) or array.dtype.num != dtype.num:
         return False
-    shape = array.shape
+    flags, shape = array.flags, array.shape
+    if not (flags.c_contiguous and flags.aligned):
+        return False
     return len(shape) == len(most) and all(map(operator.le, (*least, *shape), (*shape, *most)))
 
 
@@ -331,6 +342,11 @@ def _overlaps_itself(array: np.ndarray) -> bool:
                 return array.size > 0
             extent += (array.shape[axis] - 1) * abs(array.strides[axis])
     return False
+
+
+def may_meet(a: np.ndarray, b: np.ndarray) -> bool:
+    """Whether the ranges of addresses of two arrays overlap."""
+    return a is b or ((a.base is not None or b.base is not None) and np.may_share_memory(a, b))
 
 
 def _are_disjoint(written: int, *arrays: np.ndarray) -> bool:

@@ -232,4 +232,7 @@ def _merge_new_arrays(t: Trace, value: Value, serial: int) -> Value:
     if any((a.dtype, a.view) != (first.dtype, first.view) for _, a in arrays):
         return value
     contents = select(t, [(c, t.contents(a.buffer)) for c, a in arrays])
-    return t.new_array(contents, first.view.strides, first.view.lengths)
+    merged = t.new_array(contents, first.view.strides, first.view.lengths)
+    if all(a.buffer.owns_memory is first.buffer.owns_memory for _, a in arrays):
+        merged.buffer.owns_memory = first.buffer.owns_memory
+    return merged

@@ -105,6 +105,7 @@ class Trace:
     Object identity:
     - `arrays_made`: the serial number of the newest array.
     - `depths`: the loop depth at which each mutable object was first stored in a slot.
+    - `stored`: the slot of every assignment so far, in order.
     - `merged_objects`: the script's tuples and non-finite floats that went into a phi.
     - `used_iterators`: the iterables that a loop has consumed.
     """
@@ -148,6 +149,7 @@ class Trace:
 
         self.arrays_made = 0
         self.depths: dict[Buffer | Value, int] = {}
+        self.stored: list[Slot] = []
         self.merged_objects: dict[HostValue, None] = {}
         self.used_iterators: set[Value] = set()
         self._appended_earlier: set[Buffer | Value] = set()
@@ -298,6 +300,7 @@ class Trace:
         if slot.kind != "local":
             self.heap.change(slot)
         self.path.slots[slot] = value
+        self.stored.append(slot)
 
     def note_merged(self, value: Value) -> None:
         """Record that a host object enters a phi, which keeps its value but not its identity.

@@ -73,6 +73,7 @@ class Buffer:
     - `source`: the script's own array, or None if the region allocates this one.
     - `initial`: its contents until the first write.
     - `serial`: its number among the arrays that the region allocates, from 1, and otherwise 0.
+    - `owns_memory`: NumPy's flag `owndata` for an array that the region allocates, if it is known.
     - `dirty`: for each dimension of `source`, a range around all writes. None if there are none.
     - `frozen`: if not empty, the reason why it may not be written from here on.
     - `retired`: a loop has taken it over, on the assumption that nothing else refers to it.
@@ -86,6 +87,7 @@ class Buffer:
     source: HostValue | None = None
     initial: Symbol | None = None
     serial: int = 0
+    owns_memory: bool | None = None
     dirty: list[tuple[int, int]] | None = None
     frozen: str = ""
     retired: bool = False

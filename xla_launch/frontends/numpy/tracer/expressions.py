@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from xla_launch.frontends.numpy.rules.access import containers, iteration
-from xla_launch.frontends.numpy.rules.numeric import operators
+from xla_launch.frontends.numpy.rules.numeric import operators, temporaries
 from xla_launch.frontends.numpy.rules.numeric.operands import truth
 from xla_launch.frontends.numpy.source.syntax import excerpt, summarize
 from xla_launch.frontends.numpy.state import paths
@@ -30,8 +30,9 @@ def evaluate(t: Trace, frame: Frame, node: ast.expr) -> Value:
         case ast.Constant():
             return HostValue(node.value)
         case ast.BinOp():
+            since = temporaries.now(t)
             operands = evaluate_all(t, frame, (node.left, node.right))
-            return operators.apply(t, type(node.op), *operands)
+            return operators.apply(t, type(node.op), *operands, since=since)
         case ast.Subscript():
             return containers.get(t, *evaluate_all(t, frame, (node.value, node.slice)))
         case ast.Slice():

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from xla_launch.frontends.numpy.rules.access import containers, iteration
-from xla_launch.frontends.numpy.rules.numeric import error_state, operators
+from xla_launch.frontends.numpy.rules.numeric import error_state, operators, temporaries
 from xla_launch.frontends.numpy.rules.numeric.operands import static
 from xla_launch.frontends.numpy.source.syntax import excerpt
 from xla_launch.frontends.numpy.state import paths
@@ -141,8 +141,9 @@ def _augmented(t: Trace, frame: Frame, node: ast.AugAssign) -> None:
     target = node.target
 
     def updated(current: Value, *, is_copy: bool = False) -> Value:
+        since = temporaries.now(t)
         operand = expressions.evaluate(t, frame, node.value)
-        return operators.apply_in_place(t, type(node.op), current, operand, is_copy=is_copy)
+        return operators.apply_in_place(t, type(node.op), current, operand, since, is_copy=is_copy)
 
     if isinstance(target, ast.Name):
         result = updated(names.load(t, frame, target.id))

@@ -106,7 +106,10 @@ def gather(t: Trace, view: ArrayValue, components: Sequence[Component]) -> Value
     if index.mask and not is_row_major(result.shape, strides):
         raise varying_shape("a masked index picks from an array that is not in C order")
     lengths = tuple(lengths[axis] for axis in index.result_axes)
-    return value_of(t, ArrayData(result, strides, lengths, index.mask))
+    picked = value_of(t, ArrayData(result, strides, lengths, index.mask))
+    if isinstance(picked, ArrayValue):  # NumPy puts the picked axes in their place with a view.
+        picked.buffer.owns_memory = not index.place
+    return picked
 
 
 def _result_strides(

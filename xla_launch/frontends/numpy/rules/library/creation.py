@@ -122,6 +122,8 @@ def _converted(t: Trace, value: Value, dtype: Value, order: Value, *, copies: bo
     if operands.is_sequence(value) and data.dtype.kind == "f" and wanted.kind in "iu":
         raise unsupported_call("a list with floats is converted to integers")
     strides = _strides(t, order, data.shape, wanted, data)
+    if data.mask and not is_row_major(data.shape, strides):
+        raise varying_shape("a masked selection is copied in Fortran order")
     return operands.array_of(t, data.astype(t, wanted, checked=checked)._replace(strides=strides))
 
 

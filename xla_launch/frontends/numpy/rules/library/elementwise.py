@@ -68,7 +68,9 @@ def outer(t: Trace, ufunc: HostValue, a: Value, b: Value, /) -> Value:
         raise unsupported_call("`outer` is compiled only for vectors")
     column = t.g.reshape(left.symbol, left.shape + (1,) * len(right.shape))
     lengths = left.lengths + (None,) * len(right.shape)
-    return value_of(t, ufuncs.apply(t, ufunc.sample, ArrayData.dense(column, lengths), right))
+    strides = left.strides and left.strides + (left.dtype.itemsize,) * len(right.shape)
+    rows = ArrayData(column, strides, lengths) if left.shape else left
+    return value_of(t, ufuncs.apply(t, ufunc.sample, rows, right))
 
 
 @method(np.ufunc, "at")
@@ -110,7 +112,8 @@ def _clip(t: Trace, a: Value, a_min: Value, a_max: Value, out: Value = NONE) -> 
         return ufuncs.result_in(t, ufuncs.apply(t, ufunc, x, data_of(t, bound)), output_array(out))
     operands = [x, data_of(t, a_min), data_of(t, a_max)]
     dtypes = [_common_dtype(*operands)] * len(operands)
-    return ufuncs.result_in(t, ufuncs.elementwise(t, "Clip", operands, dtypes), output_array(out))
+    target = output_array(out)
+    return ufuncs.result_in(t, ufuncs.elementwise(t, "Clip", operands, dtypes, target), target)
 
 
 @method(np.ndarray, "clip")
@@ -175,7 +178,9 @@ def _angle(t: Trace, z: Value) -> Value:
     data = data_of(t, z)._replace(weak=None)
     if data.dtype.kind != "c":
         return value_of(t, ufuncs.apply(t, np.arctan2, literal(t, 0), data))
-    imag, real = (data._replace(symbol=t.g.op(part, data.symbol)) for part in ("Imag", "Real"))
+    imag, real = (
+        data._replace(symbol=t.g.op(x, data.symbol), array=None) for x in ("Imag", "Real")
+    )
     return value_of(t, ufuncs.apply(t, np.arctan2, imag, real))
 
 
@@ -186,7 +191,7 @@ def _closeness(t: Trace, a: Value, b: Value, rtol: Value, atol: Value) -> ArrayD
     """The elements of `np.isclose`. Infinities and NaNs are left to NumPy."""
     x, y = data_of(t, a), data_of(t, b)
     if y.dtype.kind not in "fc":
-        y = y._replace(symbol=convert(t, y, FLOAT), weak=y.weak and float)
+        y = y.astype(t, FLOAT)._replace(weak=y.weak and float)
     apply = partial(ufuncs.apply, t)
     gap = apply(np.absolute, apply(np.subtract, x, y))
     t.deopt_if(t.g.both(fp_checks.not_finite(t.g, gap.symbol), gap.lanes(t)))

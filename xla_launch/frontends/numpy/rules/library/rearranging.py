@@ -135,14 +135,17 @@ def rolled(t: Trace, x: Symbol, axis: int, shift: Index) -> Symbol:
 def _roll(t: Trace, a: Value, shift: Value, axis: Value = NONE) -> Value:
     data = fixed_data(t, a)
     source = data.flattened(t) if is_none(axis) else data
-    axis = ZERO if is_none(axis) else axis
+    is_flat, axis = is_none(axis), ZERO if is_none(axis) else axis
     shifts, axes = (iteration.unpack(t, x) if _has_items(x) else (x,) for x in (shift, axis))
     count, x = max(len(shifts), len(axes)), source.symbol
     if not {len(shifts), len(axes)} <= {1, count}:
         raise would_raise("the shifts do not match the axes")
     for amount, along in islice(zip(cycle(shifts), cycle(axes)), count):
         x = rolled(t, x, static_axis(t, along, len(x.shape)), index_of(t, amount))
-    return array_like(t, t.g.reshape(x, data.shape), source)
+    result = array_like(t, t.g.reshape(x, data.shape), source)
+    assert isinstance(result, ArrayValue)
+    result.buffer.owns_memory = not is_flat
+    return result
 
 
 @function(np.tile)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,9 +14,6 @@ from xla_launch.frontends.numpy.symbolic.refusal import varying_shape, would_rai
 from xla_launch.frontends.numpy.symbolic.values import Value
 from xla_launch.frontends.numpy.symbolic.views import Lengths, Strides
 from xla_launch.ops.builder import Symbol
-
-# From this size on, NumPy may write an operator's result over a temporary operand.
-REUSED_TEMPORARY_BYTES = 256 * 1024
 
 
 def align(
@@ -76,12 +72,7 @@ def result_strides(operands: Sequence[ArrayData], shape: tuple[int, ...], itemsi
     arrays = [data for data in operands if sum(size > 1 for size in data.shape) > 1]
     if all(views.is_row_major(data.shape, data.strides) for data in arrays):
         return views.dense_strides(shape, itemsize)
-    strides = strides_from(_ufunc_output, operands, shape, itemsize)
-    if math.prod(shape) * itemsize >= REUSED_TEMPORARY_BYTES:
-        whole = [data for data in arrays if data.shape == shape]
-        if any(not _same_order(shape, data.strides, strides) for data in whole):
-            return None
-    return strides
+    return strides_from(_ufunc_output, operands, shape, itemsize)
 
 
 def _ufunc_output(*arrays: np.ndarray) -> np.ndarray:
@@ -121,10 +112,3 @@ def fortran_or_c_strides(like: ArrayData, shape: tuple[int, ...]) -> Strides:
     is_fortran = views.unbacked_array(like.shape, like.strides, like.dtype).flags.fnc
     order = range(len(shape))[:: -1 if is_fortran else 1]
     return views.dense_strides(shape, like.dtype.itemsize, order)
-
-
-def _same_order(shape: Sequence[int], a: Strides, b: Strides) -> bool:
-    if a is None or b is None:
-        return False
-    first, second = ([axis for axis in views.memory_order(s) if shape[axis] > 1] for s in (a, b))
-    return first == second

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from functools import cache
+from typing import Any
 
 from xla_launch.frontends.numpy.state import fp_checks
 from xla_launch.frontends.numpy.state.trace import Trace
@@ -22,6 +24,8 @@ MAX_DIRECT_EXPONENT = 3
 def apply_python(t: Trace, op: str, *operands: Symbol) -> Symbol:
     """An operator on Python's numbers, of which at least one is complex."""
     g, is_mixed = t.g, any(x.dtype.kind != "c" for x in operands)
+    if op in ("Multiply", "Divide", "Power"):
+        _require_separate_roundings(complex)
     if is_mixed and _KEEPS_OPERANDS_REAL and op in ("Add", "Subtract", "Multiply", "Divide"):
         x, y = (z if z.dtype.kind == "c" else g.cast(z, FLOAT) for z in operands)
         parts = _complex_with_real if x.dtype.kind == "c" else _real_with_complex
@@ -39,6 +43,7 @@ def apply_python(t: Trace, op: str, *operands: Symbol) -> Symbol:
 
 def apply_numpy(t: Trace, op: str, x: Symbol, y: Symbol) -> Symbol:
     """The product or the power of NumPy's scalars."""
+    _require_separate_roundings(x.dtype.type)
     if op == "Multiply":
         return _finite(t, _product(t, x, y))
     if not (exponent := small_exponent(y)):
@@ -58,6 +63,20 @@ def small_exponent(exponent: Symbol) -> int | None:
     value = exponent.constant
     is_small = value is not None and value.item() in range(1, MAX_WRITTEN_EXPONENT + 1)
     return int(value.real) if value is not None and is_small else None
+
+
+def _require_separate_roundings(kind: type) -> None:
+    """Refuse numbers whose arithmetic was compiled with fused multiply-adds, as is usual on Arm."""
+    if _is_contracted(kind):
+        raise unsupported_type(
+            "this machine fuses the products in the arithmetic of complex numbers"
+        )
+
+
+@cache
+def _is_contracted(kind: Any) -> bool:
+    z = kind(0.1 + 0.1j)
+    return bool((z * z).real)  # Two equal products cancel only if both are rounded.
 
 
 def _power(t: Trace, start: Symbol | None, base: Symbol, exponent: int) -> Symbol:

@@ -24,8 +24,7 @@ def layout_of(data: ArrayData) -> Layout:
         raise unsupported_call("the result depends on a memory order that is not known here")
     strides = canonical_strides(data.shape, data.strides, data.dtype.itemsize)
     layout = Layout(data.dtype, strides, ragged)
-    outermost = next((axis for axis in layout.order if data.shape[axis] > 1), None)
-    if data.has_fixed_strides or set(ragged) <= {outermost}:
+    if data.has_fixed_strides:
         return layout
     if not data.is_packed:
         raise unsupported_call("the result depends on strides that are known only at run time")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 from types import EllipsisType, NoneType
 from typing import Any, NamedTuple, TypeGuard, cast
 
@@ -77,7 +77,17 @@ class ArrayData(NamedTuple):
     @property
     def has_fixed_strides(self) -> bool:
         """Whether `strides` holds at any run-time lengths, as for a slice of a fixed shape."""
-        return bool(self.array and not self.array.buffer.view.is_ragged)
+        whole = self.array.buffer.view if self.array else None
+        shape, lengths = (whole.shape, whole.lengths) if whole else (self.shape, self.lengths)
+        strides = whole.strides if whole else self.strides
+        if strides is None or not any(lengths):
+            return not any(lengths)
+        # A length decides the strides of the axes outside it.
+        moving = [axis for axis, size in enumerate(shape) if size > 1]
+        if self.array:
+            moving = [x.source for x in self.array.view.axes if x.size > 1 and x.source is not None]
+        widest = max((strides[axis] for axis in moving), default=0)
+        return all(stride >= widest for stride, x in zip(strides, lengths, strict=True) if x)
 
     @property
     def is_packed(self) -> bool:
@@ -85,8 +95,21 @@ class ArrayData(NamedTuple):
         if not self.array:
             return True
         view, whole = self.array.view, self.array.buffer.view
-        axes = {axis for axis in view.axes if axis.source is not None}
-        return not self.array.part and view.frame == whole.frame and axes == set(whole.axes)
+        if self.array.part or view.frame != whole.frame or whole.strides is None:
+            return False
+        # It must have the innermost axes whole, and may have any range of the next one.
+        own = {axis.source: axis for axis in view.axes if axis.source is not None}
+        order = memory_order(whole.strides)[len(whole.axes) - len(own) :]
+        if set(order) != set(own) or any(axis.step != 1 for axis in own.values()):
+            return False
+        return all(own[source] == whole.axes[source] for source in order[1:])
+
+    def size(self, t: Trace) -> Index:
+        """How many real elements it has."""
+        sizes = [length or size for size, length in zip(self.shape, self.lengths, strict=True)]
+        if self.mask:
+            sizes[: len(self.mask.shape)] = [self.selected(t)]
+        return reduce(t.ints.multiply, sizes or [1])
 
     def sliced(self, t: Trace, axis: int, start: int, size: int) -> ArrayData:
         """`size` elements along an axis of fixed length. Neither int counts from the end."""

@@ -9,8 +9,9 @@ from types import EllipsisType, NoneType
 
 import numpy as np
 
-from xla_launch.frontends.numpy.rules.numeric import products, scalars, ufuncs
+from xla_launch.frontends.numpy.rules.numeric import products, scalars, temporaries, ufuncs
 from xla_launch.frontends.numpy.rules.numeric.operands import (
+    DType,
     data_of,
     is_host,
     is_sequence,
@@ -20,12 +21,14 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
     truth,
     value_of,
 )
+from xla_launch.frontends.numpy.rules.numeric.temporaries import Moment
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.emitter import FLOAT, Condition
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_type, varying_shape
 from xla_launch.frontends.numpy.symbolic.values import (
     ArrayValue,
+    Gated,
     HostValue,
     Selection,
     TupleValue,
@@ -66,13 +69,16 @@ MAX_REPEATED_ITEMS = 256
 _POWER_GOES_BY_VALUE = (np.ones(1, np.float32) ** np.float64(2)).dtype == np.float32
 
 
-def apply(t: Trace, symbol: object, *operands: Value) -> Value:
-    """Trace an operator. `symbol` is the class of its syntax node, such as `ast.Add`."""
-    return paths.distribute(t, partial(_apply, t, symbol), *operands)
+def apply(t: Trace, symbol: object, *operands: Value, since: Moment | None = None) -> Value:
+    """Trace an operator. `symbol` is the class of its syntax node, such as `ast.Add`.
+
+    `since` is the moment before the operands were evaluated. It tells which are temporaries.
+    """
+    return paths.distribute(t, partial(_apply, t, symbol, since), *operands)
 
 
 def apply_in_place(
-    t: Trace, symbol: type, target: Value, operand: Value, *, is_copy: bool = False
+    t: Trace, symbol: type, target: Value, operand: Value, since: Moment, *, is_copy: bool = False
 ) -> Value:
     """Trace `target += operand` or the like, and return the target's new value.
 
@@ -81,7 +87,7 @@ def apply_in_place(
 
     def update(target: Value, operand: Value) -> Value:
         if isinstance(target, Selection):
-            result = _apply(t, symbol, target, operand) if is_copy else None
+            result = _on_arrays(t, symbol, (target, operand), target) if is_copy else None
             own = target.symbol.dtype
             if isinstance(result, Selection) and np.can_cast(result.symbol.dtype, own, "same_kind"):
                 return result
@@ -89,13 +95,13 @@ def apply_in_place(
         if isinstance(target, ArrayValue) and symbol is not ast.MatMult:
             return _on_arrays(t, symbol, (target, operand), target)
         if number_kind(target) or (isinstance(target, TupleValue) and target.kind is tuple):
-            return _apply(t, symbol, target, operand)
+            return _apply(t, symbol, since, target, operand)
         raise unsupported_type(f"{describe(target)} is changed in place")
 
     return paths.distribute(t, update, target, operand)
 
 
-def _apply(t: Trace, symbol: object, *operands: Value) -> Value:
+def _apply(t: Trace, symbol: object, since: Moment | None, *operands: Value) -> Value:
     if symbol in (ast.Is, ast.IsNot):
         return HostValue(_identical(t, *operands) == (symbol is ast.Is))
     if symbol in (ast.In, ast.NotIn):
@@ -104,12 +110,17 @@ def _apply(t: Trace, symbol: object, *operands: Value) -> Value:
     if all(map(number_kind, operands)) and symbol is not ast.MatMult:
         return scalars.apply(t, *OPERATORS[symbol], *operands)
     if any(isinstance(x, ArrayValue | Selection) for x in operands):
-        return _on_arrays(t, symbol, operands, None)
+        before = temporaries.now(t)
+        return temporaries.note_owner(_on_arrays(t, symbol, operands, None, since), before)
     return _on_objects(t, symbol, operands)
 
 
 def _on_arrays(
-    t: Trace, symbol: object, operands: tuple[Value, ...], out: ArrayValue | None
+    t: Trace,
+    symbol: object,
+    operands: tuple[Value, ...],
+    out: ufuncs.Output,
+    since: Moment | None = None,
 ) -> Value:
     if symbol is ast.MatMult:
         left, right = (data_of(t, x) for x in operands)
@@ -119,32 +130,65 @@ def _on_arrays(
         raise unsupported_type("a sequence is multiplied by an array with no axes")
     ufunc = OPERATORS[symbol][1]
     if symbol is ast.Pow and isinstance(operands[0], ArrayValue | Selection):
-        exponent = operands[1]
-        if is_host(exponent, int, float):
-            if shortcut := _power_shortcut(t, operands[0], exponent):
-                return ufuncs.call(t, shortcut, operands[:1], out)
-        elif _POWER_GOES_BY_VALUE:
-            _refuse_value_dependent_dtype(t, *operands)
+        return _power(t, operands[0], operands[1], out)
+    if out is None and symbol in temporaries.ELIDING_OPERATORS:
+        return temporaries.apply(t, symbol, ufunc, operands, since)
     return ufuncs.call(t, ufunc, operands, out)
 
 
-def _power_shortcut(t: Trace, base: Value, exponent: HostValue) -> np.ufunc | None:
-    """The ufunc that `**` calls in place of `np.power`, if there is one."""
-    kind = data_of(t, base).dtype.kind
-    if kind == "b":
+def _power(t: Trace, base: Value, exponent: Value, out: ufuncs.Output) -> Value:
+    """`array ** exponent`, which for a few exponents calls another ufunc than `np.power`."""
+    dtype = data_of(t, base).dtype
+    is_literal = is_host(exponent, int, float)
+    if dtype.kind == "b" and is_literal:
         raise unsupported_type("a bool array is raised to a power")
-    if exponent.variable is not None and (2 * exponent.sample) % 1 == 0:
-        t.guards.prefer_constant(exponent)
-    if not t.guards.is_constant(exponent):
-        return None
-    value = exponent.sample
-    if value == 2 and type(value) is int:
-        return np.square
-    if kind not in "fc":
-        return None
-    if _POWER_GOES_BY_VALUE:
-        return {-1: np.reciprocal, 0.5: np.sqrt, 1: np.positive, 2: np.square}.get(value)
-    return {(int, -1): np.reciprocal, (float, 0.5): np.sqrt}.get((type(value), value))
+    if _POWER_GOES_BY_VALUE and not is_literal:
+        _refuse_value_dependent_dtype(t, base, exponent)
+    short_cuts = _short_cuts(dtype, exponent)
+
+    def call(known: Value) -> Value:
+        if isinstance(known, HostValue) and known.variable is None and known.sample in short_cuts:
+            return ufuncs.call(t, short_cuts[known.sample], (base,), out)
+        return ufuncs.call(t, np.power, (base, exponent), out)
+
+    if not short_cuts:
+        return ufuncs.call(t, np.power, (base, exponent), out)
+    if isinstance(exponent, HostValue):
+        if exponent.variable is not None and (2 * float(exponent.sample)) % 1 == 0:
+            t.guards.prefer_constant(exponent)
+        if t.guards.is_constant(exponent):
+            return call(HostValue(exponent.sample))
+    # For integers, and lately for real numbers too, `np.power` gives the same bits itself.
+    is_alike = dtype.kind in "iu" or (dtype.char in "fd" and not _POWER_GOES_BY_VALUE)
+    if is_alike or not t.has_numpys_bits:
+        return call(exponent)
+    if isinstance(exponent, HostValue):
+        is_short = t.guards.read(operator.contains, HostValue(tuple(short_cuts)), exponent)
+        return call(HostValue(t.guards.pin(exponent)) if t.guards.pin(is_short) else exponent)
+    cases: list[tuple[Condition, Value]] = [
+        (truth(t, apply(t, ast.Eq, exponent, HostValue(x))), HostValue(x)) for x in short_cuts
+    ]
+    is_special = t.g.any_of(condition for condition, _ in cases)
+    if isinstance(base, Selection):
+        t.deopt_if(is_special)
+        return call(exponent)
+    return paths.distribute(t, call, Gated((*cases, (t.g.negate(is_special), exponent))))
+
+
+def _short_cuts(dtype: DType, exponent: Value) -> dict[float, np.ufunc]:
+    """For exponents of this one's type, the ufuncs that `**` calls in place of `np.power`."""
+    kind = number_kind(exponent)
+    if dtype.kind not in "fc":
+        return {2: np.square} if kind is int and dtype.kind != "b" else {}
+    if not _POWER_GOES_BY_VALUE:
+        if kind is int:
+            return {2: np.square, -1: np.reciprocal}
+        return {0.5: np.sqrt} if kind is float else {}
+    if isinstance(exponent, ArrayValue) and not exponent.shape:
+        kind = exponent.dtype.type
+    if kind is None or not issubclass(kind, int | float | np.integer | np.floating):
+        return {}
+    return {-1: np.reciprocal, 0.5: np.sqrt, 1: np.positive, 2: np.square}
 
 
 def _refuse_value_dependent_dtype(t: Trace, base: Value, exponent: Value) -> None:

@@ -10,6 +10,7 @@ from xla_launch.frontends.numpy.rules.numeric import layouts
 from xla_launch.frontends.numpy.rules.numeric.broadcasting import strides_from
 from xla_launch.frontends.numpy.rules.numeric.operands import ArrayData, convert, would_raise_on
 from xla_launch.frontends.numpy.state import fp_checks
+from xla_launch.frontends.numpy.state.heap import may_meet
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.refusal import varying_shape, would_raise
 from xla_launch.frontends.numpy.symbolic.views import is_row_major
@@ -86,10 +87,24 @@ def _is_gram(t: Trace, a: ArrayData, b: ArrayData) -> bool:
             return True
     elif any(x.buffer.serial and x.buffer.depth == t.scope.depth for x in (a.array, b.array)):
         return False  # One of them is new.
-    # They may be one array under two names. Then their first rows are equal.
-    first = [x.sliced(t, len(x.shape) - 2 + i, 0, 1) for i, x in enumerate((a, b))]
-    differs = t.g.op("NotEqual", first[0].symbol, t.g.transpose(first[1].symbol, swapped))
-    inner = (None,) * (len(differs.shape) - 1) + a.lengths[-1:]
-    differs = t.g.symbol(t.g.both(differs, valid_lanes(t.g, differs.shape, inner)))
-    t.deopt_if(t.g.negate(t.g.op("Any", differs, axes=(len(differs.shape) - 1,))))
+    if (first := a.array.buffer.source) and (second := b.array.buffer.source):
+        starts = (*a.array.view.starts, *b.array.view.starts)
+        if first is not second and not t.guards.pin(t.guards.read(may_meet, first, second)):
+            return False
+        is_whole = not (any(starts) or a.array.view.base or b.array.view.base)
+        if is_whole and a.array.part == b.array.part and len(a.shape) == len(b.shape) == 2:
+            return bool(t.guards.pin(t.guards.read(_start_together, first, second)))
+    # They may be one array under two names. Then no element of one differs from its counterpart.
+    size = min(rows, columns)
+    x, y = (z.sliced(t, len(z.shape) - 2 + i, 0, size).symbol for i, z in enumerate((a, b)))
+    is_number = t.g.negate(t.g.op("Isnan", x))
+    differs = t.g.symbol(t.g.both(t.g.op("NotEqual", x, t.g.transpose(y, swapped)), is_number))
+    rank = len(differs.shape)
+    lengths = (*(None,) * (rank - 2), a.lengths[-2] or b.lengths[-1], a.lengths[-1])
+    differs = t.g.symbol(t.g.both(differs, valid_lanes(t.g, differs.shape, lengths)))
+    t.deopt_if(t.g.negate(t.g.op("Any", differs, axes=(rank - 2, rank - 1))))
     return False
+
+
+def _start_together(a: np.ndarray, b: np.ndarray) -> bool:
+    return bool(a.__array_interface__["data"][0] == b.__array_interface__["data"][0])

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from xla_launch.frontends.numpy.rules.access import stores
+from xla_launch.frontends.numpy.rules.numeric import inner_loops
 from xla_launch.frontends.numpy.rules.numeric.broadcasting import align, result_strides
-from xla_launch.frontends.numpy.rules.numeric.layouts import layout_of
 from xla_launch.frontends.numpy.rules.numeric.operands import (
     ArrayData,
     DType,
@@ -22,21 +22,25 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
 from xla_launch.frontends.numpy.state import fp_checks
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import refusal, values
-from xla_launch.frontends.numpy.symbolic.values import STORAGE, ArrayValue, HostValue, Value
-from xla_launch.graph import Attribute
-from xla_launch.ops.builder import Symbol
-from xla_launch.ops.calls.layouts import as_attribute
+from xla_launch.frontends.numpy.symbolic.values import (
+    STORAGE,
+    ArrayValue,
+    HostValue,
+    Selection,
+    Value,
+)
 from xla_launch.ops.pointwise.elementwise import UFUNC_OPS
 from xla_launch.ops.registry import OPS
 
+# What a ufunc writes to. A masked selection is not changed, but gives way to a new one.
+Output = ArrayValue | Selection | None
 
-def call(
-    t: Trace, ufunc: np.ufunc, operands: Sequence[Value], out: ArrayValue | None = None
-) -> Value:
+
+def call(t: Trace, ufunc: np.ufunc, operands: Sequence[Value], out: Output = None) -> Value:
     """Trace `ufunc(*operands, out=out)` on values."""
     if out is None and all(is_host(x, *STORAGE) for x in operands):
         return host_result(t, ufunc, *operands)
-    return result_in(t, apply(t, ufunc, *(data_of(t, x) for x in operands)), out)
+    return result_in(t, apply(t, ufunc, *(data_of(t, x) for x in operands), out=out), out)
 
 
 def host_result(t: Trace, function: Any, *operands: Any) -> HostValue:
@@ -48,9 +52,9 @@ def host_result(t: Trace, function: Any, *operands: Any) -> HostValue:
     return result
 
 
-def result_in(t: Trace, result: ArrayData, out: ArrayValue | None) -> Value:
-    """The result as a new value, or stored in `out` if that is given."""
-    if out is None:
+def result_in(t: Trace, result: ArrayData, out: Output) -> Value:
+    """The result as a new value, or stored in `out` if that is an array."""
+    if not isinstance(out, ArrayValue):
         return value_of(t, result)
     if not np.can_cast(result.dtype, out.dtype, "same_kind") or len(result.shape) > len(out.shape):
         raise refusal.would_raise("the result does not fit the output array")
@@ -58,50 +62,30 @@ def result_in(t: Trace, result: ArrayData, out: ArrayValue | None) -> Value:
     return out
 
 
-def apply(t: Trace, ufunc: np.ufunc, *operands: ArrayData) -> ArrayData:
-    """A ufunc on array data, with NumPy's promotion, broadcasting and floating-point checks."""
+def apply(t: Trace, ufunc: np.ufunc, *operands: ArrayData, out: Output = None) -> ArrayData:
+    """A ufunc on array data, with NumPy's promotion, broadcasting and floating-point checks.
+
+    The result is that for the output `out`, but it is not stored there.
+    """
     if ufunc not in UFUNC_OPS:
         raise refusal.unsupported_call(f"np.{ufunc.__name__} is not compiled")
     dtypes = loop_dtypes(ufunc, operands)[:-1]
-    return elementwise(t, UFUNC_OPS[ufunc].name, operands, dtypes)
+    return elementwise(t, UFUNC_OPS[ufunc].name, operands, dtypes, out)
 
 
 def elementwise(
-    t: Trace, op: str, operands: Sequence[ArrayData], dtypes: Sequence[DType]
+    t: Trace, op: str, operands: Sequence[ArrayData], dtypes: Sequence[DType], out: Output = None
 ) -> ArrayData:
     """Convert the operands, broadcast them, and apply the op."""
     operands, shape, lengths = align(t, operands)
     symbols = [convert(t, data, dtype) for data, dtype in zip(operands, dtypes, strict=True)]
     mask = next((data.mask for data in operands if data.mask), None)
-    template = ArrayData(t.g.broadcast(t.g.const(False), shape), None, lengths, mask)
-    attrs = _layouts(t, OPS[op], operands, symbols, shape)
+    order = result_strides(operands, shape, 1)
+    template = ArrayData(t.g.broadcast(t.g.const(False), shape), order, lengths, mask)
+    attrs = inner_loops.attributes(t, OPS[op], operands, symbols, template, out)
     result = fp_checks.compute(t, op, *symbols, lanes=template.lanes(t), **attrs)
-    return ArrayData(result, result_strides(operands, shape, result.dtype.itemsize), lengths, mask)
-
-
-def _layouts(
-    t: Trace,
-    op: Any,
-    operands: Sequence[ArrayData],
-    symbols: Sequence[Symbol],
-    shape: tuple[int, ...],
-) -> dict[str, Attribute]:
-    """The attribute `layouts`, if NumPy might not run the code that it runs for dense operands."""
-    if not t.has_numpys_bits or op.is_exact(*(x.type for x in symbols)):
-        return {}
-    arrays = [data for data in operands if data.shape]
-    is_reversed = any(stride < 0 for data in arrays for stride in data.strides or ())
-    is_broadcast = any(data.shape != shape or 0 in (data.strides or ()) for data in arrays)
-    if not (is_reversed and op.depends_on_strides) and not (
-        is_broadcast and op.depends_on_broadcasting
-    ):
-        return {}
-    # A number has been converted before the loop is chosen, and padding is computed like the rest.
-    seen = [
-        data._replace(lengths=(None,) * len(data.shape)) if data.shape else ArrayData.dense(x)
-        for data, x in zip(operands, symbols, strict=True)
-    ]
-    return {"layouts": as_attribute([*map(layout_of, seen)])}
+    strides = order and tuple(step * result.dtype.itemsize for step in order)
+    return ArrayData(result, strides, lengths, mask)
 
 
 def loop_dtypes(ufunc: np.ufunc, operands: Sequence[ArrayData]) -> list[DType]:

@@ -99,7 +99,7 @@ class LiveOuts:
 
         def rebuild() -> Buffer:
             buffer = t.new_array(contents(), old.view.strides, view().lengths).buffer
-            buffer.frozen = old.frozen
+            buffer.frozen, buffer.owns_memory = old.frozen, old.owns_memory
             return buffer
 
         return rebuild

@@ -198,10 +198,10 @@ class ArrayPhi(Phi):
 
 
 def _layout(array: ArrayValue) -> list[int] | None:
-    """Return the strides of the axes that are longer than one, if they are known."""
+    """Return the strides, if they are known. For an axis of one element only the sign counts."""
     if (strides := array.view.strides) is None:
         return None
-    return [stride for stride, size in zip(strides, array.shape, strict=True) if size > 1]
+    return [x if size > 1 else x < 0 for x, size in zip(strides, array.shape, strict=True)]
 
 
 def arrays_of(value: Value) -> list[ArrayValue]:
