@@ -13,8 +13,9 @@ def xla_flags(
     if request.exact and request.options.resident:
         return flags  # Eager JAX's bits are those of XLA's defaults.
     disabled = []
-    if request.exact:
-        disabled.append("algsimp")  # It reassociates, and divides by multiplying.
+    if not request.options.resident:
+        # It reassociates, and cancels `sqrt(x) ** 2` along with the NaN that a check waits for.
+        disabled.append("algsimp")
         # With no pass to cancel them, this one piles up transposes until the stack overflows.
         disabled.append("reshape-mover")
         flags["xla_allow_excess_precision"] = False

@@ -19,7 +19,7 @@ COMMANDS = {
 # Each flag's placeholder, if it takes a value, and its help. The settings check the values.
 FLAGS = {
     "--compile": ("|".join(choices("compile")), "when to compile (default: auto, where it pays)"),
-    "--numerics": ("|".join(choices("numerics")), "round as NumPy does (default), or reassociate"),
+    "--numerics": ("|".join(choices("numerics")), "python's very bits (default), or more speed"),
     "--device": ("DEVICE", "cpu, gpu:0, tpu:0 and so on (default: cpu, for NumPy code)"),
     "--threads": ("N", "the most threads to use (default: OMP_NUM_THREADS, or every CPU)"),
     "--metrics-port": ("PORT", "serve Prometheus metrics while the script runs"),

@@ -103,8 +103,9 @@ class LaxExpr:
         if not self.is_known or self.kind not in "fc" or self.array.any():
             return self
         if self.kind == "c":
-            return make_complex(*(part.rounded() for part in self.parts))
-        return self.rounded()
+            parts = np.real(self.array), np.imag(self.array)
+            return make_complex(*(LaxExpr(self.xla, x).hiding_zero() for x in parts))
+        return self.apply("optimization_barrier") if self.xla.one is None else self.rounded()
 
     def astype(self, dtype: Any) -> LaxExpr:
         if self.dtype == dtype:

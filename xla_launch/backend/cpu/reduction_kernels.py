@@ -19,9 +19,9 @@ from xla_launch.ops.lax_expressions import LaxExpr, make_complex, where
 from xla_launch.ops.lowering import Lowering
 from xla_launch.ops.registry import Array
 
-# NumPy adds fewer terms than this from left to right.
+# Fewer terms than this are written out, so that they fuse with their neighbours.
 SHORT = 8
-# Along an axis that is not the last it always does; up to this length, so do we.
+# The same along an axis that is not the last, where each term is a whole row.
 SHORT_LEADING = 16
 # A reduction of fewer elements gains more from fusing with its operand than from vector code.
 MIN_VECTORISED_ELEMENTS = 256
@@ -59,14 +59,16 @@ def layers(x: LaxExpr) -> list[LaxExpr]:
 
 
 def total(x: LaxExpr, axes: Sequence[int]) -> LaxExpr:
-    """The sum over `axes`, in NumPy's order where the axes are short."""
+    """The sum over `axes`, in any order."""
     if x.kind == "b":
         return reduce(x, "bitwise_or", False, axes)
     if x.kind in "iu" or not x.size:
         return reduce(x, "add", 0, axes)
-    if x.kind == "c" and _fuses(x, axes):
+    if x.kind == "c":
         return make_complex(*(total(part, axes) for part in x.parts))
-    if x.dtype != np.float16 and _fuses(x, axes):
+    if x.dtype == np.float16:
+        return total(x.astype(np.float32), axes).astype(np.float16)
+    if _fuses(x, axes):
         return _fused_total(x, len(x.shape) - len(axes)) + 0
     return over_axes(x, axes, _float_total) + 0  # A sum is never negative zero.
 
@@ -99,15 +101,8 @@ def _fused_total(x: LaxExpr, first: int) -> LaxExpr:
 def _float_total(x: LaxExpr) -> LaxExpr:
     """The sum over the middle one of three axes."""
     _, length, inner = x.shape
-    if x.dtype == np.float16 and (inner == 1 or length > SHORT_LEADING):
-        return _float_total(x.astype(np.float32)).astype(np.float16)
     if length < SHORT or (inner > 1 and length <= SHORT_LEADING):
-        terms = layers(x)
-        if x.kind == "c" and inner == 1 and length >= 4:
-            terms[:4] = [(terms[0] + terms[1]) + (terms[2] + terms[3])]  # NumPy counts the parts.
-        return functools.reduce(operator.add, terms)
-    if x.kind == "c":
-        return make_complex(*map(_float_total, x.parts))
+        return functools.reduce(operator.add, layers(x))
     if inner == 1:
         return _fused_total(x, 1).reshape(x.shape[0], 1, 1)
     return _column_total(x)

@@ -1,4 +1,4 @@
-"""Arithmetic that rounds exactly as NumPy's does."""
+"""Arithmetic, which for real numbers rounds exactly as NumPy's does."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ class Square(Elementwise):
 
 
 def complex_quotient(x: LaxExpr, y: LaxExpr) -> LaxExpr:
-    """The complex quotient by Smith's method, which scales by the divisor's larger part."""
+    """The complex quotient by Smith's method, which is faster than XLA's division."""
     (a, b), (c, d) = x.parts, y.parts
     wide = abs(c) >= abs(d)
     larger, smaller = where(wide, c, d), where(wide, d, c)
@@ -115,12 +115,7 @@ class Reciprocal(Elementwise):
         return x.like(1) / x
 
     def complex_formula(self, x: LaxExpr) -> LaxExpr:
-        a, b = x.parts
-        wide = abs(b) <= abs(a)
-        larger, smaller = where(wide, a, b), where(wide, b, a)
-        ratio = smaller / larger
-        divisor = larger + smaller * ratio
-        return make_complex(where(wide, 1, ratio) / divisor, -where(wide, ratio, 1) / divisor)
+        return complex_quotient(make_complex(*map(x.parts[0].like, (1, 0))), x)
 
     def error_predicate(self, g: Builder, result: Symbol, *inputs: Symbol) -> Symbol | None:
         return near_overflow(g, inputs[0])

@@ -79,10 +79,7 @@ class Extremum(Elementwise):
     def formula(self, x: LaxExpr, y: LaxExpr) -> LaxExpr:
         if x.kind != "f":
             return x.apply(self.primitive, y)
-        # Of two zeros, NumPy's float16 loops keep the first and its vector loops the second.
         first = x > y if self.primitive == "max" else x < y
-        if x.dtype == np.float16:
-            first |= x.equals(y)
         return where(first | (y if self.ignores_nan else x).is_nan(), x, y)
 
     def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:

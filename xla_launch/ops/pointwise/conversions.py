@@ -104,12 +104,8 @@ class Clip(Elementwise):
     def formula(self, x: LaxExpr, low: LaxExpr, high: LaxExpr) -> LaxExpr:
         if x.kind != "f":
             return x.apply("max", low).apply("min", high)
-        # NumPy's loops differ in which of two zeros they keep.
-        if x.dtype == np.float16 or not (low.shape or high.shape):
-            x = where((x < low) | low.is_nan(), low, x)
-            return where((x > high) | high.is_nan(), high, x)
-        x = where((x > low) | x.is_nan(), x, low)
-        return where((x < high) | x.is_nan(), x, high)
+        x = where((x < low) | low.is_nan(), low, x)
+        return where((x > high) | high.is_nan(), high, x)
 
 
 @register

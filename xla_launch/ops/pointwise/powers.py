@@ -16,8 +16,6 @@ from xla_launch.ops.registry import Array, Host, Partials
 EXPONENT_BITS = 6
 # Up to here a chain of products is within a few ulp of `pow`, and several times faster.
 LONGEST_CHAIN = 4
-# Older versions of `np.power` never call `sqrt`, which keeps the sign of a zero.
-_TAKES_ROOTS = bool(np.signbit(np.power(np.full(2, -0.0), 0.5)).all())
 
 
 @register_ufunc(np.power)
@@ -47,18 +45,9 @@ class Power(Elementwise):
         if x.kind != "f":
             return _integer_power(x, y)
         known = y.constant
-        # With one exponent for a whole array, NumPy takes these short cuts itself.
-        taken = (2, 0.5, -1) if _TAKES_ROOTS else (2, -1)
-        short_cuts = taken if x.shape and not y.shape else ()
-        if known == 0.5 and known in short_cuts:
-            return x.apply("sqrt")
         if known is not None and abs(known) <= LONGEST_CHAIN and (2 * known).is_integer():
             return _half_integer_power(x, known)
-        power = x.apply("pow", y)
-        if short_cuts and known is None:
-            for exponent in short_cuts:
-                power = where(y.equals(exponent), self.formula(x, x.like(exponent)), power)
-        return power
+        return x.apply("pow", y)
 
     def error_predicate(self, g: Builder, result: Symbol, *inputs: Symbol) -> Symbol | None:
         x, y = inputs
@@ -69,7 +58,7 @@ class Power(Elementwise):
         if x.dtype.kind == "f":
             # Whether NumPy warns of these depends on which of its loops it picks.
             root = both(g, holds(g, np.equal, y, 0.5), holds(g, np.equal, x, -np.inf))
-            return either(g, root if y.shape or not _TAKES_ROOTS else None, holds(g, np.isinf, y))
+            return either(g, root, holds(g, np.isinf, y))
         wraps = holds(g, np.greater_equal, y, 1 << EXPONENT_BITS)
         if x.dtype.kind == "u":
             return both(g, wraps, holds(g, np.greater, x, 1))
@@ -153,7 +142,10 @@ class Cbrt(Elementwise):
 
 
 def hypotenuse(x: LaxExpr, y: LaxExpr) -> LaxExpr:
-    """`sqrt(x * x + y * y)`, with no overflow or underflow on the way."""
+    """`sqrt(x * x + y * y)`, with no overflow or underflow on the way.
+
+    `jnp.hypot` divides first, and so misses whole results.
+    """
     x, y = abs(x), abs(y)
     if x.dtype == np.float32:
         wide_x, wide_y = x.astype(np.float64), y.astype(np.float64)

@@ -1,6 +1,7 @@
 """Exponentials and logarithms, within a few units in the last place (ulp) of NumPy's.
 
-An op has a formula where XLA's own version is off by more, or misses a result that is exact.
+These lowerings serve fast numerics and accelerators. An op has a formula where, in some supported
+version, XLA's own is slower, is off by more, loses subnormals, or misses a result that is exact.
 """
 
 from __future__ import annotations
@@ -28,19 +29,26 @@ class Transcendental(Elementwise):
     element_cost = 1.5
 
 
+def exponential(x: LaxExpr) -> LaxExpr:
+    """`exp(x)`. XLA's own gives zero for a subnormal result, so that is computed as a square."""
+    is_tiny = x < math.log(np.finfo(x.dtype).tiny) + 1
+    power = where(is_tiny, x * 0.5, x).apply("exp")
+    return power * where(is_tiny, power, 1)
+
+
 @register_ufunc(np.exp)
 class Exp(Transcendental):
     """The exponential."""
 
     libm = "exp"
-    primitive = "exp"
     kinds = "fc"
     element_cost = 0.7
+    formula = staticmethod(exponential)
     gradient = unary_gradient(lambda dy, y, x: dy * y)
 
     def complex_formula(self, z: LaxExpr) -> LaxExpr:
         real, imag = z.parts
-        length = real.apply("exp")
+        length = exponential(real)
         return make_complex(length * imag.apply("cos"), length * imag.apply("sin"))
 
     def error_predicate(self, g: Builder, result: Symbol, *inputs: Symbol) -> Symbol | None:
@@ -92,7 +100,7 @@ class Log(Logarithm):
     gradient = unary_gradient(lambda dy, y, x: dy / x)
 
     def formula(self, x: LaxExpr) -> LaxExpr:
-        # Where subnormals are not flushed, XLA's logarithm misreads them.
+        # XLA's logarithm misreads subnormals.
         subnormal = x < np.finfo(x.dtype).tiny
         log = where(subnormal, x * 2.0**64, x).apply("log")
         return where(subnormal, log - 64 * math.log(2), log)
@@ -103,7 +111,7 @@ class Log(Logarithm):
         excess = (real - 1) * (real + 1) + imag * imag
         near_one = abs(length - 1) < 0.25
         log_length = where(near_one, log_one_plus(excess) * 0.5, self.formula(length))
-        return make_complex(log_length, imag.apply("atan2", real))
+        return make_complex(log_length, angle(imag, real))
 
     def error_predicate(self, g: Builder, result: Symbol, *inputs: Symbol) -> Symbol | None:
         return near_overflow(g, inputs[0])
@@ -112,7 +120,7 @@ class Log(Logarithm):
 def log_one_plus(x: LaxExpr) -> LaxExpr:
     """`log(1 + x)`, corrected for what the addition rounds away."""
     rounded = x + 1
-    # `abs` changes nothing in the domain, and keeps fast numerics from cancelling the ones.
+    # `abs` changes nothing in the domain, and keeps XLA's simplifier from cancelling the ones.
     lost = x - (abs(rounded) - 1)
     log = rounded.apply("log")
     return where(rounded.equals(1), x, where(log.is_finite(), log + lost / rounded, log))
@@ -158,7 +166,7 @@ class Logaddexp(Transcendental):
     """`log(exp(x) + exp(y))`, with no overflow on the way."""
 
     def formula(self, x: LaxExpr, y: LaxExpr) -> LaxExpr:
-        total = where(x > y, x, y) + log_one_plus((-abs(x - y)).apply("exp"))
+        total = where(x > y, x, y) + log_one_plus(exponential(-abs(x - y)))
         return where(x.equals(y), x + math.log(2), total)
 
     def error_predicate(self, g: Builder, result: Symbol, *inputs: Symbol) -> Symbol | None:
@@ -170,6 +178,14 @@ class Logaddexp(Transcendental):
     def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
         a, b = inputs
         return [dy * (a - b).op("Logistic"), dy * (b - a).op("Logistic")]
+
+
+def angle(y: LaxExpr, x: LaxExpr) -> LaxExpr:
+    """`atan2(y, x)` by way of the arctangent, which XLA vectorises."""
+    a, b = abs(y), abs(x)
+    at_origin, both_infinite = a.equals(0) & b.equals(0), a.is_inf() & b.is_inf()
+    acute = where(at_origin, 0, where(both_infinite, x.like(1), a / b)).apply("atan")
+    return where(x.bits < 0, -acute + np.pi, acute).with_sign_of(y)
 
 
 def largest_exponent(dtype: np.dtype[Any]) -> int:

@@ -7,10 +7,15 @@ import numpy as np
 from xla_launch.graph import Node
 from xla_launch.ops.builder import Builder, Symbol
 from xla_launch.ops.expressions import Expr, unary_gradient
-from xla_launch.ops.lax_expressions import LaxExpr, make_complex, where
+from xla_launch.ops.lax_expressions import LaxExpr, where
 from xla_launch.ops.pointwise.elementwise import register_ufunc
 from xla_launch.ops.pointwise.error_predicates import either, holds, near_overflow
-from xla_launch.ops.pointwise.transcendental import Transcendental, largest_exponent, log_one_plus
+from xla_launch.ops.pointwise.transcendental import (
+    Transcendental,
+    angle,
+    largest_exponent,
+    log_one_plus,
+)
 from xla_launch.ops.registry import Partials
 
 
@@ -42,10 +47,6 @@ class Sin(Sinusoid):
     primitive = "sin"
     gradient = unary_gradient(lambda dy, y, x: dy * x.op("Cos"))
 
-    def complex_formula(self, z: LaxExpr) -> LaxExpr:
-        a, b = z.parts
-        return make_complex(a.apply("sin") * _cosh(b), a.apply("cos") * _sinh(b))
-
 
 @register_ufunc(np.cos)
 class Cos(Sinusoid):
@@ -54,10 +55,6 @@ class Cos(Sinusoid):
     libm = "cos"
     primitive = "cos"
     gradient = unary_gradient(lambda dy, y, x: -dy * x.op("Sin"))
-
-    def complex_formula(self, z: LaxExpr) -> LaxExpr:
-        a, b = z.parts
-        return make_complex(a.apply("cos") * _cosh(b), -a.apply("sin") * _sinh(b))
 
 
 @register_ufunc(np.tan)
@@ -81,7 +78,7 @@ class Arcsin(Transcendental):
     gradient = unary_gradient(lambda dy, y, x: dy / (1 - x * x).op("Sqrt"))
 
     def formula(self, x: LaxExpr) -> LaxExpr:
-        # XLA halves the operand, which flushes the smallest normal numbers.
+        # XLA halves the operand, and loses the result if that is subnormal.
         return where(abs(x) < np.finfo(x.dtype).eps, x, x.apply("asin"))
 
 
@@ -113,14 +110,7 @@ class Arctan2(Transcendental):
     libm = "atan2"
     raises_fp_errors = False
     element_cost = 2.0
-
-    def formula(self, y: LaxExpr, x: LaxExpr) -> LaxExpr:
-        """The angle by way of the arctangent, which XLA vectorises."""
-        a, b = abs(y), abs(x)
-        at_origin, both_infinite = a.equals(0) & b.equals(0), a.is_inf() & b.is_inf()
-        ratio = where(at_origin, 0, where(both_infinite, x.like(1), a / b))
-        angle = ratio.apply("atan")
-        return where(x.bits < 0, -angle + np.pi, angle).with_sign_of(y)
+    formula = staticmethod(angle)
 
     def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
         a, b = inputs
