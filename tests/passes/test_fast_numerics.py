@@ -89,5 +89,10 @@ def test_large_angles_are_reduced_accurately(function):
     compiled(loop(f"np.{function}(x)", 1e4, 1e5, 2), tolerance=2, numerics="fast")
 
 
+@pytest.mark.parametrize("function", ["sin", "cos"])
+def test_a_tiny_imaginary_part_keeps_its_digits(function):
+    compiled(loop(f"np.{function}(x + 1e-20j).imag * 1e20"), tolerance=4, numerics="fast")
+
+
 def test_carrying_an_error_past_an_op_changes_no_value():
     compiled(loop("np.tanh(x * 1.1e30) + np.minimum(x * 3.3e40, 0.25)"), numerics="fast")
