@@ -94,7 +94,8 @@ def test_every_run_time_length(batch, samples, loop):
     for name, dtype, shape, layout, axes in cases:
         x = batch.laid_out(terms(samples, name, dtype, shape), layout)
         batch.add_strided(name, x, lengths=[{0: length}], axes=axes)
-    assert len(batch.host_calls()) <= 1  # The last has a run-time length on its inner axis.
+    if np.lib.NumpyVersion(np.__version__) >= "2.3.0":  # Older ones cut a run at 8,192 terms.
+        assert len(batch.host_calls()) <= 1  # The last has a run-time length on its inner axis.
     launch = batch.launcher(batch.results[::2], loop=loop)
     for n in [*range(301), 8191, 8192, 8193, 8300]:
         length[...] = n
