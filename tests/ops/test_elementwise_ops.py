@@ -237,7 +237,7 @@ def test_constants_rule_faults_out(batch):
     x = np.arange(5)
     for name in ("FloorDivide", "Remainder", "Fmod", "Power"):
         assert not batch.add(name, x, np.array(3), constants=[1]).has_predicate
-    assert not batch.add("Power", x * 1.0, np.array(0.5), constants=[1]).has_predicate
+    assert not batch.add("Power", x * 1.0, np.array(1.5), constants=[1]).has_predicate
     assert not batch.add("Divide", x * 1j, np.array(2j), constants=[1]).has_predicate
     assert not batch.add("Cast", np.array(2.5), constants=[0], dtype=np.dtype(int)).has_predicate
 

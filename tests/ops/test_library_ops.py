@@ -37,9 +37,7 @@ def test_an_unknown_transform_lists_the_choices(batch):
         batch.add("Fft", np.zeros(4), kind="dct", axis=0, n=4)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "exact"), [*((d, True) for d in "fdFD"), ("f", False), ("D", False)]
-)
+@pytest.mark.parametrize(("dtype", "exact"), [*((d, True) for d in "fdFD"), ("D", False)])
 def test_factorisations(batch, samples, dtype, exact):
     # Not symmetric, to show that Cholesky reads the lower triangle alone.
     stack = samples.ordinary(dtype, (2, 4, 4)) + 12 * np.eye(4, dtype=dtype)

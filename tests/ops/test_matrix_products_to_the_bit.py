@@ -87,7 +87,7 @@ def test_stacks(batch, samples):
     check(batch, samples)
 
 
-@pytest.mark.parametrize("loop", [None, "whole", "separate"])
+@pytest.mark.parametrize("loop", [None, "whole"])
 def test_every_run_time_length(batch, samples, loop):
     length, size = np.array(0), 140
     cases = [

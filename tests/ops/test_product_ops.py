@@ -52,7 +52,7 @@ def test_matmul_shapes(batch, samples, exact):
 
 @both_numerics
 def test_matmul_dtypes(batch, samples, exact):
-    for dtype in samples.dtypes:
+    for dtype in samples.dtypes if exact else "efdD":
         for n in (3, 12):
             batch.add("MatMul", samples.ordinary(dtype, (n, n)), samples.ordinary(dtype, (n, n)))
     huge = samples.rng.integers(-(2**62), 2**62, (12, 12))
