@@ -69,6 +69,7 @@ def run_both(source, *, tolerance=0.0, **settings):
 
     `tolerance` is in units of each dtype's epsilon, and zero asks for equal bits.
     """
+    assert not tolerance or settings.get("numerics") == "fast", "exact numerics allow no tolerance"
     tree = ast.parse(PRELUDE + textwrap.dedent(source))
     recorder = Recorder()
     session = Session(Settings(**{"compile": "always", "disk_cache": False, **settings}), recorder)

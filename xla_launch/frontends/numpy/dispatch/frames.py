@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-import numpy as np
+from xla_launch.frontends.numpy.state.numpy_settings import numpy_settings
 
 # A function that closes over a frame's cells, if it has any.
 Cells = Callable[[], object] | None
@@ -28,4 +28,4 @@ def locals_of(frame: FrameType) -> dict[str, Any]:
 def inputs_of(frame: FrameType, cells: Any, description: Any) -> tuple[Any, ...]:
     """The arguments of a guard. `cells` is a function that closes over the frame's cells."""
     by_name = cells and dict(zip(cells.__code__.co_freevars, cells.__closure__, strict=True))
-    return locals_of(frame), frame.f_globals, by_name, (description,), np.geterr()
+    return locals_of(frame), frame.f_globals, by_name, (description,), numpy_settings().errors

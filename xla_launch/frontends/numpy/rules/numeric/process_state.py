@@ -1,16 +1,14 @@
-"""The settings of the process, beside `np.seterr`, that change the results of arithmetic."""
+"""The settings of NumPy and of the CPU under which compiled code would give other bits."""
 
 from __future__ import annotations
 
 import sys
 
-import numpy as np
-
+from xla_launch.frontends.numpy.state.numpy_settings import DEFAULT_BUFFER_SIZE, numpy_settings
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call
 from xla_launch.frontends.numpy.symbolic.values import HostValue
 
-DEFAULT_BUFFER_SIZE = 8192
 _SMALLEST_NORMAL, _BELOW_ROUNDING = sys.float_info.min, 2.0**-60
 
 
@@ -25,6 +23,6 @@ def _unusual_setting(has_numpys_bits: bool) -> str:
         return "the process is set to flush subnormal numbers to zero"
     if 1 + _BELOW_ROUNDING != 1 - _BELOW_ROUNDING:
         return "the process is not set to round to the nearest number"
-    if has_numpys_bits and np.getbufsize() != DEFAULT_BUFFER_SIZE:
+    if has_numpys_bits and numpy_settings().buffer_size != DEFAULT_BUFFER_SIZE:
         return "`np.setbufsize` has changed the order of NumPy's sums"
     return ""

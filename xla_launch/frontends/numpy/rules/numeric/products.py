@@ -18,11 +18,6 @@ from xla_launch.frontends.numpy.symbolic.windows import valid_lanes
 from xla_launch.ops.builder import Symbol
 
 
-def plus_zero(t: Trace, x: Symbol) -> Symbol:
-    """`0 + x`. NumPy's sums start from zero, so a sum of just `-0.0` is `0.0`."""
-    return t.g.op("Add", x, t.g.const(0, x.dtype)) if x.dtype.kind in "fc" else x
-
-
 def matrix_product(t: Trace, a: ArrayData, b: ArrayData, function: str = "matmul") -> ArrayData:
     """`a @ b`, with the bits of the NumPy function of this name, such as "dot"."""
     if a.mask or b.mask or any((*a.lengths[:-2], *b.lengths[:-2])):
