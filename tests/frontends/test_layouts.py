@@ -116,6 +116,7 @@ def test_outputs_single_elements_and_short_cuts_are_compiled(statements):
         "A[i, ::-1] *= b",
         "A[:, i] *= A[:, i - 1]",
         "A[i, :-1] *= A[i, 1:]",
+        "c[i] = np.square(a[i])",
         "x *= y / abs(y); x *= y",
         "A[: i + 1, : i + 1] += B[: i + 1, : i + 1][:, ::-1] * B[: i + 1, : i + 1]",
         "c[i] = (A[:, : i % 3 + 1] * 2)[:, 0] @ b",

@@ -21,7 +21,7 @@ from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import views
 from xla_launch.frontends.numpy.symbolic.refusal import aliasing, unsupported_call, varying_shape
 from xla_launch.frontends.numpy.symbolic.values import ArrayValue, Buffer, Selection
-from xla_launch.graph import Attribute
+from xla_launch.graph import Attribute, TensorType
 from xla_launch.ops.builder import Symbol
 from xla_launch.ops.calls.layouts import as_attribute
 from xla_launch.passes.call_out.trial import same_bits
@@ -46,8 +46,8 @@ def attributes(
     if not t.has_numpys_bits or op.is_exact(*types) or not op.accepts(*types):
         return {}
     shape, arrays = result.shape, [data for data in operands if data.shape]
-    is_reversed = op.depends_on_strides and any(
-        stride < 0 for data in arrays for stride in data.strides or ()
+    is_strided = op.depends_on_strides and any(
+        _is_strided(x.dtype, x.shape, x.strides) for x in arrays
     )
     is_broadcast = op.depends_on_broadcasting and any(
         data.shape != shape or 0 in (data.strides or ()) for data in arrays
@@ -56,7 +56,7 @@ def attributes(
     is_cast = any(x.shape and x.dtype != y.dtype for x, y in zip(operands, symbols, strict=True))
     is_iterated = any(data.shape != shape for data in arrays) or (is_cast and len(shape) > 1)
     is_ragged = bool(result.mask) or any(result.lengths)
-    may_differ = is_reversed or out or (is_iterated and is_ragged)
+    may_differ = is_strided or out or (is_iterated and is_ragged)
     is_sensitive = bool(may_differ) and op.depends_on_strides
     is_sensitive = is_sensitive and _has_two_roundings(op.host, tuple(x.dtype for x in symbols))
     if is_sensitive and isinstance(out, ArrayValue):
@@ -65,12 +65,12 @@ def attributes(
         t.deopt_if(t.g.negate(t.ints.differ(result.size(t), 1)))
     # Of several axes, the one that the inner loop follows depends on all lengths and strides.
     is_stretched = is_broadcast and _may_stay_the_same(operands[1:], result)
-    if is_stretched or (is_reversed and is_sensitive and len(shape) > 1):
+    if is_stretched or (is_strided and is_sensitive and len(shape) > 1):
         if is_ragged:
             raise varying_shape("the rounding here depends on lengths known only at run time")
         if isinstance(out, ArrayValue) and not _keeps_iteration(arrays, result, out):
             raise unsupported_call("the rounding here depends on the layout of the output array")
-    if not (is_reversed or is_broadcast or (is_iterated and math.prod(shape) == 1)):
+    if not (is_strided or is_broadcast or (is_iterated and math.prod(shape) == 1)):
         return {}
     # A number has been converted before the loop is chosen, and padding is computed like the rest.
     seen = [
@@ -80,6 +80,23 @@ def attributes(
         for data, x in zip(operands, symbols, strict=True)
     ]
     return {"layouts": as_attribute([*map(layout_of, seen)])}
+
+
+def require_plain_number(t: Trace, op: Any, dtype: DType) -> None:
+    """Refuse a ufunc of one number, if NumPy's short cut for that may run other code."""
+    if not t.has_numpys_bits or op.is_exact(TensorType(dtype, ())):
+        return
+    # The short cut depends on earlier calls, so trying out the complex square would change it.
+    is_square = op.host is np.square
+    if is_square or (dtype == np.float16 and _has_two_roundings(op.host, (dtype,))):
+        raise unsupported_call(f"`np.{op.host.__name__}` rounds differently for a single number")
+
+
+def _is_strided(dtype: DType, shape: tuple[int, ...], strides: views.Strides) -> bool:
+    """Whether vector code may decline these strides. That for float16 takes no gaps either."""
+    if dtype == np.float16:
+        return strides != views.dense_strides(shape, dtype.itemsize)
+    return min(strides or (0,)) < 0
 
 
 def _may_stay_the_same(operands: Sequence[ArrayData], result: ArrayData) -> bool:
@@ -110,9 +127,10 @@ def _require_plain_output(
     t: Trace, arrays: Sequence[ArrayData], result: ArrayData, out: ArrayValue
 ) -> None:
     """Refuse an output for which NumPy may not run the code that it runs for a new array."""
-    strides = out.view.strides
-    if (strides is not None and min(strides, default=0) < 0) or result.symbol.type.size == 1:
-        raise unsupported_call("NumPy rounds differently for a reversed or one-element output")
+    if _is_strided(out.dtype, out.shape, out.view.strides) or result.symbol.type.size == 1:
+        raise unsupported_call(
+            "NumPy rounds differently for an output with these strides or one element"
+        )
     if not all(_is_same_or_apart(t, data.array, out) for data in arrays if data.array):
         raise aliasing("NumPy rounds differently for an output among the elements of an operand")
 

@@ -38,6 +38,8 @@ Output = ArrayValue | Selection | None
 
 def call(t: Trace, ufunc: np.ufunc, operands: Sequence[Value], out: Output = None) -> Value:
     """Trace `ufunc(*operands, out=out)` on values."""
+    if out is None and ufunc.nin == 1 and (kind := values.number_kind(operands[0])):
+        inner_loops.require_plain_number(t, UFUNC_OPS[ufunc], STORAGE[kind])
     if out is None and all(is_host(x, *STORAGE) for x in operands):
         return host_result(t, ufunc, *operands)
     return result_in(t, apply(t, ufunc, *(data_of(t, x) for x in operands), out=out), out)
