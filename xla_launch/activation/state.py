@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from types import FunctionType
 from weakref import WeakKeyDictionary
 
@@ -99,9 +100,12 @@ class Activation:
     def _start(self, settings: Settings, in_force: bool) -> Instrumenter | None:
         """The running instrumenter for these settings, or None if they compile nothing."""
         if (settings, in_force) not in self._instrumenters:
-            preflight.check(settings)
+            can_compile = _has_extension()
+            if can_compile:
+                preflight.check(settings)
             self.outputs.start(settings)
-            self._instrumenters[settings, in_force] = _new_instrumenter(settings)
+            instrumenter = _new_instrumenter(settings) if can_compile else None
+            self._instrumenters[settings, in_force] = instrumenter
         if instrumenter := self._instrumenters[settings, in_force]:
             instrumenter.resume()
             HOOK.install()
@@ -117,6 +121,17 @@ class Activation:
             # Python forgets to die by SIGINT once any text is executed, as imports do.
             with suppress(KeyboardInterrupt):
                 exec("raise KeyboardInterrupt")
+
+
+@cache
+def _has_extension() -> bool:
+    """Whether our C extension loads. If not, the first call warns."""
+    try:
+        import xla_launch.native  # noqa: F401
+    except ImportError as error:
+        warn(f"running uncompiled: {error}")
+        return False
+    return True
 
 
 def _new_instrumenter(settings: Settings) -> Instrumenter | None:

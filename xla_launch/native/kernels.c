@@ -2,6 +2,7 @@
 #include "native.h"
 
 #include <math.h>
+#include <pthread.h>
 #include <string.h>
 
 #define AT(type, view, i) (*(type *)(data[view] + (i) * strides[view]))
@@ -35,6 +36,7 @@ BINARY_FUNCTIONS(BINARY_LOOPS)
  * runs. An exception gives NaN. */
 LOOP(python_loop)
 {
+    pthread_cleanup_push(hang, NULL);
     PyGILState_STATE state = PyGILState_Ensure();
     for (intptr_t i = 0; i < sizes[0]; i++) {
         PyObject *result = PyObject_CallFunction(context, "dd", AT(double, 0, i), AT(double, 1, i));
@@ -43,6 +45,7 @@ LOOP(python_loop)
         PyErr_Clear();
     }
     PyGILState_Release(state);
+    pthread_cleanup_pop(0);
     return 0;
 }
 
@@ -61,7 +64,8 @@ LOOP(python_loop)
 DOT_LOOP(dot_loop, double)
 DOT_LOOP(dotf_loop, float)
 
-static inline void compress(const char *x, const char *mask, char *kept, intptr_t n, size_t itemsize)
+static inline void compress(const char *x, const char *mask, char *kept, intptr_t n,
+                            size_t itemsize)
 {
     for (intptr_t start = 0; start < n; start += 8) {
         uint64_t any = 1;
