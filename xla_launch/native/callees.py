@@ -19,6 +19,7 @@ from xla_launch.native import _calls
 
 # Our other kernels are elementwise.
 _KERNEL_SIGNATURES = {"dot": "(m,k),(k,n)->(m,n)", "sum": "(n)->()"}
+_BINARY_KERNELS = frozenset({"atan2", "dot", "hypot", "pow", "rounded_power"})
 
 
 class StridedLoop(NamedTuple):
@@ -55,6 +56,11 @@ def key_of(description: str) -> int:
 def core_dimensions(loop: StridedLoop) -> list[tuple[int, ...]]:
     """For each operand and the result, the numbers of its core dimensions."""
     if loop.module in ("c", "math"):
+        arity = 2 if loop.name in _BINARY_KERNELS else 1
+        dtypes = "d" if loop.module == "math" or loop.name.startswith("rounded_") else "fd"
+        pattern = r"(.)\?\1" if loop.name == "compress" else rf"([{dtypes}])\1{{{arity}}}"
+        if not re.fullmatch(pattern, loop.types):
+            raise ValueError(f"there is no kernel {loop}")
         signature = _KERNEL_SIGNATURES.get(loop.name) or "()" * len(loop.types)
     else:
         signature = _member(loop).signature or "()" * _member(loop).nargs

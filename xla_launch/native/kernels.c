@@ -83,6 +83,8 @@ static inline void compress(const char *x, const char *mask, char *kept, intptr_
 LOOP(compress_loop)
 {
     size_t itemsize = (size_t)strides[0];
+    if (strides[0] <= 0 || strides[1] != 1 || strides[2] != strides[0])
+        return -1;
     if (itemsize == sizeof(double)) /* A constant size turns the copy into one instruction. */
         compress(data[0], data[1], data[2], sizes[0], sizeof(double));
     else if (itemsize == sizeof(float))

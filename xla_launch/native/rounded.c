@@ -65,7 +65,8 @@ static void fill_tables(void)
 
 INLINE Doubles two_rows(const double *first, const double *second)
 {
-    return _mm256_insertf128_pd(_mm256_castpd128_pd256(_mm_loadu_pd(first)), _mm_loadu_pd(second), 1);
+    __m256d low = _mm256_castpd128_pd256(_mm_loadu_pd(first));
+    return _mm256_insertf128_pd(low, _mm_loadu_pd(second), 1);
 }
 
 /* A row for each lane. Gather instructions are slow on many processors. */
@@ -88,7 +89,7 @@ INLINE Pair if_below(Doubles x, Doubles limit, Pair y)
     return (Pair){y.high, _mm256_or_pd(y.low, _mm256_cmp_pd(x, limit, _CMP_NLT_UQ))};
 }
 
-/* `a * b + c` and its rounding error, if c is zero or the result is within a factor of two of it. */
+/* `a * b + c` and its rounding error, if c is zero or within a factor of two of the result. */
 INLINE Pair multiply_add(Doubles a, Doubles b, Doubles c)
 {
     Doubles high = FMA(a, b, c);

@@ -79,7 +79,8 @@ class Mesh:
         plain = [list(parts) for parts in zip(*rows, strict=True)]
         if launched is not None:
             reporter = Reporter(self._planner, RegionRecord("parallel launch", "<graph>", 0, 0))
-            check_results(reporter, [("a result", plain, [*map(self.parts, launched)])], "the host")
+            comparison = "a result", plain, [*map(self.parts, launched)]
+            check_results(reporter, [comparison], "the host", may_round=True)
         return [*map(self.spread, plain)]
 
     def _launch(self, function: Function, values: Sequence[Spread]) -> list[Spread] | None:

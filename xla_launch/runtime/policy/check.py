@@ -18,14 +18,20 @@ Comparison = tuple[str, Any, Any]
 
 
 def check_results(
-    reporter: Reporter, comparisons: Iterable[Comparison], baseline: str, device: str | None = None
+    reporter: Reporter,
+    comparisons: Iterable[Comparison],
+    baseline: str,
+    device: str | None = None,
+    *,
+    may_round: bool = False,
 ) -> bool:
     """Whether all values agree. The first that does not is reported, also on stderr.
 
     The caller keeps the plain results either way. `baseline` says what made them, such as "Python".
-    `device` is where the launch ran, if the settings did not choose that.
+    `device` is where the launch ran, if the settings did not choose that. `may_round` marks
+    a launch that never has NumPy's bits.
     """
-    to_the_bit = promises_bits(reporter.settings, device)
+    to_the_bit = not may_round and promises_bits(reporter.settings, device)
     with np.errstate(all="ignore"):
         wrong = next((name for name, a, b in comparisons if not agree(a, b, to_the_bit)), None)
     if wrong is None:
