@@ -127,6 +127,11 @@ def test_where_numpy_runs_other_code_the_bits_are_its_own(statement):
     run_both(loop(SMALL, statement, trips=39))
 
 
+def test_numbers_as_bounds_of_an_array_with_gaps():
+    setup = "x = np.full((131, 3, 6), -0.0)\n"
+    compiled(loop(setup, *results("np.clip(x[::-1, :, ::2], 0, 1)", "x[:, 1:].clip(0, 1) * 2")))
+
+
 def test_an_exponent_that_comes_to_have_a_short_cut():
     source = "def f(a, p):\n    return (a + 1) ** p * 2 + a\n"
     compiled(ARRAYS + source + "a = draw(50)\nr = list(map(f, [a] * 3, [1.7, 0.5, 1.3]))")

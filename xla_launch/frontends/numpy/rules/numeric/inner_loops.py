@@ -55,6 +55,12 @@ def attributes(
     # For one element, NumPy's iterator gives a loop strides of zero. A cast may call for it.
     is_cast = any(x.shape and x.dtype != y.dtype for x, y in zip(operands, symbols, strict=True))
     is_iterated = any(data.shape != shape for data in arrays) or (is_cast and len(shape) > 1)
+    is_buffered = (
+        op.depends_on_broadcasting
+        and len(arrays) < len(operands)
+        and (is_cast or (len(shape) > 1 and not _are_dense(arrays, out)))
+        and _buffers_numbers()
+    )
     is_ragged = bool(result.mask) or any(result.lengths)
     may_differ = is_strided or out or (is_iterated and is_ragged)
     is_sensitive = bool(may_differ) and op.depends_on_strides
@@ -64,13 +70,13 @@ def attributes(
     if is_sensitive and is_ragged and (out or is_iterated):
         t.deopt_if(t.g.negate(t.ints.differ(result.size(t), 1)))
     # Of several axes, the one that the inner loop follows depends on all lengths and strides.
-    is_stretched = is_broadcast and _may_stay_the_same(operands[1:], result)
+    is_stretched = is_buffered or (is_broadcast and _may_stay_the_same(operands[1:], result))
     if is_stretched or (is_strided and is_sensitive and len(shape) > 1):
         if is_ragged:
             raise varying_shape("the rounding here depends on lengths known only at run time")
         if isinstance(out, ArrayValue) and not _keeps_iteration(arrays, result, out):
             raise unsupported_call("the rounding here depends on the layout of the output array")
-    if not (is_strided or is_broadcast or (is_iterated and math.prod(shape) == 1)):
+    if not (is_strided or is_broadcast or is_buffered or (is_iterated and math.prod(shape) == 1)):
         return {}
     # A number has been converted before the loop is chosen, and padding is computed like the rest.
     seen = [
@@ -97,6 +103,23 @@ def _is_strided(dtype: DType, shape: tuple[int, ...], strides: views.Strides) ->
     if dtype == np.float16:
         return strides != views.dense_strides(shape, dtype.itemsize)
     return min(strides or (0,)) < 0
+
+
+def _are_dense(arrays: Sequence[ArrayData], out: ArrayValue | Selection | None) -> bool:
+    """Whether the arrays and the output are all in C order, with no gaps at any lengths."""
+    layouts = [(x.dtype, x.shape, x.strides) for x in arrays]
+    if isinstance(out, ArrayValue):
+        layouts.append((out.dtype, out.shape, out.view.strides))
+    return all(x.is_packed or not any(x.lengths) for x in arrays) and all(
+        strides == views.dense_strides(shape, dtype.itemsize) for dtype, shape, strides in layouts
+    )
+
+
+@cache
+def _buffers_numbers() -> bool:
+    """Whether NumPy, as before 2.3, spreads a number over a buffer beside an array with gaps."""
+    zeros = np.full((131, 3, 4), -0.0)[:, :, :3][::-1]
+    return not same_bits(np.clip(zeros, 0, 1), np.clip(zeros.copy(), 0, 1))
 
 
 def _may_stay_the_same(operands: Sequence[ArrayData], result: ArrayData) -> bool:
