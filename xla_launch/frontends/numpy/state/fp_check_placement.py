@@ -14,8 +14,10 @@ import numpy as np
 
 from xla_launch.frontends.numpy.state.scope import DeferredCheck, Scope
 from xla_launch.frontends.numpy.symbolic.emitter import Condition, Emitter, made_by
+from xla_launch.frontends.numpy.symbolic.windows import valid_lanes
 from xla_launch.ops.array.movement import Movement, any_over_broadcast
 from xla_launch.ops.builder import Step, Symbol
+from xla_launch.ops.calls.layouts import lengths_of
 from xla_launch.ops.pointwise.elementwise import Elementwise
 
 # A set of elements: a bool array, or None for all of them.
@@ -166,7 +168,7 @@ def _propagate(
         yield from (DeferredCheck(x, where) for x in inputs)
     else:
         if elements is None:
-            yield from (DeferredCheck(inputs[position], where) for position in op.propagates_nan)
+            yield from _parts_read(g, step, where)
         whole = elements is None and 0 in op.propagates_nan
         fits_masks = inputs and max(result.type.size, inputs[0].type.size) <= MAX_MASK_ELEMENTS
         if isinstance(op, Movement) and not whole and fits_masks:
@@ -174,6 +176,28 @@ def _propagate(
             known = [x.type if x.constant is None else x.constant for x in inputs]
             for position, source in op.preimage(step.node, marked, *known).items():
                 yield DeferredCheck(inputs[position], where, source)
+
+
+def _parts_read(g: Emitter, step: Step, where: Condition) -> Iterator[DeferredCheck]:
+    """What is observed of the operands that propagate NaNs, if all of the result is."""
+    inputs, has_layouts = step.inputs, "layouts" in step.node.attrs
+    lengths = lengths_of(step.node, inputs) if has_layouts else [{} for _ in inputs]
+    if step.op.name == "MatMul" and _may_skip_operand(step, lengths):
+        return
+    for position in step.op.propagates_nan:
+        x, own = inputs[position], lengths[position]
+        lanes = valid_lanes(g, x.shape, tuple(map(own.get, range(len(x.shape)))))
+        yield DeferredCheck(x, g.both(where, lanes))
+
+
+def _may_skip_operand(step: Step, lengths: Sequence[Mapping[int, Symbol]]) -> bool:
+    """Whether a matrix product may leave one of its operands unread."""
+    left, right = (x.shape for x in step.inputs[:2])
+    if lengths[0].keys() - {len(left) - 1} or lengths[1].keys() - {max(len(right) - 2, 0)}:
+        return True  # The result may be empty.
+    # `np.dot` gives a single factor to BLAS's axpy, which does nothing for a zero.
+    may_scale = "function" in step.node.attrs and (left[-1] == 1 or bool(lengths[0]))
+    return may_scale and step.outputs[0].type.size > 1
 
 
 def _extremum_propagates(step: Step) -> bool:
