@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.frontends.differential import compiled, run_both
-from xla_launch.frontends.numpy.rules.numeric import complex_scalars, temporaries
+from xla_launch.frontends.numpy.rules.numeric import complex_scalars, layouts, temporaries
 
 ARRAYS = """
 rng = np.random.default_rng(1)
@@ -192,3 +192,30 @@ def test_another_floating_point_mode_is_left_to_numpy(bits):
 def test_contracted_arithmetic_of_complex_numbers_is_left_to_python(monkeypatch, kind):
     monkeypatch.setattr(complex_scalars, "_is_contracted", lambda kind: True)
     assert not run_both(f"z = {kind}(0.3j)\nfor i in range(9):\n z = z * z + 0.1 - z").launches
+
+
+@pytest.mark.parametrize(
+    "use",
+    ["y[:i].sum()", "y[:i] @ x[:i]", "(w[:i] @ y).sum()", "np.dot(y[:, None], w[1, :1]).sum()"],
+)
+def test_an_overflow_that_a_sum_or_a_product_does_not_read_still_warns(use):
+    source = f"""
+    def f(x, w, out):
+        for i in range(6):
+            y = x * w[i]
+            out[i] = {use}
+    x, w, out = np.arange(6.0), np.ones((6, 6)), np.zeros(6)
+    w[0, 5], w[1, 0] = 1e308, 0
+    f(x, w, out)
+    """
+    assert run_both(source).launches
+
+
+@pytest.mark.parametrize(
+    "product", ["x @ x", "np.convolve(x, x)", "np.einsum('i,ij', x, m, optimize=True)"]
+)
+def test_a_blas_that_rounds_by_address_is_left_to_numpy(monkeypatch, product):
+    source = f"x, m = np.ones(9), np.eye(9)\nfor i in range(9):\n x = x / 2 + np.sum({product}) % 1"
+    compiled(source)
+    monkeypatch.setattr(layouts, "_dot_rounds_by_address", lambda dtype: True)
+    assert any("by its address" in refusal.detail for refusal in run_both(source).refusals)

@@ -48,6 +48,7 @@ def _convolve(t: Trace, a: Value, v: Value, mode: Value = HostValue("full")) -> 
     are_vectors = len(signal.shape) == len(kernel.shape) == 1 and kernel.shape[0]
     if not are_vectors or how not in CONVOLUTION_MODES or dtype.kind == "b":
         raise unsupported_call("`np.convolve` is not compiled with these arguments")
+    layouts.require_same_bits_anywhere(t, dtype)
     x, weights, m = convert(t, signal, dtype), convert(t, kernel, dtype), kernel.shape[0]
     if m > MAX_UNROLLED_KERNEL or layouts.rounds_by_layout(t, dtype):
         return value_of(t, ArrayData.dense(fp_checks.compute(t, "Convolve", x, weights, mode=how)))

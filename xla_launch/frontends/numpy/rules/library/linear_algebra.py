@@ -159,6 +159,7 @@ def _einsum(t: Trace, subscripts: Value, /, *operands: Value, optimize: Value = 
     if layouts.rounds_by_layout(t, dtype):
         attrs |= layouts.described(data, symbols)[1]
         if path is not False:
+            layouts.require_same_bits_anywhere(t, dtype)
             attrs |= {"written": text, "optimize": path, "twins": _twins(t, data)}
     with would_raise_on(GraphError, ValueError, TypeError, KeyError):
         result = fp_checks.compute(t, "Einsum", *symbols, lanes=True, **attrs)

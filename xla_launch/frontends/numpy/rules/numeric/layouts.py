@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
+
+import numpy as np
 
 from xla_launch.frontends.numpy.rules.numeric.operands import ArrayData, DType
 from xla_launch.frontends.numpy.state.trace import Trace
@@ -15,6 +18,26 @@ from xla_launch.ops.calls.layouts import Layout, as_attribute, canonical_strides
 def rounds_by_layout(t: Trace, dtype: DType) -> bool:
     """Whether a sum or a product in this dtype must be told the layouts of its operands."""
     return t.has_numpys_bits and dtype.kind in "fc"
+
+
+def require_same_bits_anywhere(t: Trace, dtype: DType) -> None:
+    """Refuse an op that calls BLAS, if its bits depend on addresses, which tensors do not keep."""
+    if rounds_by_layout(t, dtype) and _dot_rounds_by_address(dtype):
+        raise unsupported_call(f"this BLAS rounds a product of {dtype} by its address in memory")
+
+
+@functools.cache
+def _dot_rounds_by_address(dtype: DType) -> bool:
+    """Whether BLAS adds in another order for an unaligned vector, as kernels for SSE do."""
+    angles = np.arange(16 * 2 * 64.0).reshape(16, 2, 64) ** 2
+    values = (np.exp(1j * angles) if dtype.kind == "c" else np.sin(angles)).astype(dtype)
+    moved = np.empty(values.size + 1, dtype)[1:].reshape(values.shape)
+    moved[...] = values
+    with np.errstate(all="ignore"):
+        return any(
+            len({x @ y, u @ y, x @ v, u @ v}) > 1
+            for (x, y), (u, v) in zip(values, moved, strict=True)
+        )
 
 
 def layout_of(data: ArrayData) -> Layout:

@@ -27,6 +27,7 @@ def matrix_product(t: Trace, a: ArrayData, b: ArrayData, function: str = "matmul
     with would_raise_on(ValueError):
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     dtype = np.result_type(a.dtype, b.dtype)
+    layouts.require_same_bits_anywhere(t, dtype)
     a_axis, b_axis = len(a.shape) - 1, max(len(b.shape) - 2, 0)
     a_length, b_length = a.lengths[a_axis] or a.shape[a_axis], b.lengths[b_axis] or b.shape[b_axis]
     t.deopt_if(t.ints.differ(a_length, b_length), "the inner lengths of a product differ")
