@@ -8,7 +8,7 @@ from xla_launch.ops.builder import Builder, Symbol
 from xla_launch.ops.expressions import binary_gradient, unary_gradient
 from xla_launch.ops.lax_expressions import LaxExpr, make_complex, where
 from xla_launch.ops.pointwise.elementwise import Elementwise, register_ufunc
-from xla_launch.ops.pointwise.error_predicates import near_overflow
+from xla_launch.ops.pointwise.error_predicates import either, finite_near_overflow, near_overflow
 from xla_launch.ops.registry import EVERY_KIND
 
 
@@ -50,6 +50,11 @@ class Multiply(Elementwise):
     def formula(self, x: LaxExpr, y: LaxExpr) -> LaxExpr:
         return x & y if x.kind == "b" else x * y
 
+    def error_predicate(self, g: Builder, result: Symbol, *inputs: Symbol) -> Symbol | None:
+        # A broadcast factor also fills a vector's spare lanes, where it may overflow.
+        flags = (finite_near_overflow(g, z) if z.shape != result.shape else None for z in inputs)
+        return either(g, *flags)
+
 
 def complex_product(x: LaxExpr, y: LaxExpr) -> LaxExpr:
     """The complex product with each real product rounded, as for NumPy's scalars."""
@@ -88,7 +93,6 @@ class Divide(Elementwise):
     """The true quotient `x / y`."""
 
     exact_kinds = "biuf"
-    primitive = "div"
     raises_fp_errors = True
     propagates_nan = (0,)
     element_cost = 0.3
@@ -96,8 +100,16 @@ class Divide(Elementwise):
     complex_formula = staticmethod(complex_quotient)
     gradient = binary_gradient(lambda dy, y, a, b: [dy / b, -dy * y / b])
 
+    def formula(self, x: LaxExpr, y: LaxExpr) -> LaxExpr:
+        # LLVM makes a product of a division by a power of two, and would fuse that into an add.
+        return (x / y).rounded()
+
     def error_predicate(self, g: Builder, result: Symbol, *inputs: Symbol) -> Symbol | None:
-        return near_overflow(g, inputs[1])
+        x, y = inputs
+        if (known := y.constant) is not None and np.all((known.real == 0) | (known.imag == 0)):
+            return near_overflow(g, y)
+        # NumPy may warn of an overflow in a sum of the dividend's parts that it then drops.
+        return either(g, finite_near_overflow(g, x), near_overflow(g, y))
 
 
 @register_ufunc(np.reciprocal)

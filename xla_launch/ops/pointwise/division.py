@@ -23,7 +23,8 @@ class Fmod(Elementwise):
     element_cost = 1.0
 
     def error_predicate(self, g: Builder, result: Symbol, *inputs: Symbol) -> Symbol | None:
-        return None if result.dtype.kind == "f" else holds(g, np.equal, inputs[1], 0)
+        # For a zero divisor, a float16 scalar has warnings that its result does not show.
+        return None if result.dtype.char in "fd" else holds(g, np.equal, inputs[1], 0)
 
 
 @register_ufunc(np.remainder)

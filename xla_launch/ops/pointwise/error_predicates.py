@@ -37,3 +37,9 @@ def near_overflow(g: Builder, z: Symbol) -> Symbol | None:
         g.op("Less", g.op("Absolute", g.op(part, z)), g.const(limit)) for part in ("Real", "Imag")
     )
     return g.op("LogicalNot", g.op("LogicalAnd", real, imag))
+
+
+def finite_near_overflow(g: Builder, z: Symbol) -> Symbol | None:
+    """The predicate `near_overflow`, for a finite `z` only."""
+    is_huge = near_overflow(g, z)
+    return is_huge and both(g, is_huge, g.op("Isfinite", z))

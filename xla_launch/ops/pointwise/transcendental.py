@@ -16,7 +16,7 @@ from xla_launch.ops.builder import Builder, Symbol
 from xla_launch.ops.expressions import Expr, unary_gradient
 from xla_launch.ops.lax_expressions import LaxExpr, make_complex, where
 from xla_launch.ops.pointwise.elementwise import Elementwise, register_ufunc
-from xla_launch.ops.pointwise.error_predicates import either, holds, near_overflow
+from xla_launch.ops.pointwise.error_predicates import both, either, holds, near_overflow
 from xla_launch.ops.pointwise.powers import hypotenuse
 from xla_launch.ops.registry import Partials
 
@@ -171,9 +171,9 @@ class Logaddexp(Transcendental):
 
     def error_predicate(self, g: Builder, result: Symbol, *inputs: Symbol) -> Symbol | None:
         # NumPy warns of a NaN operand, and when the difference overflows.
-        limit = np.finfo(result.dtype).max / 2
-        huge = either(g, *(holds(g, np.greater, x, limit) for x in inputs))
-        return either(g, huge, g.op("Isnan", result))
+        are_finite = g.op("LogicalAnd", *(g.op("Isfinite", x) for x in inputs))
+        overflows = both(g, are_finite, g.op("Isinf", g.op("Subtract", *inputs)))
+        return either(g, overflows, g.op("Isnan", result))
 
     def gradient(self, node: Node, dy: Expr, y: Expr, *inputs: Expr) -> Partials:
         a, b = inputs
