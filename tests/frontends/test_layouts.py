@@ -219,3 +219,13 @@ def test_a_blas_that_rounds_by_address_is_left_to_numpy(monkeypatch, product):
     compiled(source)
     monkeypatch.setattr(layouts, "_dot_rounds_by_address", lambda dtype: True)
     assert any("by its address" in refusal.detail for refusal in run_both(source).refusals)
+
+
+@pytest.mark.parametrize("product", ["a[:5] @ a[:i].T", "a[:i] @ a[:5].T", "a[:i] @ a[: 8 - i].T"])
+def test_parts_of_a_matrix_that_only_start_together_are_no_gram_product(product):
+    source = f"""
+    a, out = np.random.default_rng(0).normal(size=(20, 20)), np.zeros(8)
+    for i in range(8):
+        out[i] = ({product}).sum()
+    """
+    assert run_both(source).launches

@@ -89,7 +89,10 @@ def _is_gram(t: Trace, a: ArrayData, b: ArrayData) -> bool:
             return False
         is_whole = not (any(starts) or a.array.view.base or b.array.view.base)
         if is_whole and a.array.part == b.array.part and len(a.shape) == len(b.shape) == 2:
-            return bool(t.guards.pin(t.guards.read(_start_together, first, second)))
+            if not t.guards.pin(t.guards.read(_start_together, first, second)):
+                return False
+            if rows == columns and a.lengths[0] is b.lengths[1]:
+                return True
     # They may be one array under two names. Then no element of one differs from its counterpart.
     size = min(rows, columns)
     x, y = (z.sliced(t, len(z.shape) - 2 + i, 0, size).symbol for i, z in enumerate((a, b)))
@@ -98,7 +101,10 @@ def _is_gram(t: Trace, a: ArrayData, b: ArrayData) -> bool:
     rank = len(differs.shape)
     lengths = (*(None,) * (rank - 2), a.lengths[-2] or b.lengths[-1], a.lengths[-1])
     differs = t.g.symbol(t.g.both(differs, valid_lanes(t.g, differs.shape, lengths)))
-    t.deopt_if(t.g.negate(t.g.op("Any", differs, axes=(rank - 2, rank - 1))))
+    is_mirrored = t.g.negate(t.g.op("Any", differs, axes=(rank - 2, rank - 1)))
+    height, width = a.lengths[-2] or rows, b.lengths[-1] or columns
+    is_square = t.g.both(t.g.negate(t.ints.differ(height, width)), t.ints.less(1, height))
+    t.deopt_if(t.g.both(is_square, is_mirrored))
     return False
 
 
