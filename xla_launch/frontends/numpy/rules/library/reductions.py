@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -228,7 +229,13 @@ def parts(t: Trace, data: ArrayData) -> list[ArrayData]:
     """The views `real` and `imag` of complex data, which keep its strides. Real data is alone."""
     if data.dtype.kind != "c":
         return [data]
-    return [data._replace(symbol=t.g.op(part, data.symbol)) for part in ("Real", "Imag")]
+    return [
+        data._replace(
+            symbol=t.g.op(part, data.symbol),
+            array=data.array and replace(data.array, part=part.lower()),
+        )
+        for part in ("Real", "Imag")
+    ]
 
 
 def squared_magnitude(t: Trace, data: ArrayData) -> ArrayData:
