@@ -61,8 +61,9 @@ class Autotuner:
         self._policy, self._plan, self._types = policy, plan, types
         traits = traits_of(plan.function, types, Target.for_numpy_code(policy.session.settings))
         self._has_loop = traits.has_loop
-        moved_bytes = traits.moved_bytes + converted_bytes
-        self.costs = Profitability(policy, traits.node_count, unit_seconds, moved_bytes)
+        self.costs = Profitability(
+            policy, traits.node_count, unit_seconds, traits.moved_bytes, converted_bytes
+        )
         # After a win in an earlier run, one sample of Python will do.
         samples = cost_model.TRIAL_SAMPLES - 1 if policy.profile.get("pays") else 0
         self._baseline = Baseline(Timing(samples=samples), policy.seconds_before_trace)

@@ -20,6 +20,8 @@ FIRST_LOAD_SECONDS = 0.08
 # What a launch takes, with its guard and its commit, however little it computes.
 LAUNCH_OVERHEAD_SECONDS = 120e-6
 COPIED_BYTES_PER_SECOND = 2e9
+# At best, large arguments are read in place, and results land in memory that is already mapped.
+STREAMED_BYTES_PER_SECOND = 12e9
 # What a hook costs on each visit.
 HOOK_SECONDS = 10e-6
 
@@ -37,6 +39,11 @@ def compile_cost(seconds: float, has_server: bool) -> float:
 def launch_seconds(moved_bytes: int) -> float:
     """The fixed cost of a launch whose arguments and results have this size."""
     return LAUNCH_OVERHEAD_SECONDS + moved_bytes / COPIED_BYTES_PER_SECOND
+
+
+def least_launch_seconds(moved_bytes: int, converted_bytes: int) -> float:
+    """The same at best, for deciding whether a launch is worth a trial."""
+    return launch_seconds(converted_bytes) + moved_bytes / STREAMED_BYTES_PER_SECOND
 
 
 # --- Whether an executable is kept

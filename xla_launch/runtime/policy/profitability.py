@@ -17,11 +17,17 @@ class Profitability:
     any_compiled = False
 
     def __init__(
-        self, policy: RegionPolicy, nodes: int, unit_seconds: float, moved_bytes: int
+        self,
+        policy: RegionPolicy,
+        nodes: int,
+        unit_seconds: float,
+        moved_bytes: int,
+        converted_bytes: int,
     ) -> None:
         self._policy, self._unit_seconds = policy, unit_seconds
         self.compile_seconds = cost_model.compile_seconds(nodes)
-        self.launch_seconds = cost_model.launch_seconds(moved_bytes)
+        self.launch_seconds = cost_model.launch_seconds(moved_bytes + converted_bytes)
+        self._least_launch_seconds = cost_model.least_launch_seconds(moved_bytes, converted_bytes)
 
     def allows_first_candidate(self, visit: Visit, baseline: Baseline) -> bool:
         policy, session = self._policy, self._policy.session
@@ -31,7 +37,7 @@ class Profitability:
             policy.refuse(Reason.TOO_LARGE, "one launch of it would take too long")
             return False
         trips = visit.total or cost_model.ASSUMED_TRIPS
-        compiled_seconds = self._unit_seconds + self.launch_seconds / trips
+        compiled_seconds = self._unit_seconds + self._least_launch_seconds / trips
         predicted_gain = 1 - compiled_seconds / baseline.timing.unit_seconds
         gain = cost_model.assumed_gain(predicted_gain, session.jax_started)
         if policy.profile.get("pays") and policy.traces == 1:
