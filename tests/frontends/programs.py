@@ -265,6 +265,9 @@ def check(seed):
 
 
 if __name__ == "__main__":
+    import jax
+
+    jax.devices()  # Now this process compiles, so no server hides an abort of XLA.
     seeds, launched, failed = range(*map(int, sys.argv[1:])), 0, []
     for seed in seeds:
         try:

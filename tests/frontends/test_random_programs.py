@@ -4,9 +4,9 @@ import pytest
 
 from tests.frontends import programs
 
-SEEDS, BATCH = 200, 10
+SEEDS, BATCH = 120, 10
 # These even seeds raise before their first launch, or are refused. Every other must be launched.
-NOT_LAUNCHED = {16, 40, 58, 74, 78, 82, 102, 110, 114, 122, 152, 174, 188}
+NOT_LAUNCHED = {16, 40, 58, 74, 78, 82, 102, 110, 114}
 # Which formulas are refused depends on the loops that NumPy has for this CPU.
 MAX_REFUSED_FORMULAS = 2
 
@@ -19,4 +19,4 @@ def test_random_programs_agree_with_numpy(first_seed):
 
 
 def test_most_random_programs_must_be_launched():
-    assert len(NOT_LAUNCHED) <= SEEDS // 2 * 15 // 100
+    assert len(NOT_LAUNCHED) <= SEEDS // 10

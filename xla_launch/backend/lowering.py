@@ -41,7 +41,8 @@ class XlaLowering(Lowering):
             kept = [x for position, x in enumerate(operands) if position not in updated]
             return [results, self.lax.optimization_barrier((one, kept))]
 
-        results = self.jax.jit(kernel)(self.one, *operands)
+        # XLA would move a constant operand into the kernel, and so leave its parameter unused.
+        results = self.jax.jit(kernel)(self.one, *self.lax.optimization_barrier(operands))
         results = fusion_barriers.never_inlined(results, xla_cpu_small_call="true")
         return self.lax.optimization_barrier(results)[0]
 

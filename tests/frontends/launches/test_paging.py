@@ -1,5 +1,6 @@
 """A launch gets only the rows that it touches of a large array or list."""
 
+import jax
 import pytest
 
 from tests.frontends import programs
@@ -95,6 +96,7 @@ def test_a_very_large_array_that_cannot_be_paged_is_left_to_python(monkeypatch, 
 
 @pytest.mark.parametrize("first_seed", range(0, 30, 10))
 def test_random_programs_agree_with_numpy_when_every_input_is_paged(monkeypatch, first_seed):
+    jax.devices()  # Now this process compiles, so no server hides an abort of XLA.
     for name, value in [
         ("MIN_PAGED_BYTES", 0),
         ("PAGE_BYTES", 0),
