@@ -408,3 +408,16 @@ PROGRAMS = {
 def test_corner(name):
     report = run_both(PROGRAMS[name], min_cluster_size=1)
     assert report.launches or report.refusals, "the tracer never saw it"
+
+
+@pytest.mark.parametrize("numerics", ["exact", "fast"])
+def test_zero_divided_by_an_int_that_is_zero_warns(numerics):
+    source = """
+        counts = np.arange(25).reshape(5, 5) % 3
+        for i in range(10, 0, -1):
+            for j in range(2):
+                for k in range(i % 4):
+                    pass
+                share = 0 / counts[i % 4 - 2, 0]
+    """
+    assert run_both(source, numerics=numerics).launches

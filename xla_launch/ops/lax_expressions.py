@@ -63,7 +63,6 @@ class LaxExpr:
         operands = [self.like(other).array for other in others]
         return LaxExpr(self.xla, getattr(self.xla.lax, primitive)(self.array, *operands))
 
-    __truediv__ = _operator("div")
     __lt__, __le__, __gt__, __ge__ = map(_operator, ("lt", "le", "gt", "ge"))
     __and__, __or__ = _operator("bitwise_and"), _operator("bitwise_or")
     __xor__, __lshift__ = _operator("bitwise_xor"), _operator("shift_left")
@@ -78,6 +77,15 @@ class LaxExpr:
     def __mul__(self, other: Operand) -> LaxExpr:
         product = self.apply("mul", other)
         return product.rounded() if self.kind == "f" else product
+
+    def __truediv__(self, other: Operand) -> LaxExpr:
+        divisor = self.like(other)
+        if self.kind != "f" or divisor.is_known or (self.is_known and self.array.all()):
+            return self.apply("div", divisor)
+        # LLVM, as in jax 0.10, folds `0 / y` to zero where `y` cannot be NaN but may be zero.
+        if self.xla.one is not None:
+            return self.rounded().apply("div", divisor)
+        return where(self.equals(0) & divisor.equals(0), math.nan, self.apply("div", divisor))
 
     def __rshift__(self, count: Operand) -> LaxExpr:
         return self.apply(f"shift_right_{'arithmetic' if self.kind == 'i' else 'logical'}", count)

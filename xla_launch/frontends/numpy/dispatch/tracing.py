@@ -8,11 +8,12 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from xla_launch.frontends.numpy.dispatch import process_state
 from xla_launch.frontends.numpy.dispatch.specialization import Specialization
 from xla_launch.frontends.numpy.rules import library  # noqa: F401
 from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.library.builtins import enumerated, zipped
-from xla_launch.frontends.numpy.rules.numeric import draws, error_state, process_state
+from xla_launch.frontends.numpy.rules.numeric import draws, error_state
 from xla_launch.frontends.numpy.rules.numeric.operands import static
 from xla_launch.frontends.numpy.source.source_map import Region, always_returns
 from xla_launch.frontends.numpy.state import paging

@@ -67,6 +67,8 @@ def attributes(
     is_sensitive = is_sensitive and _has_two_roundings(op.host, tuple(x.dtype for x in symbols))
     if is_sensitive and isinstance(out, ArrayValue):
         _require_plain_output(t, arrays, result, out)
+        if _minds_gaps(op.host, tuple(x.dtype for x in symbols)):
+            _require_dense_rows(arrays, out)
     if is_sensitive and is_ragged and (out or is_iterated):
         t.deopt_if(t.g.negate(t.ints.differ(result.size(t), 1)))
     # Of several axes, the one that the inner loop follows depends on all lengths and strides.
@@ -158,6 +160,21 @@ def _require_plain_output(
         raise aliasing("NumPy rounds differently for an output among the elements of an operand")
 
 
+def _require_dense_rows(arrays: Sequence[ArrayData], out: ArrayValue) -> None:
+    """Refuse an output with gaps along the inner loop, unless the operands have none."""
+    sides = (
+        [(x.dtype, x.shape, x.strides) for x in arrays],
+        [(out.dtype, out.shape, out.view.strides)],
+    )
+    if not any(all(_has_dense_rows(*layout) for layout in side) for side in sides):
+        raise unsupported_call("NumPy rounds differently if both operand and output have gaps")
+
+
+def _has_dense_rows(dtype: DType, shape: tuple[int, ...], strides: views.Strides) -> bool:
+    moving = [stride for size, stride in zip(shape, strides or (), strict=False) if size > 1]
+    return moving[-1:] == [dtype.itemsize] and moving == sorted(moving, reverse=True)
+
+
 def _is_same_or_apart(t: Trace, a: ArrayValue, b: ArrayValue) -> bool:
     """Whether the arrays have the same elements, or ranges of addresses that do not meet."""
     if a.buffer is not b.buffer:
@@ -201,21 +218,35 @@ def _has_gaps(buffer: Buffer) -> bool:
     return span >= math.prod(view.shape) * dtype.itemsize
 
 
+def _sample(dtypes: tuple[DType, ...]) -> list[np.ndarray]:
+    size = PROBED_ELEMENTS
+    parts = 1.1 + np.sin(np.arange(2 * size * len(dtypes))).reshape(-1, 2, size)
+    return [
+        (real + 1j * imag if dtype.kind == "c" else real).astype(dtype)
+        for (real, imag), dtype in zip(parts, dtypes, strict=True)
+    ]
+
+
+@cache
+def _minds_gaps(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> bool:
+    """Whether gaps in both the operands and the output change any bit of a sample."""
+    operands = _sample(dtypes)
+    with np.errstate(all="ignore"):
+        expected = ufunc(*operands)
+        *spread, out = (x.repeat(2)[::2] for x in (*operands, expected))
+        return not same_bits(ufunc(*spread, out=out), expected)
+
+
 @cache
 def _has_two_roundings(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> bool:
     """Whether a reversed operand, or an output that overlaps one, changes any bit of a sample."""
-    size = PROBED_ELEMENTS
-    parts = 1.1 + np.sin(np.arange(2 * size * len(dtypes))).reshape(-1, 2, size)
-    first, *others = (
-        (real + 1j * imag if dtype.kind == "c" else real).astype(dtype)
-        for (real, imag), dtype in zip(parts, dtypes, strict=True)
-    )
+    first, *others = _sample(dtypes)
     with np.errstate(all="ignore"):
         expected = ufunc(first, *others)
         found = [ufunc(first[::-1].copy()[::-1], *others)]
         # The output lies between the operand's elements, and then one element before them.
         for step in (2, 1):
-            room = np.empty(size * step + 1, first.dtype)
+            room = np.empty(first.size * step + 1, first.dtype)
             operand, out = room[1::step], room[:-1:step]
             operand[...] = first
             found.append(
