@@ -85,7 +85,9 @@ class LaxExpr:
         # LLVM, as in jax 0.10, folds `0 / y` to zero where `y` cannot be NaN but may be zero.
         if self.xla.one is not None:
             return self.rounded().apply("div", divisor)
-        return where(self.equals(0) & divisor.equals(0), math.nan, self.apply("div", divisor))
+        # A select on the quotient would read the dividend twice, which splits XLA's fusions.
+        scale = where(divisor.equals(0), divisor.like(math.inf), 1)
+        return self.apply("mul", scale).apply("div", divisor)
 
     def __rshift__(self, count: Operand) -> LaxExpr:
         return self.apply(f"shift_right_{'arithmetic' if self.kind == 'i' else 'logical'}", count)
