@@ -26,7 +26,6 @@ TITLES = {
     "RandomState": "RandomState, np.random",
 }
 HOST_ONLY = {
-    *(f"math.{name}" for name in library.math_module.HOST_ONLY),
     *(registry.FUNCTIONS[id(target)].name for target in library.creation.HOST_ONLY),
 }
 

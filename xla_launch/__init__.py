@@ -20,6 +20,7 @@ __all__ = [
     "enable",
     "explain",
     "outside_compilation",
+    "pure",
     "register_collector",
     "stats",
 ]

@@ -15,6 +15,7 @@ from xla_launch.activation.import_hook import HOOK
 from xla_launch.activation.main_module import take_over
 from xla_launch.activation.outputs import warn
 from xla_launch.activation.state import ACTIVATION
+from xla_launch.frontends import declarations
 from xla_launch.frontends.pause import PAUSE
 from xla_launch.metrics.recorder import RECORDER
 from xla_launch.metrics.snapshot import Stats
@@ -93,6 +94,17 @@ def outside_compilation(function: Decorated, /) -> Decorated: ...
 def outside_compilation(function: Any = None, /) -> Any:
     """Run a `with` block or a decorated function as written, in this thread, with all it calls."""
     return _OutsideCompilation() if function is None else _OutsideCompilation()(function)
+
+
+def pure(function: Decorated, /) -> Decorated:
+    """Declare that a function's result depends on its arguments alone, and that it has no effects.
+
+    A compiled loop then calls it as written, and may call it more often than Python would.
+    """
+    if not callable(function):
+        raise TypeError(f"pure takes a function, not {function!r}")
+    declarations.PURE[id(function)] = function
+    return function
 
 
 def stats() -> Stats:

@@ -12,6 +12,7 @@ from xla_launch.backend.cpu.straight_runs import UPDATED, leaves_kernel, outline
 from xla_launch.graph import Function, Node, TensorType
 from xla_launch.native.plans import CallPlan
 from xla_launch.ops.calls.host_call import HostKernel
+from xla_launch.ops.calls.library_call import SiteKernel
 from xla_launch.ops.evaluation import evaluate
 from xla_launch.ops.lowering import Lowering, ReductionKernels
 from xla_launch.ops.registry import Array, lookup
@@ -53,9 +54,15 @@ class XlaLowering(Lowering):
         words = plan.encode([*map(TensorType.of, operands), result], grain * self.splits_calls)
         return calls.emit(self.jax, "native_call", words, operands, [result])[0]
 
-    def host_call(self, kernel: HostKernel, operands: Sequence[Array]) -> list[Array]:
+    def host_call(
+        self,
+        kernel: HostKernel | SiteKernel,
+        operands: Sequence[Array],
+        results: Sequence[TensorType],
+        is_predicated: bool = False,
+    ) -> list[Array]:
         self.callees.append(kernel)
-        return calls.emit(self.jax, "host_call", [kernel.key], operands, kernel.results)
+        return calls.emit(self.jax, "host_call", [kernel.key, is_predicated], operands, results)
 
     def call(self, function: Function, arguments: Sequence[Array]) -> list[Array]:
         return self._lower(function, arguments, lambda n, xs: lookup(n).lower(n, self, *xs))

@@ -79,6 +79,14 @@ def replaced_dependency() -> str | None:
     return next(map(".".join, used), None)
 
 
+def first_replaced() -> str:
+    """Any watched function that the script has replaced, or "". Guards call this."""
+    for owner in _WATCHED:
+        if owner in sys.modules and _is_loaded(owner) and not _all_of(owner).are_genuine():
+            return ".".join(_all_of(owner).replaced()[0])
+    return ""
+
+
 def has_genuine_builtins() -> bool:
     return _all_of("builtins").are_genuine()
 

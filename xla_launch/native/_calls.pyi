@@ -13,5 +13,8 @@ def bind(key: int, kernel: str | None, owner: object, /) -> None:
 def run(plan: object, *buffers: object) -> None:
     """Run an encoded plan on dense buffers, of which the last is the result."""
 
+def is_in_checked_loop() -> bool:
+    """Whether this thread is inside the kernel `checked`, which turns an exception into a flag."""
+
 def forget_pools() -> None:
     """Have the next launch on each thread pool stop it from flushing subnormal numbers."""

@@ -17,6 +17,7 @@ import numpy as np
 
 from xla_launch.native import _calls
 
+CHECKED = "checked."
 # Our other kernels are elementwise.
 _KERNEL_SIGNATURES = {"dot": "(m,k),(k,n)->(m,n)", "sum": "(n)->()"}
 _BINARY_KERNELS = frozenset({"atan2", "dot", "hypot", "pow", "rounded_power"})
@@ -25,8 +26,9 @@ _BINARY_KERNELS = frozenset({"atan2", "dot", "hypot", "pow", "rounded_power"})
 class StridedLoop(NamedTuple):
     """A strided loop for some dtypes, written as in `numpy.exp dd` or `c.pow ddd`.
 
-    The module `c` stands for our own kernels, and `math` for a function of two Python floats. Any
+    The module `c` stands for our own kernels, and `math` for a function of Python floats. Any
     other holds a ufunc. `types` has a character for each operand's dtype, and for the result's.
+    After the prefix `checked.`, an elementwise ufunc first takes a byte, which it sets if it fails.
     """
 
     module: str
@@ -62,6 +64,8 @@ def core_dimensions(loop: StridedLoop) -> list[tuple[int, ...]]:
         if not re.fullmatch(pattern, loop.types):
             raise ValueError(f"there is no kernel {loop}")
         signature = _KERNEL_SIGNATURES.get(loop.name) or "()" * len(loop.types)
+    elif loop.module.startswith(CHECKED):
+        signature = "()" * len(loop.types)
     else:
         signature = _member(loop).signature or "()" * _member(loop).nargs
     groups = re.findall(r"\((.*?)\)", signature)
@@ -74,7 +78,12 @@ def core_dimensions(loop: StridedLoop) -> list[tuple[int, ...]]:
 def _bind(loop: StridedLoop) -> None:
     key = key_of(str(loop))
     if loop.module == "math":
-        _calls.bind(key, "python", _member(loop))
+        _calls.bind(key, "python" if len(loop.types) == 3 else "python_unary", _member(loop))
+    elif loop.module.startswith(CHECKED):
+        ufunc = _member(loop._replace(module=loop.module.removeprefix(CHECKED)))
+        if ufunc.signature:
+            raise ValueError(f"{loop} is not elementwise")
+        _calls.bind(key, "checked", _ufunc_loop(ufunc, loop.types[1:]))
     elif loop.module == "c" and loop.name.startswith("rounded_"):
         ufunc = getattr(np, loop.name.removeprefix("rounded_"))
         _calls.bind(key, loop.name, _ufunc_loop(ufunc, loop.types))

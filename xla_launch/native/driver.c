@@ -9,7 +9,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-enum { MAX_DIMENSIONS = 12, MAX_VIEWS = 4, MAX_STRIDES = MAX_VIEWS * MAX_DIMENSIONS };
+enum { MAX_DIMENSIONS = 12, MAX_VIEWS = 7, MAX_STRIDES = MAX_VIEWS * MAX_DIMENSIONS };
 
 typedef struct {
     const int64_t *next, *end;

@@ -1,6 +1,7 @@
 /* Our own strided loops, for what NumPy and Python do outside any ufunc. */
 #include "native.h"
 
+#include <fenv.h>
 #include <math.h>
 #include <pthread.h>
 #include <string.h>
@@ -44,6 +45,51 @@ LOOP(python_loop)
         Py_XDECREF(result);
         PyErr_Clear();
     }
+    PyGILState_Release(state);
+    pthread_cleanup_pop(0);
+    return 0;
+}
+
+/* The same for a function of one float. */
+LOOP(python_unary_loop)
+{
+    pthread_cleanup_push(hang, NULL);
+    PyGILState_STATE state = PyGILState_Ensure();
+    for (intptr_t i = 0; i < sizes[0]; i++) {
+        PyObject *result = PyObject_CallFunction(context, "d", AT(double, 0, i));
+        AT(double, 1, i) = result ? PyFloat_AsDouble(result) : NAN;
+        Py_XDECREF(result);
+        PyErr_Clear();
+    }
+    PyGILState_Release(state);
+    pthread_cleanup_pop(0);
+    return 0;
+}
+
+_Thread_local int is_in_checked_loop;
+/* On more elements the GIL is let go, so that other threads can work on other parts. */
+enum { MAX_ELEMENTS_UNDER_GIL = 64 };
+
+/* A ufunc's loop, which is the context, with the checks that NumPy makes after it. The first view
+ * is a flag for a floating-point error or an exception, which needs a thread state to be kept. */
+LOOP(checked_loop)
+{
+    const BoundLoop *inner = context;
+    const int errors = FE_DIVBYZERO | FE_INVALID | FE_OVERFLOW;
+    pthread_cleanup_push(hang, NULL);
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyThreadState *thread = sizes[0] > MAX_ELEMENTS_UNDER_GIL ? PyEval_SaveThread() : NULL;
+    if (fetestexcept(errors))
+        feclearexcept(errors);
+    is_in_checked_loop = 1;
+    int status = inner->loop(inner->context, data + 1, sizes, strides + 1, inner->auxiliary);
+    is_in_checked_loop = 0;
+    int raised = fetestexcept(errors);
+    if (thread)
+        PyEval_RestoreThread(thread);
+    if (status < 0 || raised || PyErr_Occurred())
+        *data[0] = 1;
+    PyErr_Clear();
     PyGILState_Release(state);
     pthread_cleanup_pop(0);
     return 0;
@@ -99,7 +145,7 @@ LOOP(compress_loop)
 
 static const Kernel kernels[] = {
     UNARY_FUNCTIONS(ENTRIES) BINARY_FUNCTIONS(ENTRIES) ENTRIES(dot) ENTRIES(sum)
-    ENTRY(python) ENTRY(compress)
+    ENTRY(python) ENTRY(python_unary) ENTRY(checked) ENTRY(compress)
 };
 
 Loop *find_kernel(const char *name)

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
 
 #define UFUNC_CAPSULE "numpy_1.24_ufunc_call_info"
 
@@ -91,10 +92,20 @@ static FfiError *host_call(FfiCall *call)
 {
     if (is_query(call))
         return NULL;
-    const FfiArray *key = call->attributes.count == 1 ? call->attributes.items[0] : NULL;
-    const Callee *callee = key && key->count == 1 ? find_callee(*(int64_t *)key->data) : NULL;
+    /* The callee's key, and whether the first operand is a predicate. */
+    const FfiArray *array = call->attributes.count == 1 ? call->attributes.items[0] : NULL;
+    const int64_t *words = array && array->count == 2 ? array->data : NULL;
+    const Callee *callee = words ? find_callee(words[0]) : NULL;
     if (!callee || callee->bound.loop)
         return fail(call, "a host call's callee is not bound");
+    if (words[1] && !*(bool *)call->operands.items[0]->data) {
+        for (int64_t i = 0; i < call->results.count; i++) {
+            Buffer result = buffer_of(call->results.items[i]);
+            if (result.bytes)
+                memset(result.data, 0, (size_t)result.bytes);
+        }
+        return NULL;
+    }
     char message[64] = "";
     pthread_cleanup_push(hang, NULL);
     PyGILState_STATE state = PyGILState_Ensure();
@@ -173,10 +184,16 @@ static PyObject *forget(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing
     return Py_NewRef(Py_None);
 }
 
+static PyObject *is_checking(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    return PyBool_FromLong(is_in_checked_loop);
+}
+
 static PyMethodDef functions[] = {
     {"bind", bind, METH_VARARGS, NULL},
     {"run", run, METH_VARARGS, NULL},
     {"forget_pools", forget, METH_NOARGS, NULL},
+    {"is_in_checked_loop", is_checking, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -49,6 +49,8 @@ int add_callee(int64_t key, BoundLoop bound, PyObject *owner);
 
 /* kernels.c: our own loop of this name, or NULL. */
 Loop *find_kernel(const char *name);
+/* Whether this thread is inside the kernel `checked`. */
+extern _Thread_local int is_in_checked_loop;
 
 /* rounded.c: likewise. It has none unless the processor has AVX2 and the C library is glibc. */
 Loop *find_rounded_kernel(const char *name);

@@ -15,7 +15,7 @@ from xla_launch.native import _calls
 from xla_launch.native.callees import StridedLoop, core_dimensions, key_of
 
 # These are the limits of `driver.c`.
-MAX_DIMENSIONS, MAX_VIEWS, MAX_BUFFERS = 12, 4, 8
+MAX_DIMENSIONS, MAX_VIEWS, MAX_BUFFERS = 12, 7, 8
 # No sum of offsets up to this size overflows.
 MAX_REACH = 1 << 56
 # The `buffer` of a view of the result, and the length of a dimension that has its full size.

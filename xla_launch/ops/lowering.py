@@ -13,6 +13,7 @@ from xla_launch.ops.registry import Array
 if TYPE_CHECKING:
     from xla_launch.native.plans import CallPlan
     from xla_launch.ops.calls.host_call import HostKernel
+    from xla_launch.ops.calls.library_call import SiteKernel
 
 T = TypeVar("T")
 
@@ -77,8 +78,14 @@ class Lowering(ABC):
         """Call a strided loop. Threads may share its first dimension in parts of `grain`."""
 
     @abstractmethod
-    def host_call(self, kernel: HostKernel, operands: Sequence[Array]) -> list[Array]:
-        """Call a host kernel, under the GIL."""
+    def host_call(
+        self,
+        kernel: HostKernel | SiteKernel,
+        operands: Sequence[Array],
+        results: Sequence[TensorType],
+        is_predicated: bool = False,
+    ) -> list[Array]:
+        """Call Python, under the GIL. A false predicate, as the first operand, skips the call."""
 
     @abstractmethod
     def call(self, function: Function, arguments: Sequence[Array]) -> list[Array]:

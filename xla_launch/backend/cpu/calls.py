@@ -15,9 +15,10 @@ from xla_launch.graph import TensorType
 from xla_launch.native import _calls
 from xla_launch.native.callees import StridedLoop
 from xla_launch.ops.calls.host_call import HostKernel
+from xla_launch.ops.calls.library_call import SiteKernel
 from xla_launch.ops.registry import Array
 
-Callee = StridedLoop | HostKernel
+Callee = StridedLoop | HostKernel | SiteKernel
 _HANDLERS = ("native_call", "host_call", "keep_subnormals")
 _FAILURE = re.compile(r"a host call raised exception (\d+)")
 

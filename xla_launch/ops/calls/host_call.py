@@ -40,7 +40,8 @@ class HostCall(Op):
 
     def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
         types = tuple(map(TensorType.of, inputs))
-        return xla.host_call(HostKernel(_called(node), types, self.infer(node, *types)), inputs)
+        kernel = HostKernel(_called(node), types, self.infer(node, *types))
+        return xla.host_call(kernel, inputs, kernel.results)
 
     def cost(self, node: Node, inputs: TypeList, outputs: TypeList) -> float:
         inner = _called(node)

@@ -103,10 +103,11 @@ def presented(node: Node, inputs: Sequence[Array]) -> list[np.ndarray]:
     if "layouts" not in node.attrs:
         return [np.asarray(x, order="C") for x in inputs]
     operands = zip(inputs, layouts_of(node, inputs), lengths_of(node, inputs), strict=False)
-    return [_presented(np.asarray(x), layout, lengths) for x, layout, lengths in operands]
+    return [with_layout(np.asarray(x), layout, lengths) for x, layout, lengths in operands]
 
 
-def _presented(x: np.ndarray, layout: Layout, lengths: dict[int, Array]) -> np.ndarray:
+def with_layout(x: np.ndarray, layout: Layout, lengths: dict[int, Array]) -> np.ndarray:
+    """The elements of a tensor within these run-time lengths, copied if they need other strides."""
     dtype, strides = layout.dtype, layout.strides
     if lengths:
         x = x[*(slice(max(int(lengths.get(axis, n)), 0)) for axis, n in enumerate(x.shape))]

@@ -10,8 +10,9 @@ import re
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any, cast
 
 _JAX_FORK = ("ignore", re.compile(r"os\.fork\(\) was called"), RuntimeWarning, None, 0)
@@ -51,6 +52,48 @@ def no_warnings_on_this_thread() -> Iterator[list[type]]:
             del _silenced_threads[thread]
         with suppress(ValueError):  # The script may have reset its filters meanwhile.
             filters.remove(entry)
+
+
+@contextmanager
+def watching_callees(is_in_native_loop: Callable[[], bool]) -> Iterator[None]:
+    """Filter the warnings of a launch's callees, on whichever thread XLA calls them.
+
+    Those inside `counting_warnings` are dropped. One from a native loop is raised, and so seen.
+    """
+    entries = [("ignore", None, _AnyOnSilencedThread, None, 0), _raising_if(is_in_native_loop)]
+    filters = cast(list[Any], warnings.filters)
+    filters[:0] = entries
+    try:
+        yield
+    finally:
+        for entry in entries:
+            with suppress(ValueError):
+                filters.remove(entry)
+
+
+@cache
+def _raising_if(test: Callable[[], bool]) -> tuple[Any, ...]:
+    metaclass = type("Matches", (type,), {"__subclasscheck__": lambda cls, subclass: test()})
+    return "error", None, metaclass("AnyInNativeLoop", (Warning,), {}), None, 0
+
+
+def counting_warnings(function: Callable[[Any], Any], argument: Any) -> tuple[Any, bool]:
+    """Call a function under `watching_callees`. Return its result, and whether it warned."""
+    thread = threading.get_ident()
+    outer, dropped = _silenced_threads.get(thread), list[type]()
+    _silenced_threads[thread] = dropped
+    try:
+        return function(argument), bool(dropped)
+    finally:
+        if outer is None:
+            del _silenced_threads[thread]
+        else:
+            _silenced_threads[thread] = outer
+
+
+def count_warning() -> None:
+    """Count a floating-point error among the warnings that this thread has dropped."""
+    _silenced_threads[threading.get_ident()].append(RuntimeWarning)
 
 
 def print_warning(message: str) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
@@ -31,6 +31,8 @@ from xla_launch.runtime.policy.regions import RegionPolicy
 from xla_launch.runtime.policy.visits import Visit
 
 MAX_SPECIALIZATIONS = 8
+# How often the result of one library call may make a region be traced again.
+MAX_RESULT_TYPES = 6
 # A larger array that cannot be paged is not copied for each launch: its region is refused.
 MAX_UNPAGED_BYTES = 1 << 27
 _TRACING = threading.Lock()
@@ -112,6 +114,19 @@ class Dispatcher:
         else:
             assumed = self._assumed._replace(unpaged=self._assumed.unpaged | {pager.path})
             self._drop_specializations(assumed, "it uses items all over a large array or list")
+
+    def learn_results(self, surprises: Mapping[object, Any]) -> bool:
+        """Trace again for the results that library calls gave. False if they were met before."""
+        results = dict(self._assumed.results)
+        for key, met in surprises.items():
+            known = results.get(key, ())
+            if met not in known and len(known) < MAX_RESULT_TYPES:
+                results[key] = (*known, met)
+        if results == self._assumed.results:
+            return False
+        cause = "a library call gave a result of another size or type"
+        self._drop_specializations(self._assumed._replace(results=results), cause)
+        return True
 
     def _drop_specializations(self, assumed: Assumptions, cause: str) -> None:
         self._assumed, self._cause = assumed, cause
@@ -291,6 +306,8 @@ class Match:
             if pager.has_failed:
                 dispatcher.stop_paging(pager)
                 self.is_outdated = True
+        if surprises := specialization.callees.take_surprises():
+            self.is_outdated |= dispatcher.learn_results(surprises)
         if outcome.commit:
             dispatcher.succeeded(self._entry)
         else:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from xla_launch.frontends.numpy.dispatch.transaction import transfers, validation
+from xla_launch.frontends.numpy.dispatch.transaction import rng_prefetch, transfers, validation
+from xla_launch.frontends.numpy.dispatch.transaction.callees import Callees, RunPlan
 from xla_launch.frontends.numpy.dispatch.transaction.commit import Commit, CommitPlan
 from xla_launch.frontends.numpy.dispatch.transaction.fuel_calibration import FuelCalibrator
 from xla_launch.frontends.numpy.dispatch.transaction.outputs import LaunchOutputs, Results
 from xla_launch.frontends.numpy.dispatch.transaction.pager import Origins, Pager
-from xla_launch.frontends.numpy.dispatch.transaction.rng_prefetch import RngPrefetcher
 from xla_launch.frontends.numpy.dispatch.transaction.transfers import ArrayTransfer, ListTransfer
 from xla_launch.frontends.numpy.dispatch.transaction.validation import Writers
 from xla_launch.frontends.numpy.state.paging import LIST_ITEM_BYTES
@@ -25,8 +25,6 @@ from xla_launch.frontends.numpy.tracer.launched_loop import LaunchedLoop
 from xla_launch.graph import Location
 from xla_launch.ops.builder import body_slice, build_function
 from xla_launch.ops.evaluation import estimate_seconds
-
-RunPlan = Callable[..., list[np.ndarray]]
 
 
 @dataclass(slots=True)
@@ -58,7 +56,9 @@ class Specialization:
     ) -> None:
         g, outputs = t.g, LaunchOutputs(t.g)
         self._commits = CommitPlan(t, outputs, slots, result)
-        self._prefetchers = [RngPrefetcher(t, outputs, stream) for stream in t.rng_streams.values()]
+        self._prefetchers = rng_prefetch.prefetchers(t, outputs)
+        self.callees = Callees(t.call_sites, outputs)
+        self._calls_out = bool(t.call_sites.sites) or t.call_sites.may_warn
         pagers = {path: Pager(t, outputs, page) for path, page in t.pages.items()}
         self.pagers = list(pagers.values())
         self.fuel_limit = t.fuel and FuelCalibrator(outputs.number(t.contents(t.fuel.consumed)))
@@ -95,10 +95,11 @@ class Specialization:
         self._packed, self._packing = list(map(outputs.position_of, t.packed)), t.packing
         self._result_vectors = len(outputs.packing.vectors)
         controls = [
-            *(x.table for stream in t.rng_streams.values() for x in stream.supplies.values()),
+            *(x for prefetcher in self._prefetchers for x in prefetcher.parameters),
             *(page.origin for page in t.pages.values()),
             *([t.fuel.fuel_limit] if t.fuel else []),
             *([loop.span] if loop else []),
+            *self.callees.parameters,
         ]
 
         self.function = build_function([*feeds, *t.vectors, *controls], fetches)
@@ -109,6 +110,7 @@ class Specialization:
         self.least_trips, self.most_trips = t.least_trips, t.most_trips
         self.side_exits = list(dict.fromkeys(refusal.record(place) for refusal in t.side_exits))
         seconds = loop.seconds_per_trip if loop else estimate_seconds(self.function, self.types)
+        seconds = max(seconds, t.call_sites.seconds)
         self.seconds_per_unit = seconds + sum(x.seconds_per_unit for x in self._prefetchers)
         # What converting its lists costs, as a number of bytes to copy.
         self.converted_bytes = LIST_ITEM_BYTES * sum(x.type.size for x in t.list_types if x in used)
@@ -176,8 +178,12 @@ class Specialization:
         if self._packed:
             arguments += self._packing.pack([*map(host_values.__getitem__, self._packed)])
         drawn = []
+        # The objects that are this launch's own, for its library calls.
+        supplied: dict[Hashable, Any] = {}
         for prefetcher in self._prefetchers:
-            tables, settle = prefetcher.draw(host_values, trips - self._peeled, writers, commit)
+            tables, settle = prefetcher.draw(
+                host_values, trips - self._peeled, writers, commit, supplied
+            )
             arguments += tables
             drawn.append(settle)
         arguments += map(np.array, origins.values())
@@ -187,7 +193,11 @@ class Specialization:
             arguments.append(np.array([offset, trips], np.int64))
 
         started = perf_counter()
-        results = Results(run(*arguments), self._result_vectors, host_values)
+        if self._calls_out:
+            arrays = self.callees.launch(run, arguments, host_values, supplied)
+        else:
+            arrays = run(*arguments)
+        results = Results(arrays, self._result_vectors, host_values)
         was_cut = fuel is not None and fuel.read(results, perf_counter() - started)
         done = self._done(results)
         touched = {x: x.touched(results) for x in origins}

@@ -12,6 +12,7 @@ from xla_launch.frontends.numpy.dispatch import process_state
 from xla_launch.frontends.numpy.dispatch.specialization import Specialization
 from xla_launch.frontends.numpy.rules import library  # noqa: F401
 from xla_launch.frontends.numpy.rules.access import iteration
+from xla_launch.frontends.numpy.rules.calling import opaque
 from xla_launch.frontends.numpy.rules.library.builtins import enumerated, zipped
 from xla_launch.frontends.numpy.rules.numeric import draws, error_state
 from xla_launch.frontends.numpy.rules.numeric.operands import static
@@ -86,6 +87,7 @@ def _attempt(t: Trace, region: Region, place: Location) -> Specialization:
     if t.path.condition is False:
         raise t.side_exits[-1]
     draws.settle_capacities(t)
+    opaque.settle(t)
     paging.settle(t)
     slots = {
         slot: value

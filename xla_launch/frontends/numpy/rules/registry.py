@@ -2,7 +2,8 @@
 
 The tables are empty until `rules.library` is imported. A rule takes the trace, and then the real
 function's parameters under their real names. A call with an argument that the rule does not name is
-refused. The docstring of `rules` lists the helpers that a rule is written with.
+refused, and so may any other be. A pure function is then called out, as one without a rule is: see
+`calling`. The docstring of `rules` lists the helpers that a rule is written with.
 """
 
 from __future__ import annotations
@@ -10,22 +11,27 @@ from __future__ import annotations
 import inspect
 import numbers
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from types import BuiltinFunctionType, MethodType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from xla_launch.frontends.numpy.rules.calling import library_calls, native_ufuncs, objects, purity
+from xla_launch.frontends.numpy.rules.calling.purity import PureFunction
 from xla_launch.frontends.numpy.rules.numeric import temporaries
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
-from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call
+from xla_launch.frontends.numpy.symbolic.refusal import Refused, unsupported_call
 from xla_launch.frontends.numpy.symbolic.values import NONE, ArrayValue, HostValue, Method, Value
 from xla_launch.genuine.lookups import lookups_of
+from xla_launch.metrics.events import Reason
 
 Handler = Callable[..., Value | None]
 H = TypeVar("H", bound=Handler)
+# Calling the function itself would not help with these.
+_FINAL_REASONS = (Reason.WOULD_RAISE, Reason.ERROR_STATE)
 
 
 class Rule(NamedTuple):
@@ -78,23 +84,31 @@ def _member(
     return register
 
 
-def has_rule(callee: Any) -> bool:
-    """Whether there is a rule for this function or bound method."""
-    if id(callee) in FUNCTIONS:
+def covers(t: Trace, callee: Value) -> bool:
+    """Whether `call` takes this function, bound method or callable object of a library's."""
+    if objects.method(t, callee, "__call__"):
         return True
-    is_bound = type(callee) in (BuiltinFunctionType, MethodType)
-    return is_bound and (type(callee.__self__), getattr(callee, "__name__", "")) in METHODS
+    if not isinstance(callee, HostValue):
+        return False
+    target = callee.sample
+    if id(target) in FUNCTIONS or purity.lookup(target):
+        return True
+    is_bound = type(target) in (BuiltinFunctionType, MethodType)
+    return is_bound and _has_method(t, HostValue(target.__self__), getattr(target, "__name__", ""))
 
 
-def call(
-    t: Trace, callee: HostValue, args: Sequence[Value], keywords: Mapping[str, Value]
-) -> Value:
-    """Trace a call of a function or bound method that has a rule."""
+def call(t: Trace, callee: Value, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+    """Trace a call of something that `covers` accepts."""
+    if objects.method(t, callee, "__call__"):
+        return call_method(t, callee, "__call__", args, keywords)
+    assert isinstance(callee, HostValue)
     target = t.guards.require_identity(callee).sample
-    if rule := FUNCTIONS.get(id(target)):
+    rule, pure = FUNCTIONS.get(id(target)), partial(purity.lookup, target)
+    if rule:
         _require_genuine_callees(t, target, rule)
-        return _apply(t, rule, args, keywords)
-    return call_method(t, HostValue(target.__self__), target.__name__, args, keywords)
+    elif not pure():
+        return call_method(t, HostValue(target.__self__), target.__name__, args, keywords)
+    return _apply_or_call_out(t, rule, pure, args, keywords)
 
 
 def _require_genuine_callees(t: Trace, target: Any, rule: Rule) -> None:
@@ -109,18 +123,24 @@ def call_method(
     t: Trace, receiver: Value, name: str, args: Sequence[Value], keywords: Mapping[str, Value]
 ) -> Value:
     """Trace a call of a method that `attribute` has found."""
-    owner = next(owner for owner in _owners(receiver) if (owner, name) in METHODS)
-    return _apply(t, METHODS[owner, name], [receiver, *args], keywords)
+    rules = (METHODS.get((owner, name)) for owner in _owners(receiver))
+    rule, pure = next(filter(None, rules), None), partial(objects.method, t, receiver, name)
+    return _apply_or_call_out(t, rule, pure, [receiver, *args], keywords)
 
 
 def attribute(t: Trace, holder: Value, name: str) -> Value | None:
-    """The value of `holder.name`, or None if no rule covers it."""
+    """The value of `holder.name`, or None if it is nothing of a library's that compiles."""
     for owner in _owners(holder):
         if (owner, name) in ATTRIBUTES:
             return ATTRIBUTES[owner, name].handler(t, holder)
-        if (owner, name) in METHODS:
-            return Method(holder, name)
-    return None
+    if _has_method(t, holder, name):
+        return Method(holder, name)
+    return objects.attribute(t, holder, name)
+
+
+def _has_method(t: Trace, holder: Value, name: str) -> bool:
+    has_rule = any((owner, name) in METHODS for owner in _owners(holder))
+    return has_rule or objects.method(t, holder, name) is not None
 
 
 def _owners(value: Value) -> tuple[type, ...]:
@@ -133,6 +153,33 @@ def _owners(value: Value) -> tuple[type, ...]:
         owner: type = np.dtype if isinstance(value.sample, np.dtype) else type(value.sample)
         return (owner,)
     return ()
+
+
+def _apply_or_call_out(
+    t: Trace,
+    rule: Rule | None,
+    find_pure: Callable[[], PureFunction | None],
+    args: Sequence[Value],
+    keywords: Mapping[str, Value],
+) -> Value:
+    """Apply the rule. If there is none or it refuses, call the function itself, if that is pure."""
+    refusal = None
+    if rule:
+        roll_back, path = t.scope.checkpoint(), t.path
+        try:
+            return _apply(t, rule, args, keywords)
+        except Refused as refused:
+            if refused.reason in _FINAL_REASONS or not find_pure():
+                raise
+            roll_back()
+            t.path, refusal = path, refused
+    pure = find_pure()
+    assert pure
+    call_out = native_ufuncs.call if type(pure.function) is np.ufunc else library_calls.call
+    try:
+        return call_out(t, pure, args, keywords)
+    except Refused as refused:
+        raise (refusal or refused) from None
 
 
 def _apply(t: Trace, rule: Rule, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:

@@ -46,6 +46,7 @@ class Scope:
 
     Its checks:
     - `deopts`: the conditions under which the iteration is discarded and left to Python.
+    - `any_deopt`: how many of those have been combined into one condition, and that condition.
     - `deferred_checks`: the symbols that may show a floating-point warning.
     - `fp_errors`: the conditions that an inner loop has found such a warning.
     """
@@ -65,17 +66,18 @@ class Scope:
     written: dict[Buffer, Symbol] = field(default_factory=dict)
 
     deopts: list[Condition] = field(default_factory=list)
+    any_deopt: tuple[int, Condition] = (0, False)
     deferred_checks: list[DeferredCheck] = field(default_factory=list)
     fp_errors: list[Condition] = field(default_factory=list)
 
     def checkpoint(self) -> Callable[[], None]:
         """Return a function that forgets the writes and checks that are made from now on."""
-        written = dict(self.written)
+        written, any_deopt = dict(self.written), self.any_deopt
         lists: tuple[list[Any], ...] = self.deopts, self.deferred_checks, self.fp_errors
         lengths = [len(items) for items in lists]
 
         def roll_back() -> None:
-            self.written = written
+            self.written, self.any_deopt = written, any_deopt
             for items, length in zip(lists, lengths, strict=True):
                 del items[length:]
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from xla_launch.backend.packing import Packing
+from xla_launch.frontends.numpy.state.call_sites import CallSites
 from xla_launch.frontends.numpy.state.fp_check_placement import CheckPlacement
 from xla_launch.frontends.numpy.state.guards import Guards
 from xla_launch.frontends.numpy.state.heap import Heap
@@ -92,6 +93,9 @@ class Trace:
     - `rng_streams`: the draws from each random generator, by the `id` of its bit generator.
     - `append_logs`: the appends to each list, by its `id`.
 
+    Calls out of the graph:
+    - `call_sites`: the library calls, which each launch binds.
+
     The limits of one launch:
     - `fuel`: None until an inner loop needs metering.
     - `least_trips`, `most_trips`: how many iterations of the region's own loop it may run.
@@ -108,6 +112,7 @@ class Trace:
     - `stored`: the slot of every assignment so far, in order.
     - `merged_objects`: the script's tuples and non-finite floats that went into a phi.
     - `used_iterators`: the iterables that a loop has consumed.
+    - `taken_apart`: the objects whose arrays were copied out, and which may not be kept.
     """
 
     def __init__(
@@ -138,6 +143,8 @@ class Trace:
         self.rng_streams: dict[int, Stream] = {}
         self.append_logs: dict[int, AppendLog] = {}
 
+        self.call_sites = CallSites(assumed.results)
+
         self.fuel: Fuel | None = None
         self.least_trips = 1
         self.most_trips = INT_MAX
@@ -152,6 +159,7 @@ class Trace:
         self.stored: list[Slot] = []
         self.merged_objects: dict[HostValue, None] = {}
         self.used_iterators: set[Value] = set()
+        self.taken_apart: set[Value] = set()
         self._appended_earlier: set[Buffer | Value] = set()
 
     def count_statement(self) -> None:
@@ -170,6 +178,19 @@ class Trace:
         if condition is True:
             raise refusal.would_raise(cause)
         self.scope.deopts.append(self.g.both(self.path.condition, condition))
+
+    def is_running(self) -> Condition:
+        """Return the condition that Python would get here: on this path, with no check failed.
+
+        Elsewhere values are arbitrary, and must not reach a library.
+        """
+        g, running = self.g, self.path.condition
+        for scope in self.scopes():
+            count, failed = scope.any_deopt
+            failed = g.any_of([failed, *scope.deopts[count:]])
+            scope.any_deopt = len(scope.deopts), failed
+            running = g.both(running, g.negate(failed))
+        return running
 
     def feed(self, host: HostValue, type_: TensorType) -> Symbol:
         """Return the graph input through which each launch receives a host value."""
@@ -293,6 +314,8 @@ class Trace:
         if any(isinstance(x, values.IterableValue) and not x.kind for x in values.parts(value)):
             raise refusal.unsupported_type("an iterator is kept in a variable")
         for part in values.mutable_parts(value):
+            if part in self.taken_apart:
+                raise aliasing("an object is kept together with an array that it holds")
             depth = part.depth if isinstance(part, Buffer) else self.scope.depth
             self.depths.setdefault(part, depth)
         if slot.kind == "last" and slot in self.path.slots:

@@ -32,12 +32,14 @@ class Assumptions(NamedTuple):
     - `capacities`: the padded sizes of arrays whose shapes were seen to change.
     - `precise`: the data holds NaNs or infinities on purpose, so each op gets its own check.
     - `unpaged`: large inputs whose accesses turned out not to fit in a page.
+    - `results`: the types of result that library calls gave in place of the traced ones.
     """
 
     varying: frozenset[object] = frozenset()
     capacities: Mapping[object, Capacity] = MappingProxyType({})
     precise: bool = False
     unpaged: frozenset[object] = frozenset()
+    results: Mapping[object, tuple[Any, ...]] = MappingProxyType({})
 
 
 class Restart(Exception):

@@ -7,7 +7,7 @@ by identity; an array's changing contents are kept by the trace, under its `Buff
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -178,6 +178,18 @@ class Method(Value):
 
 
 @dataclass(frozen=True, eq=False)
+class Deferred(Value):
+    """An object that tensors cannot hold, kept as the pure call that makes it.
+
+    Whoever needs the object calls `build` on a list of the real arguments. `sample` is one like it.
+    """
+
+    build: Callable[[Sequence[Any]], Any]
+    arguments: tuple[Value, ...]
+    sample: Any
+
+
+@dataclass(frozen=True, eq=False)
 class Marker(Value):
     """A placeholder that a slot can hold instead of an object: `UNBOUND` or `PREVIOUS`."""
 
@@ -219,6 +231,9 @@ def parts(value: Value) -> Iterator[Value]:
             yield from parts(option)
     elif isinstance(value, Method):
         yield from parts(value.receiver)
+    elif isinstance(value, Deferred):
+        for argument in value.arguments:
+            yield from parts(argument)
 
 
 def buffers_in(value: Value) -> list[Buffer]:
@@ -231,9 +246,14 @@ def mutable_parts(value: Value) -> set[Buffer | Value]:
     for part in parts(value):
         is_view = isinstance(part, ArrayValue) and not part.view.is_owner
         is_list = isinstance(part, TupleValue) and part.kind is list
-        if is_view or is_list or isinstance(part, Selection):
+        if is_view or is_list or isinstance(part, Selection | Deferred):
             found.add(part)
     return found
+
+
+def constructor(kind: type) -> Callable[[Any], Any]:
+    """Return what makes a tuple, a named tuple or a list of this type from its items."""
+    return getattr(kind, "_make", kind)
 
 
 def same(a: Value, b: Value) -> bool:
@@ -270,7 +290,7 @@ def describe(value: Value) -> str:
     """Name the value for a message to the user."""
     if isinstance(value, ArrayValue):
         return f"an array of {TensorType(value.dtype, value.shape)}"
-    if isinstance(value, HostValue):
+    if isinstance(value, HostValue | Deferred):
         return f"a value of type {type(value.sample).__name__}"
     if isinstance(value, Scalar | TupleValue):
         return f"a value of type {value.kind.__name__}"

@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
 
 from xla_launch.frontends.numpy.rules import registry
+from xla_launch.frontends.numpy.rules.access import containers
+from xla_launch.frontends.numpy.rules.calling import objects
 from xla_launch.frontends.numpy.rules.numeric.operands import items_of
 from xla_launch.frontends.numpy.source import source_map
 from xla_launch.frontends.numpy.source.syntax import FunctionNode, excerpt, summarize
@@ -35,7 +37,7 @@ _CONSUMERS = (sum, min, max, tuple, list)
 def evaluate(t: Trace, frame: Frame, node: ast.Call) -> Value:
     """Trace a call expression: the callee, its arguments, and then the call."""
     callee = expressions.evaluate(t, frame, node.func)
-    if isinstance(callee, HostValue) and not _may_be_compiled(callee.sample):
+    if isinstance(callee, HostValue) and not _may_be_compiled(t, callee):
         t.guards.require_identity(callee)
         raise refusal.unsupported_call(f"{excerpt(node.func)} is not compiled")
     only = node.args[0] if len(node.args) == 1 and not node.keywords else None
@@ -47,17 +49,25 @@ def evaluate(t: Trace, frame: Frame, node: ast.Call) -> Value:
     return call(t, frame, node, callee, arguments, keyword_arguments(t, frame, node))
 
 
-def _may_be_compiled(callee: object) -> bool:
+def _may_be_compiled(t: Trace, value: HostValue) -> bool:
     """Whether the callee has a rule or is written in Python.
 
     This is asked before the arguments are traced, so that a refusal names `print`, not its
     f-string.
     """
+    callee = value.sample
     return bool(
         type(callee) in (FunctionType, MethodType, functools.partial)
-        or registry.has_rule(callee)
+        or registry.covers(t, value)
         or isinstance(getattr(type(callee), "__call__", None), FunctionType)  # noqa: B004
     )
+
+
+def subscript(t: Trace, frame: Frame, node: ast.Subscript, container: Value, index: Value) -> Value:
+    """Trace `container[index]`, which for a library's object is a call."""
+    if objects.method(t, container, "__getitem__"):
+        return registry.call_method(t, container, "__getitem__", [index], {})
+    return containers.get(t, container, index)
 
 
 def keyword_arguments(t: Trace, frame: Frame, node: ast.Call) -> Keywords:
@@ -104,9 +114,9 @@ def call(
         inner = callee.frame.nested(t.scope.depth, node, definition, definition.local_names)
         inner.call_path = (*frame.call_path, node)
         return _inline(t, inner, args, keywords, callee.defaults.get)
+    if registry.covers(t, callee):
+        return registry.call(t, callee, args, keywords)
     if isinstance(callee, HostValue):
-        if registry.has_rule(callee.sample):
-            return registry.call(t, callee, args, keywords)
         if type(callee.sample) is FunctionType:
             return _call_function(t, frame, node, callee, args, keywords)
         if type(callee.sample) is MethodType:
@@ -114,7 +124,7 @@ def call(
         if type(callee.sample) is functools.partial:
             function, leading = field("func"), items_of(t, field("args"))
             return forward(function, *leading, **_entries(t, field("keywords")))
-        if not isinstance(callee.sample, type) and _may_be_compiled(callee.sample):
+        if not isinstance(callee.sample, type) and _may_be_compiled(t, callee):
             return forward(attributes.special_method(t, callee, "__call__"))
     raise refusal.unsupported_call(f"{excerpt(getattr(node, 'func', node))} is not compiled")
 

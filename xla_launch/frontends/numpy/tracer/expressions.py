@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from xla_launch.frontends.numpy.rules.access import containers, iteration
+from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.numeric import operators, temporaries
 from xla_launch.frontends.numpy.rules.numeric.operands import truth
 from xla_launch.frontends.numpy.source.syntax import excerpt, summarize
@@ -34,7 +34,9 @@ def evaluate(t: Trace, frame: Frame, node: ast.expr) -> Value:
             operands = evaluate_all(t, frame, (node.left, node.right))
             return operators.apply(t, type(node.op), *operands, since=since)
         case ast.Subscript():
-            return containers.get(t, *evaluate_all(t, frame, (node.value, node.slice)))
+            return calls.subscript(
+                t, frame, node, *evaluate_all(t, frame, (node.value, node.slice))
+            )
         case ast.Slice():
             bounds = node.lower, node.upper, node.step
             return SliceValue(*(evaluate(t, frame, x) if x else values.NONE for x in bounds))

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from xla_launch.frontends.numpy.rules.access import containers, iteration
+from xla_launch.frontends.numpy.rules.calling import objects
 from xla_launch.frontends.numpy.rules.numeric import error_state, operators, temporaries
 from xla_launch.frontends.numpy.rules.numeric.operands import static
 from xla_launch.frontends.numpy.source.syntax import excerpt
@@ -112,7 +113,9 @@ def assign(t: Trace, frame: Frame, target: ast.expr, value: Value) -> None:
         container, index = expressions.evaluate_all(t, frame, (target.value, target.slice))
         containers.put(t, container, index, value)
     elif isinstance(target, ast.Tuple | ast.List):
-        _unpack(t, frame, target.elts, list(iteration.unpack(t, value)))
+        is_record = isinstance(value, values.Deferred)
+        items = objects.items(t, value) if is_record else iteration.unpack(t, value)
+        _unpack(t, frame, target.elts, list(items))
     else:
         raise unsupported_syntax(f"assigning to {excerpt(target)} is not compiled")
 

@@ -15,6 +15,7 @@ from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.refusal import aliasing, unsupported_type
 from xla_launch.frontends.numpy.symbolic.values import ArrayValue, Buffer, HostValue, Value
 from xla_launch.frontends.numpy.symbolic.views import View, is_row_major, memory_order
+from xla_launch.ops.calls.layouts import Layout, with_layout
 
 # In place of an object, for a variable that the launch leaves as it is.
 UNCHANGED = object()
@@ -40,7 +41,9 @@ class Rebuilder:
             get = self._owner(value) if isinstance(value, Buffer) else self._getter(value)
             # An array that owns its buffer is the buffer's object, which is already built once.
             is_view = isinstance(value, ArrayValue) and not value.view.is_owner
-            has_identity = isinstance(value, Buffer | values.TupleValue | values.Selection)
+            has_identity = isinstance(
+                value, Buffer | values.TupleValue | values.Selection | values.Deferred
+            )
             self._getters[value] = _once(get) if is_view or has_identity else get
         return self._getters[value]
 
@@ -63,8 +66,11 @@ class Rebuilder:
             case values.TupleValue(source=source) if source:
                 return outputs.host_value(source)
             case values.TupleValue(kind=kind):
-                items = list(map(self.getter, value.items))
-                return self._or_original(kind, lambda results: kind([x(results) for x in items]))
+                items, make = list(map(self.getter, value.items)), values.constructor(kind)
+                return self._or_original(kind, lambda results: make([x(results) for x in items]))
+            case values.Deferred(build=build):
+                arguments = list(map(self.getter, value.arguments))
+                return lambda results: _quietly(build, [x(results) for x in arguments])
             case values.SliceValue():
                 return _applied(slice, *map(self.getter, (value.start, value.stop, value.step)))
             case values.Method(function=str(name)):
@@ -105,6 +111,9 @@ class Rebuilder:
             return self._outputs.host_value(buffer.source)
         contents = self._outputs.array(self._t.contents(buffer))
         copy = _copier(buffer.view)
+        if buffer.owns_memory is False and buffer.view.strides and not buffer.view.is_ragged:
+            layout = Layout(buffer.type.dtype, buffer.view.strides)  # It may have gaps.
+            return _applied(lambda x: with_layout(x.copy(), layout, {}), contents)
         if not buffer.view.is_ragged:
             return _applied(copy, contents)
         sizes = [self._outputs.number(axis.length or axis.size) for axis in buffer.view.axes]
@@ -154,7 +163,7 @@ class Rebuilder:
             get = self.getter(template)
             return lambda results, n: [get(results)] * n
         columns = list(map(self._rows, template.items))
-        join: Any = _chosen if template.kind is values.Gated else template.kind
+        join: Any = _chosen if template.kind is values.Gated else values.constructor(template.kind)
         return lambda results, n: [
             join(row[1:])
             for row in zip(range(n), *(rows(results, n) for rows in columns), strict=True)
@@ -175,6 +184,12 @@ def is_equal_copy(new: Any, old: Any) -> bool:
 
 def _original(new: Any, originals: Sequence[Any]) -> Any:
     return next((old for old in originals if is_equal_copy(new, old)), new)
+
+
+def _quietly(build: Callable[[Any], Any], arguments: list[Any]) -> Any:
+    """Make an object again. The launch has made it too, under the error state of its own line."""
+    with np.errstate(all="ignore"):
+        return build(arguments)
 
 
 def _chosen(options: Sequence[tuple[bool, Any]]) -> Any:

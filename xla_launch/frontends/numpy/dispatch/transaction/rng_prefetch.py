@@ -10,7 +10,7 @@ import copy
 import ctypes
 import marshal
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -34,6 +34,11 @@ RANGED_CALL_SECONDS = 2.5e-6
 _INTERRUPTIBLE = (np.random.PCG64, np.random.PCG64DXSM)
 
 
+def prefetchers(t: Trace, outputs: LaunchOutputs) -> list[RngPrefetcher]:
+    """Return one prefetcher for each generator that the trace draws from."""
+    return [RngPrefetcher(t, outputs, stream) for stream in t.rng_streams.values()]
+
+
 class RngPrefetcher:
     """Fills the tables of one generator for each launch of one specialization."""
 
@@ -41,6 +46,7 @@ class RngPrefetcher:
         self._position = outputs.position_of(stream.generator)
         self._schedule = stream.schedule
         supplies = stream.supplies
+        self.parameters = [supply.table for supply in supplies.values()]
         self._types = {family: supply.table.type for family, supply in supplies.items()}
         self._needs = [(supply.once, supply.per_trip) for supply in supplies.values()]
         self._used = [outputs.number(t.contents(supply.position)) for supply in supplies.values()]
@@ -50,7 +56,12 @@ class RngPrefetcher:
         self.seconds_per_unit = _seconds(self._schedule) if len(supplies) > 1 else 0.0
 
     def draw(
-        self, host_values: Sequence[Any], trips: int, writers: Writers, commit: Commit
+        self,
+        host_values: Sequence[Any],
+        trips: int,
+        writers: Writers,
+        commit: Commit,
+        supplied: dict[Hashable, Any],
     ) -> Prefetched:
         """Prefetch the numbers for `trips` iterations, not counting the peeled ones."""
         generator = host_values[self._position]

@@ -9,6 +9,7 @@ from types import EllipsisType, NoneType
 
 import numpy as np
 
+from xla_launch.frontends.numpy.rules.calling import objects
 from xla_launch.frontends.numpy.rules.numeric import products, scalars, temporaries, ufuncs
 from xla_launch.frontends.numpy.rules.numeric.operands import (
     DType,
@@ -109,6 +110,8 @@ def _apply(t: Trace, symbol: object, since: Moment | None, *operands: Value) -> 
         return t.scalar(found if symbol is ast.In else t.g.negate(found), bool)
     if all(map(number_kind, operands)) and symbol is not ast.MatMult:
         return scalars.apply(t, *OPERATORS[symbol], *operands)
+    if (result := objects.apply_operator(t, OPERATORS[symbol][0], operands)) is not None:
+        return result
     if any(isinstance(x, ArrayValue | Selection) for x in operands):
         before = temporaries.now(t)
         return temporaries.note_owner(_on_arrays(t, symbol, operands, None, since), before)

@@ -70,6 +70,9 @@ class LiveOuts:
         if isinstance(value, values.Method):
             receiver = self.add(value.receiver)
             return lambda trips: values.Method(receiver(trips), value.function)
+        if isinstance(value, values.Deferred):
+            arguments = [self.add(x) for x in value.arguments]
+            return lambda trips: replace(value, arguments=tuple(x(trips) for x in arguments))
         raise unsupported_type(f"{values.describe(value)} is kept after the loop that makes it")
 
     def _array(self, array: ArrayValue) -> LiveOut:

@@ -1,0 +1,76 @@
+"""One call of a pure function, with the checks that it behaved. Trials and launches share it."""
+
+from __future__ import annotations
+
+import contextvars
+import itertools
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xla_launch.frontends.numpy.rules.calling.arguments import Given, Maker, private_copy
+from xla_launch.frontends.numpy.rules.calling.results import ResultType
+from xla_launch.frontends.pause import PAUSE
+from xla_launch.runtime.process.warning_filters import count_warning
+
+
+class Impure(Exception):
+    """A function has changed an argument, or has returned an array that is not its own."""
+
+
+class Invocation(NamedTuple):
+    """A function, and the makers of its arguments. Of those, the last go by `keywords`."""
+
+    function: Callable[..., Any]
+    makers: Sequence[Maker]
+    keywords: tuple[str, ...]
+    # The position of the argument that it changes, which then is a second result.
+    changes: int | None
+    # The floating-point errors that NumPy would report.
+    watched: frozenset[str]
+
+    def run(self, given: Given) -> Any:
+        """Call the function. An error that NumPy would report counts as a warning."""
+        arguments = [make(given) for make in self.makers]
+        if self.changes is not None:
+            arguments[self.changes] = private_copy(arguments[self.changes])
+        split = len(arguments) - len(self.keywords)
+        named = dict(zip(self.keywords, arguments[split:], strict=False))
+        PAUSE.depth += 1
+        try:
+            result = (
+                _error_context(self.watched).copy().run(self.function, *arguments[:split], **named)
+            )
+        finally:
+            PAUSE.depth -= 1
+        for array, before in given.arrays:
+            if before is not None and array.tobytes() != before:
+                raise Impure("changes an argument")
+        return result if self.changes is None else (result, arguments[self.changes])
+
+
+def store(type_: ResultType, result: Any, given: Given, buffers: Sequence[memoryview]) -> None:
+    """Write a result to its buffers. Tensors cannot alias, so its arrays must be new."""
+    arrays: list[np.ndarray] = []
+    type_.store(result, iter(buffers), arrays)
+    for array in arrays:
+        for argument, _ in given.arrays:
+            if array is argument or (
+                array.base is not None and np.may_share_memory(array, argument)
+            ):
+                raise Impure("returns a view of an argument")
+    for a, b in itertools.combinations(arrays, 2):
+        if a is b or (np.may_share_memory(a, b) and np.shares_memory(a, b)):
+            raise Impure("returns two views of one array")
+
+
+@cache
+def _error_context(watched: Collection[str]) -> contextvars.Context:
+    """A context in which no handler of the script's runs, and no library can catch the error."""
+    context = contextvars.Context()
+    modes: dict[str, Any] = {"all": "ignore", **dict.fromkeys(watched, "call")}
+    context.run(np.seterr, **modes)
+    context.run(np.seterrcall, lambda *_: count_warning())
+    return context

@@ -1,0 +1,163 @@
+"""The objects that a callee looks into, and the guard that the region leaves them alone."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Iterable
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from xla_launch.frontends.numpy.rules.calling import purity, reviewed
+from xla_launch.frontends.numpy.rules.calling.purity import PureFunction
+from xla_launch.frontends.numpy.rules.numeric.operands import is_host
+from xla_launch.frontends.numpy.state.heap import may_meet
+from xla_launch.frontends.numpy.state.trace import Trace
+from xla_launch.frontends.numpy.symbolic import values
+from xla_launch.frontends.numpy.symbolic.frames import Slot
+from xla_launch.frontends.numpy.symbolic.refusal import aliasing, unsupported_call
+from xla_launch.frontends.numpy.symbolic.values import Deferred, HostValue, Value
+
+MAX_REACHED_OBJECTS = 2000
+_PLAIN = (str, range, slice, type(None), type(...))
+_LEAVES = frozenset({*values.STORAGE, *_PLAIN, bytes})
+# The only uses of a sparse matrix that never sort its entries in place.
+_KEEPING_ORDER = (
+    "@", "*", ".T", ".bicg", ".bicgstab", ".cg", ".cgs", ".copy", ".dot", ".gmres", ".minres",
+    ".shape", ".toarray", ".transpose",
+)  # fmt: skip
+
+
+def members_of(kind: type) -> reviewed.Members | None:
+    """The pure members of one of the libraries' classes. A script's subclass has none."""
+    if not purity.is_libraries(kind):
+        return None
+    for (module_name, name), members in reviewed.CLASSES.items():
+        module = purity.loaded_module(module_name)
+        if module and vars(module).get(name) in kind.__mro__:
+            return members
+    return None
+
+
+def is_record(sample: object) -> bool:
+    """Whether it is one of the tuples with further fields that SciPy's statistical tests return."""
+    return isinstance(sample, tuple) and type(sample).__module__.startswith("scipy.stats")
+
+
+def is_reviewed(sample: object) -> bool:
+    return is_record(sample) or members_of(type(sample)) is not None
+
+
+def admit(t: Trace, pure: PureFunction, value: Value) -> None:
+    """Refuse an argument that could run the script's code, or that the callee could change."""
+    assert isinstance(value, HostValue | Deferred)
+    sample = value.sample
+    if is_host(value, *_PLAIN) or isinstance(sample, np.dtype) or type(sample) is str:
+        return
+    if type(sample) is type and sample in values.STORAGE:
+        return
+    if type(sample) is np.ufunc and purity.lookup(sample) and isinstance(value, HostValue):
+        t.guards.require_identity(value)
+        return
+    if not is_reviewed(sample):
+        raise unsupported_call(f"`{pure.name}` is not compiled for {values.describe(value)}")
+    if hasattr(type(sample), "sum_duplicates") and not pure.name.endswith(_KEEPING_ORDER):
+        if isinstance(value, HostValue):
+            t.guards.pin(t.guards.read(_is_canonical, value))
+        if not _is_canonical(sample):
+            raise unsupported_call(
+                f"`{pure.name}` may sort the entries of a sparse matrix in place"
+            )
+    if isinstance(value, HostValue):
+        _require_no_obstacle(t, value, True, ())  # At once, since a trial is about to use it.
+        t.call_sites.opaque.append(value)
+
+
+def _is_canonical(matrix: Any) -> bool:
+    return bool(getattr(matrix, "has_canonical_format", True))
+
+
+def admit_function(t: Trace, function: Any) -> None:
+    """Note the globals and cells that a function of the user's reads, so that none is changed."""
+    function = inspect.unwrap(function)
+    if type(function) is not FunctionType:
+        return
+    namespace = HostValue(function.__globals__)
+    names = [name for name in _names_in(function.__code__) if name in function.__globals__]
+    slots = [t.heap.slot("item", namespace, name) for name in names]
+    slots += [
+        t.heap.slot("member", HostValue(x), "cell_contents") for x in function.__closure__ or ()
+    ]
+    t.call_sites.read_slots.update(dict.fromkeys(slots, function.__qualname__))
+
+
+def _names_in(code: CodeType) -> set[str]:
+    inner = (_names_in(x) for x in code.co_consts if type(x) is CodeType)
+    return set(code.co_names).union(*inner)
+
+
+def settle(t: Trace) -> None:
+    """At the end of a trace, guard that it writes nothing that a callee may read."""
+    record, heap = t.call_sites, t.heap
+    for slot, name in record.read_slots.items():
+        if slot in t.stored:
+            raise aliasing(f"`{name}` is declared pure, but reads a variable that the loop changes")
+    written = [x.source for x in heap.buffers if x.source and x.dirty is not None]
+    written += [heap.holders[x] for x in heap.changed_holders]
+    roots = [(x, True) for x in record.opaque] + [(_held(t, x), False) for x in record.read_slots]
+    for root, is_strict in roots:
+        if written:
+            _require_no_obstacle(t, root, is_strict, written)
+
+
+def _require_no_obstacle(
+    t: Trace, root: HostValue, is_strict: bool, written: Iterable[HostValue]
+) -> None:
+    if obstacle := t.guards.pin(t.guards.read(_obstacle, root, HostValue(is_strict), *written)):
+        raise aliasing(f"{values.describe(root)} that a library call reads {obstacle}")
+
+
+def _held(t: Trace, slot: Slot) -> HostValue:
+    holder = t.heap.holders[slot.holder]
+    if slot.kind == "item":
+        return t.guards.read(dict.get, holder, HostValue(slot.key))
+    return t.guards.read(_cell_contents, holder)
+
+
+def _cell_contents(cell: Any) -> object:
+    return None if cell == type(cell)() else cell.cell_contents
+
+
+def _obstacle(root: object, is_strict: bool, *written: object) -> str:
+    """Why a callee may not be given the object, or "". If `is_strict`, it must be all library."""
+    arrays = [x for x in written if type(x) is np.ndarray]
+    changed, seen, pending = set(map(id, written)), set(), [root]
+    while pending:
+        x = pending.pop()
+        if type(x) in _LEAVES or id(x) in seen:
+            continue
+        seen.add(id(x))
+        if id(x) in changed or (isinstance(x, np.ndarray) and any(may_meet(x, y) for y in arrays)):
+            return "holds something that the loop changes"
+        if is_strict and not (purity.is_libraries(x) or type(x) is functools.partial):
+            return "holds code of the script's"
+        if len(seen) > MAX_REACHED_OBJECTS:
+            return "is too large to check"
+        pending += _contents(x)
+    return ""
+
+
+def _contents(x: Any) -> Iterable[object]:
+    if type(x) in (list, tuple):
+        return x[: MAX_REACHED_OBJECTS * 2]  # type: ignore[no-any-return]
+    if type(x) is dict:
+        # A distribution holds NumPy's global generator, which no pure method uses.
+        return [item for key, item in x.items() if key != "_random_state"]
+    if type(x) is MethodType:
+        return x.__self__, x.__func__
+    if type(x) is functools.partial:
+        return x.func, x.args, x.keywords
+    is_code = isinstance(x, type | ModuleType | FunctionType)
+    return [] if is_code or not type(x).__dictoffset__ else [object.__getattribute__(x, "__dict__")]
