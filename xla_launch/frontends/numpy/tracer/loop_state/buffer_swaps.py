@@ -1,33 +1,52 @@
 """Alias analysis for array variables that a loop rebinds, as in `u = step(u)` or `a, b = b, a`.
 
 The loop carries only the arrays' contents, so nothing may depend on which object holds them. That
-is so in three cases: the arrays are only read, they are private to the loop, or the same few arrays
-change places in a cycle.
+is so in four cases: the arrays are only read, they are private to the loop, one array is changed
+until a branch replaces it by a private one, or the same few arrays change places in a cycle.
 """
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from xla_launch.frontends.numpy.rules.access import stores
 from xla_launch.frontends.numpy.state import paths
+from xla_launch.frontends.numpy.state.trace import type_of
+from xla_launch.frontends.numpy.symbolic.emitter import BOOL
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.refusal import NeedsPeeling, aliasing
-from xla_launch.frontends.numpy.symbolic.values import ArrayValue, Buffer, Value, buffers_in
+from xla_launch.frontends.numpy.symbolic.values import (
+    ArrayValue,
+    Buffer,
+    Value,
+    buffers_in,
+    options_of,
+    same,
+)
 from xla_launch.frontends.numpy.tracer.loop_state.carries import LoopState
 from xla_launch.frontends.numpy.tracer.loop_state.phis import ArrayPhi, arrays_of
 from xla_launch.metrics.events import Reason
+from xla_launch.ops.builder import Symbol
 
 _SHARED = "an array that the loop changes and replaces is also reached in another way"
 STILL_ALIASED = "a variable keeps an array that another one may still refer to"
 
 
+class Retained(NamedTuple):
+    """The carries of a phi whose first array is changed in place until a branch replaces it."""
+
+    is_replaced: Symbol
+    # The contents of the first array, which stay as they are once it is replaced.
+    first: Symbol
+
+
 class BufferSwaps:
-    """Sorts a loop's array phis into the three safe cases, and refuses any other.
+    """Sorts a loop's array phis into the four safe cases, and refuses any other.
 
     `private` lists the phis whose arrays are written, and are replaced by a new one in each
-    iteration.
+    iteration. `retained` has those for which only some iterations do so.
     """
 
     def __init__(self, state: LoopState, phis: Sequence[ArrayPhi]) -> None:
@@ -39,9 +58,12 @@ class BufferSwaps:
         self._ends = Counter(b for phi in phis for b in set(buffers_in(phi.end)))
         self._cycles: list[list[ArrayPhi]] = []
         self.private: list[ArrayPhi] = []
+        self.retained: dict[ArrayPhi, Retained] = {}
         for group in _connected(phis):
             if cycle := self._cycle(group):
                 self._check_cycle(cycle)
+            elif len(group) == 1 and self._is_changed_and_kept(group[0]):
+                self._retain(group[0])
             elif any(phi.buffer in self._scope.written or phi.buffer.frozen for phi in group):
                 self._check_private(group)
             else:
@@ -76,6 +98,10 @@ class BufferSwaps:
                 if any(other.buffer in self._scope.written for other in cycle):
                     contents = paths.select(t, list(zip(cases, results, strict=True)))
                     stores.write(t, phi.entry, contents)
+        for phi, carries in self.retained.items():
+            for holds, entry in options_of(phi.entry):
+                assert isinstance(entry, ArrayValue)
+                stores.write(t, entry, self._state.result(carries.first), holds)
         for phi in self.private:
             for buffer in buffers_in(phi.entry):
                 t.write(buffer, t.contents(buffer))
@@ -113,13 +139,34 @@ class BufferSwaps:
                 raise aliasing(_SHARED)
         self._cycles.append(cycle)
 
+    def _is_changed_and_kept(self, phi: ArrayPhi) -> bool:
+        """Whether the body writes the phi's array, and may hand it to the next iteration."""
+        is_kept = any(same(end, phi.value) for end in arrays_of(phi.end))
+        return is_kept and phi.buffer in self._scope.written
+
+    def _retain(self, phi: ArrayPhi) -> None:
+        """Carry what the array from before the loop holds when it is replaced, if it ever is."""
+        state, t, g = self._state, self._state.t, self._state.t.g
+        self._require_new_ends(phi)
+        if not self._is_alone(phi):
+            raise NeedsPeeling(Reason.ALIASING, _SHARED)
+        replaces = g.any_of(c for c, end in options_of(phi.end) if not same(end, phi.value))
+        is_replaced, first = state.phi(type_of(BOOL)), state.phi(phi.buffer.type)
+        state.carry(is_replaced, g.symbol(g.either(is_replaced, replaces)))
+        state.carry(first, g.select(is_replaced, first, t.contents(phi.buffer)), phi.initial)
+        self.retained[phi] = Retained(is_replaced, first)
+
+    def _require_new_ends(self, phi: ArrayPhi) -> None:
+        """Require that each array which the phi takes over is the body's, and goes to it alone."""
+        for end in arrays_of(phi.end):
+            made_here = end.view.is_owner and end.buffer.depth == self._scope.depth
+            if not made_here or end.buffer.frozen or self._ends[end.buffer] > 1:
+                raise aliasing(_SHARED)
+
     def _check_private(self, group: Sequence[ArrayPhi]) -> None:
         """Require that each array is newly made, and that only its phi refers to it."""
         for phi in group:
-            for end in arrays_of(phi.end):
-                made_here = end.view.is_owner and end.buffer.depth == self._scope.depth
-                if not made_here or end.buffer.frozen or self._ends[end.buffer] > 1:
-                    raise aliasing(_SHARED)
+            self._require_new_ends(phi)
             for entry in arrays_of(phi.entry):
                 buffer = entry.buffer
                 made_just_before = not buffer.source and buffer.depth == self._scope.depth - 1

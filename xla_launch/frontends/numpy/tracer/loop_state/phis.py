@@ -193,8 +193,16 @@ class ArrayPhi(Phi):
                 raise NeedsPeeling(Reason.UNSTABLE_TYPE, "an array changes its shape or its dtype")
             if _layout(array) != _layout(values.owner_of(self.buffer)):
                 raise NeedsPeeling(Reason.UNSTABLE_TYPE, "an array changes its layout in memory")
-        self._state.carry(self.symbol, _contents(t, end), partial(_contents, t, self.entry))
+        self._state.carry(self.symbol, _contents(t, end), self.initial)
         return [self]
+
+    def initial(self) -> Symbol:
+        """Return the contents before the loop. Call it in the scope around the loop."""
+        return _contents(self._state.t, self.entry)
+
+    def result(self) -> ArrayValue:
+        """Return a new array with the contents after the loop."""
+        return self._state.t.new_array(self._state.result(self.symbol), self.buffer.view.strides)
 
 
 def _layout(array: ArrayValue) -> list[int] | None:

@@ -61,7 +61,7 @@ class Variables:
             self._results[slot] = self._live_out(slot, value)
         # A kept array is a copy, so the next iteration may neither change it nor pass it on.
         passes_on = any(map(self._swaps.is_phi, self._live_outs.buffers))
-        for phi in arrays if passes_on else self._swaps.private:
+        for phi in arrays if passes_on else (*self._swaps.private, *self._swaps.retained):
             if not self._conditionally_kept.isdisjoint(values.buffers_in(phi.end)):
                 raise aliasing(STILL_ALIASED)
         self.least_trips = max(self._live_outs.least_trips, 1 if self._swaps.private else 0)
@@ -93,7 +93,8 @@ class Variables:
         if isinstance(phi, NumberPhi):
             return lambda trips: phi.result()
         is_private = phi in self._swaps.private
-        if isinstance(phi, ArrayPhi) and is_private and isinstance(phi.end, Gated):
+        is_retained = phi in self._swaps.retained
+        if isinstance(phi, ArrayPhi) and (is_private or is_retained) and isinstance(phi.end, Gated):
             return self._private_live_out(phi, value)
         unchanged = phi.value if phi and not is_private else PREVIOUS
         changes = [
@@ -123,7 +124,14 @@ class Variables:
         for buffer in values.buffers_in(phi.end):
             if self._references[buffer] > (1 if buffer in own else 0):
                 raise aliasing(STILL_ALIASED)
-        return lambda trips: state.t.new_array(state.result(phi.symbol), phi.buffer.view.strides)
+        if phi not in self._swaps.retained:
+            return lambda trips: phi.result()
+
+        def result(trips: Index) -> Value:
+            t, is_new = state.t, state.result(self._swaps.retained[phi].is_replaced)
+            return paths.choose(t, [(is_new, phi.result()), (t.g.negate(is_new), PREVIOUS)])
+
+        return result
 
     def _conditional_live_out(self, assigned: Condition, value: Value) -> LiveOut:
         """Carry out a variable that only some iterations assign: those where `assigned` holds."""
