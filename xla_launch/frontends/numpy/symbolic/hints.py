@@ -11,11 +11,20 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-# Which phi node a loop variable needs: none, one for numbers of these types, one for arrays, or
-# one for each item of a tuple.
-Pattern: TypeAlias = frozenset[type] | Literal["array"] | tuple["Pattern", ...] | None
 # For each axis of an array, the size that it is padded to, or None if it is fixed.
 Capacity: TypeAlias = tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """The pattern of an array whose length changes."""
+
+    capacity: Capacity
+
+
+# Which phi node a loop variable needs: none, one for numbers of these types, one for arrays, or
+# one for each item of a tuple.
+Pattern: TypeAlias = frozenset[type] | Literal["array"] | Ragged | tuple["Pattern", ...] | None
 
 
 class PageShape(NamedTuple):
@@ -55,7 +64,10 @@ class Hints:
     - `unrolled`: loops that can only be compiled by unrolling.
     - `rolled`: short loops that turned out too large to be worth unrolling.
     - `draws`: how many random numbers to prefetch from each generator.
+    - `draw_ways`: how each generator is drawn from, if not through prefetched tables.
     - `pages`: the page of each large input, by access path, or None if it is moved whole.
+    - `packed`: the lines whose masked selections are needed as real arrays.
+    - `changed_masks`: the script's masks that a loop changes, by access path.
     """
 
     patterns: dict[object, dict[object, Pattern]] = field(default_factory=dict)
@@ -63,4 +75,7 @@ class Hints:
     unrolled: set[object] = field(default_factory=set)
     rolled: set[object] = field(default_factory=set)
     draws: dict[Any, int] = field(default_factory=dict)
+    draw_ways: dict[int, Any] = field(default_factory=dict)
     pages: dict[object, PageShape | None] = field(default_factory=dict)
+    packed: set[object] = field(default_factory=set)
+    changed_masks: set[object] = field(default_factory=set)
