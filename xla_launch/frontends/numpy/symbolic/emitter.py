@@ -120,6 +120,12 @@ class Emitter(Builder):
             x = x.step.inputs[0]
         return self.op("UpdateSlice", x, update, *corner, steps=steps)
 
+    def resized(self, x: Symbol, shape: Sequence[int]) -> Symbol:
+        """Return `x` cut off, or padded with zeros, at the end of each axis."""
+        corner = [0] * len(shape)
+        x = self.slice(x, corner, [*map(min, x.shape, shape)])
+        return self.update_slice(self.zeros(TensorType(x.dtype, tuple(shape))), x, corner)
+
     def concatenate(self, parts: Sequence[Symbol], axis: int) -> Symbol:
         parts = [part for part in parts if part.shape[axis]] or parts[:1]
         return parts[0] if len(parts) == 1 else self.op("Concatenate", *parts, axis=axis)

@@ -17,9 +17,10 @@ Capacity: TypeAlias = tuple[int | None, ...]
 
 @dataclass(frozen=True)
 class Ragged:
-    """The pattern of an array whose length changes."""
+    """The pattern of an array whose length changes. `has_room` if its capacity was raised."""
 
     capacity: Capacity
+    has_room: bool = False
 
 
 # Which phi node a loop variable needs: none, one for numbers of these types, one for arrays, or

@@ -16,7 +16,7 @@ import numpy as np
 from xla_launch.frontends.numpy.symbolic.emitter import BOOL, FLOAT, INT, Condition
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.views import View
-from xla_launch.graph import TensorType
+from xla_launch.graph import Location, TensorType
 from xla_launch.ops.builder import Symbol
 
 PYTHON_NUMBERS: dict[type, np.dtype[Any]] = {
@@ -77,6 +77,7 @@ class Buffer:
     - `dirty`: for each dimension of `source`, a range around all writes. None if there are none.
     - `frozen`: if not empty, the reason why it may not be written from here on.
     - `retired`: a loop has taken it over, on the assumption that nothing else refers to it.
+    - `is_fixed_mask`: it is used as a constant index list, assuming that no loop changes it.
     - `is_meter`: it measures the launch (fuel, rows touched), and is not the program's state.
     """
 
@@ -91,6 +92,7 @@ class Buffer:
     dirty: list[tuple[int, int]] | None = None
     frozen: str = ""
     retired: bool = False
+    is_fixed_mask: bool = False
     is_meter: bool = False
 
 
@@ -119,11 +121,13 @@ class ArrayValue(Value):
 class Selection(Value):
     """The result of `array[mask]`, kept at full size because its length depends on the data.
 
-    The mask covers the leading axes of the data.
+    The mask covers the leading axes of the data. It has no buffer, so if it is to be changed or
+    viewed, the trace restarts and the line `origin` makes a ragged array in its place.
     """
 
     symbol: Symbol
     mask: Symbol
+    origin: Location | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ memory order that NumPy would have given them.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from xla_launch.frontends.numpy.symbolic.integers import Index
+from xla_launch.frontends.numpy.symbolic.remaps import Remap
 from xla_launch.ops.builder import Symbol
 
 # In bytes, as NumPy has them. None when it cannot be told which order NumPy would choose.
@@ -40,6 +42,7 @@ class View:
     `frame` is the shape in which the window is taken: that of the buffer, or of the view `base`,
     after any reshape. `starts` has the index of the first element in each dimension of the frame.
     `is_owner` marks the array that owns the buffer, as opposed to a view of all of it.
+    With a `remap`, the frame is that read-only view of `base`.
     """
 
     frame: tuple[int, ...]
@@ -48,6 +51,7 @@ class View:
     strides: Strides
     base: View | None = None
     is_owner: bool = False
+    remap: Remap | None = None
 
     @classmethod
     def whole(cls, shape: tuple[int, ...], strides: Strides, lengths: Lengths = ()) -> View:
@@ -67,6 +71,10 @@ class View:
     @property
     def is_ragged(self) -> bool:
         return any(self.lengths)
+
+    @property
+    def is_read_only(self) -> bool:
+        return bool(self.remap or (self.base and self.base.is_read_only))
 
     def permuted(self, order: Sequence[int]) -> View:
         strides = self.strides and tuple(self.strides[i] for i in order)
@@ -95,7 +103,10 @@ class View:
         if self.is_owner:
             return owner
         array = self.base.of(owner, number) if self.base else owner
-        if array.shape != self.frame:
+        if self.remap:
+            array = self.remap.of(array)
+        # A ragged array is smaller than its frame, and is never reshaped.
+        if array.shape != self.frame and array.size == math.prod(self.frame):
             array = array.reshape(self.frame)
         index: list[Any] = [x if isinstance(x, int) else number(x) for x in self.starts]
         sources = [axis.source for axis in self.axes if axis.source is not None]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from xla_launch.frontends.numpy.symbolic.emitter import Condition, Emitter
 from xla_launch.frontends.numpy.symbolic.integers import Index, Integers
-from xla_launch.frontends.numpy.symbolic.refusal import varying_shape
+from xla_launch.frontends.numpy.symbolic.refusal import varying_shape, would_raise
 from xla_launch.frontends.numpy.symbolic.views import Axis, Lengths, View
 from xla_launch.graph import TensorType
 from xla_launch.ops.builder import Symbol
@@ -31,6 +31,8 @@ def write(ints: Integers, view: View, contents: Symbol, value: Symbol, where: Co
     `value` has the view's shape. `where` is a scalar predicate, or a mask of that shape.
     """
     g = ints.g
+    if view.is_read_only:
+        raise would_raise("the array is read-only")
     if view.is_owner:
         return g.select(where, value, contents)
     if 0 in view.shape or 0 in view.frame:
@@ -107,7 +109,8 @@ def bounding_box(
 
 def _frame(ints: Integers, view: View, contents: Symbol) -> Symbol:
     """Return the buffer's contents in the shape of the view's frame."""
-    return ints.g.reshape(read(ints, view.base, contents) if view.base else contents, view.frame)
+    x = read(ints, view.base, contents) if view.base else contents
+    return ints.g.reshape(view.remap.read(ints.g, x) if view.remap else x, view.frame)
 
 
 class _Hull:

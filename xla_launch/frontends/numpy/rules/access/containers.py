@@ -31,6 +31,8 @@ def put(t: Trace, container: Value, index: Value, value: Value) -> None:
 def _get(t: Trace, container: Value, index: Value) -> Value:
     if isinstance(container, ArrayValue):
         return indexing.get(t, container, index)
+    if isinstance(container, values.Selection):
+        return indexing.get_from_selection(t, container, index)
     if operands.is_host(container, dict):
         return paths.require_bound(t, paths.load(t, dict_slot(t, container, index)), "the key")
     if isinstance(container, HostValue) and any(container.sample is grid for grid in _GRIDS):
@@ -54,6 +56,8 @@ def _get(t: Trace, container: Value, index: Value) -> Value:
 
 
 def _put(t: Trace, container: Value, index: Value, value: Value) -> None:
+    if isinstance(container, values.Selection):
+        operands.pack_from_the_start(t, container)
     if isinstance(container, ArrayValue):
         if isinstance(value, Gated) and all(values.number_kind(x) for _, x in value.options):
             value = paths.distribute(t, partial(_as_element, t, container), value)

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from xla_launch.frontends.numpy.rules.access import stores
-from xla_launch.frontends.numpy.rules.numeric.broadcasting import align, strides_from
+from xla_launch.frontends.numpy.rules.numeric.broadcasting import align, share_a_mask, strides_from
 from xla_launch.frontends.numpy.rules.numeric.operands import ArrayData, is_integer, read, value_of
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.emitter import INT
 from xla_launch.frontends.numpy.symbolic.refusal import aliasing, varying_shape, would_raise
-from xla_launch.frontends.numpy.symbolic.values import ArrayValue, Value
-from xla_launch.frontends.numpy.symbolic.views import Strides, dense_strides, is_row_major
+from xla_launch.frontends.numpy.symbolic.values import ArrayValue, Value, options_of
+from xla_launch.frontends.numpy.symbolic.views import Lengths, Strides, dense_strides, is_row_major
+from xla_launch.frontends.numpy.symbolic.windows import valid_lanes
+from xla_launch.graph import TensorType
 from xla_launch.ops.builder import Symbol
 
 # One part of an index: an integer, a slice or None as a value, or an index array as its data.
@@ -26,12 +28,13 @@ class AdvancedIndex:
     """Index arrays, reduced to one vector of row numbers into a table.
 
     The table is the view with its indexed axes moved first and merged. The view already has the
-    index's integers and slices applied.
+    index's integers and slices applied. `lanes` marks the picks that are no padding. With
+    `keeps_mask`, an index that is a selection stays at full size, if the result can be one too.
     """
 
-    def __init__(self, t: Trace, view: ArrayValue, components: Sequence[Component]) -> None:
-        if view.view.is_ragged:
-            raise varying_shape("an index array picks from a slice of varying length")
+    def __init__(
+        self, t: Trace, view: ArrayValue, components: Sequence[Component], keeps_mask: bool = False
+    ) -> None:
         self._t, self._view = t, view
         g = t.g
         kept = [x for x in components if not is_integer(x)]
@@ -40,32 +43,40 @@ class AdvancedIndex:
         others = [axis for axis in range(len(kept)) if axis not in self.axes]
         self._order = self.axes + others
         self.rest = tuple(view.shape[axis] for axis in others)
+        self.rest_lengths = tuple(view.view.lengths[axis] for axis in others)
         # Integers count as index arrays when NumPy decides where the picked axes go.
         picks = [i for i, x in enumerate(components) if isinstance(x, ArrayData) or is_integer(x)]
         self.place = picks[0] if picks[-1] - picks[0] == len(picks) - 1 else 0
+        is_dense = is_row_major(view.shape, view.view.strides) and not any(self.rest_lengths)
+        if not (keeps_mask and is_dense and not self.place and share_a_mask(self.arrays)):
+            self.arrays = [data.packed(t) for data in self.arrays]
         self.mask = next((data.mask for data in self.arrays if data.mask), None)
         indices, self.shape, self.lengths = align(t, self.arrays)
-        if 0 in view.shape or 0 in self.shape or (self.mask and self.place):
-            raise varying_shape("an index array is empty, or picks from an empty array")
+        if 0 in view.shape:
+            raise varying_shape("an index array picks from an empty array")
         template = ArrayData(g.broadcast(g.const(0), self.shape), None, self.lengths, self.mask)
         self.lanes = template.lanes(t)
-        rows = self._position(indices[0].symbol, view.shape[self.axes[0]])
+        rows = self._position(indices[0].symbol, self.axes[0])
         for axis, data in zip(self.axes[1:], indices[1:], strict=True):
-            position = self._position(data.symbol, view.shape[axis])
+            position = self._position(data.symbol, axis)
             rows = g.op("Add", g.op("Multiply", rows, g.symbol(view.shape[axis])), position)
         self.rows = g.reshape(g.broadcast(rows, self.shape), [math.prod(self.shape)])
 
-    def _position(self, index: Symbol, size: int) -> Symbol:
+    def _position(self, index: Symbol, axis: int) -> Symbol:
         """The indices counted from the front. Any that is out of range is left to Python."""
         t, g = self._t, self._t.g
-        if index.constant is not None:
+        size, length = self._view.shape[axis], self._view.view.lengths[axis]
+        if index.constant is not None and index.type.size and not length and self.lanes is True:
             if not (-size <= index.constant.min() <= index.constant.max() < size):
                 raise would_raise("an index is out of range")
             return g.const(index.constant.astype(INT) % size)
-        x = g.cast(index, INT)
-        if index.dtype.kind == "i":
-            x = g.op("Where", g.op("Less", x, g.symbol(0)), g.op("Add", x, g.symbol(size)), x)
-        outside = g.either(g.op("Less", x, g.symbol(0)), g.op("GreaterEqual", x, g.symbol(size)))
+        x, (low, high) = g.cast(index, INT), t.ints.bounds(index)
+        if low >= 0 and high < size and not length:
+            return x
+        end = length or g.symbol(size)
+        if low < 0:
+            x = g.op("Where", g.op("Less", x, g.symbol(0)), g.op("Add", x, end), x)
+        outside = g.either(g.op("Less", x, g.symbol(0)), g.op("GreaterEqual", x, end))
         t.deopt_if(g.both(outside, self.lanes))
         return x
 
@@ -86,27 +97,49 @@ class AdvancedIndex:
         picked, rest = range(len(self.shape)), range(len(self.shape), len(self.shape + self.rest))
         return [*rest[: self.place], *picked, *rest[self.place :]]
 
+    @property
+    def result_lengths(self) -> Lengths:
+        return tuple((self.lengths + self.rest_lengths)[axis] for axis in self.result_axes)
+
     def updates(self, data: ArrayData) -> Symbol:
-        """Data of the result's shape, as one row for each pick."""
-        if self.mask or data.mask or any(self.lengths):
-            raise varying_shape("the number of indices to store at is known only at run time")
+        """Data of the result's shape, as one row for each pick. Adding its padding does nothing."""
         axes, g = self.result_axes, self._t.g
         shape = tuple((self.shape + self.rest)[axis] for axis in axes)
-        x = stores.broadcast_to(self._t, data, shape, (None,) * len(shape))
+        x = stores.broadcast_to(self._t, data, shape, self.result_lengths)
+        nothing = g.const(complex(-0.0, -0.0) if x.dtype.kind == "c" else -0.0, x.dtype)
+        x = g.select(valid_lanes(g, shape, self.result_lengths), x, g.broadcast(nothing, shape))
         return g.reshape(g.transpose(x, np.argsort(axes).tolist()), (*self.rows.shape, *self.rest))
+
+    def stored(self, updates: Symbol) -> Symbol:
+        """The table with the updates in it. A pick that is padding repeats the last real one."""
+        t, g, table, rows = self._t, self._t.g, self.table(), self.rows
+        if self.lanes is not True:
+            is_real = g.flatten(g.broadcast(g.symbol(self.lanes), self.shape))
+            if len(self.shape) == 1 and self.lengths[0]:
+                last = t.ints.subtract(self.lengths[0], 1)
+            else:
+                numbers = g.op("Where", is_real, g.positions(rows.type.size), g.symbol(-1))
+                last = g.op("Max", numbers, axes=(0,))
+            # With no real pick at all, the first row is stored in its own place.
+            is_empty, last = t.ints.less(last, 0), t.ints.maximum(last, 0)
+            row = g.select(is_empty, g.const([0], INT), g.slice_axis(rows, 0, last, 1))
+            first, update = g.slice_axis(table, 0, 0, 1), g.slice_axis(updates, 0, last, 1)
+            rows = g.op("Where", is_real, rows, row)
+            is_real = g.reshape(is_real, (*rows.shape, *(1 for _ in self.rest)))
+            updates = g.op("Where", is_real, updates, g.select(is_empty, first, update))
+        return g.op("Scatter", table, rows, updates)
 
 
 def gather(t: Trace, view: ArrayValue, components: Sequence[Component]) -> Value:
     """Trace `array[index]`."""
-    index = AdvancedIndex(t, view, components)
-    rows = t.g.reshape(t.g.op("Gather", index.table(), index.rows), index.shape + index.rest)
-    lengths = index.lengths + (None,) * len(index.rest)
-    result = t.g.transpose(rows, index.result_axes)
+    g, index = t.g, AdvancedIndex(t, view, components, keeps_mask=True)
+    if index.rows.type.size:
+        rows = g.reshape(g.op("Gather", index.table(), index.rows), index.shape + index.rest)
+    else:
+        rows = g.zeros(TensorType(view.dtype, index.shape + index.rest))
+    result = g.transpose(rows, index.result_axes)
     strides = _result_strides(t, view, index, result.shape)
-    if index.mask and not is_row_major(result.shape, strides):
-        raise varying_shape("a masked index picks from an array that is not in C order")
-    lengths = tuple(lengths[axis] for axis in index.result_axes)
-    picked = value_of(t, ArrayData(result, strides, lengths, index.mask))
+    picked = value_of(t, ArrayData(result, strides, index.result_lengths, index.mask))
     if isinstance(picked, ArrayValue):  # NumPy puts the picked axes in their place with a view.
         picked.buffer.owns_memory = not index.place
     return picked
@@ -127,12 +160,18 @@ def _result_strides(
     return strides_from(pick, (source, *index.arrays), shape, itemsize)
 
 
-def scatter(t: Trace, view: ArrayValue, components: Sequence[Component], value: Value) -> None:
+def scatter(
+    t: Trace, view: ArrayValue, components: Sequence[Component], value: Value, may_repeat: bool
+) -> None:
     """Trace `array[index] = value`."""
     index = AdvancedIndex(t, view, components)
     if not all(is_row_major(data.shape, data.strides) for data in index.arrays):
         raise aliasing("of repeated indices that are not in C order, any may win")
-    if isinstance(value, ArrayValue) and any(stride < 0 for stride in value.view.strides or ()):
+    arrays = [x for _, x in options_of(value) if isinstance(x, ArrayValue)]
+    if may_repeat and any(stride < 0 for x in arrays for stride in x.view.strides or ()):
         raise aliasing("reversed values are stored at indices that may repeat")
     updates = index.updates(stores.assignable(t, value, view))
-    index.write_table(t.g.op("Scatter", index.table(), index.rows, updates))
+    if index.rows.type.size:
+        index.write_table(index.stored(updates))
+    else:  # The array must still be writable.
+        index.write_table(index.table())

@@ -7,15 +7,18 @@ from types import EllipsisType, NoneType
 from xla_launch.frontends.numpy.rules.access import gathering, stores
 from xla_launch.frontends.numpy.rules.access.gathering import Component
 from xla_launch.frontends.numpy.rules.access.slicing import ALL, view_of
-from xla_launch.frontends.numpy.rules.numeric import operands
-from xla_launch.frontends.numpy.rules.numeric.broadcasting import align
+from xla_launch.frontends.numpy.rules.numeric import masks, operands
+from xla_launch.frontends.numpy.rules.numeric.broadcasting import align, share_a_mask
 from xla_launch.frontends.numpy.rules.numeric.operands import ArrayData
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
+from xla_launch.frontends.numpy.symbolic.integers import combined_bounds
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_type, varying_shape, would_raise
 from xla_launch.frontends.numpy.symbolic.values import ArrayValue, HostValue, Selection, Value
 from xla_launch.frontends.numpy.symbolic.views import is_row_major
 from xla_launch.ops.builder import Symbol
+
+MAX_RANGE_ITEMS = 1 << 26
 
 
 class ArrayIndex:
@@ -56,11 +59,27 @@ def _component(t: Trace, value: Value) -> Component:
         return value
     if operands.is_host(value, EllipsisType):
         return HostValue(operands.static(t, value))
+    if isinstance(value, values.IterableValue) and value.kind is range:
+        return _range(t, value)
     if not any(values.number_kind(option) for _, option in values.options_of(value)):
         data = operands.data_of(t, value)
         if data.dtype.kind in "biu" and data.shape:
-            return data
+            return data.packed(t) if data.dtype.kind == "b" else data
     raise unsupported_type(f"{values.describe(value)} is used as an index")
+
+
+def _range(t: Trace, numbers: values.IterableValue) -> ArrayData:
+    """The items of a range that is used as an index."""
+    g, count = t.g, numbers.count
+    most = t.ints.bounds(count)[1]
+    first, second = (operands.index_of(t, numbers.item(k)) for k in (0, 1))
+    step = t.ints.difference(second, first)
+    if step is None or most > MAX_RANGE_ITEMS:
+        raise varying_shape("the length of a range that is used as an index is not known")
+    x = g.op("Add", g.op("Multiply", g.positions(most), g.symbol(step)), g.symbol(first))
+    reach = combined_bounds("Multiply", (0, max(most - 1, 0)), (step, step))
+    t.ints.bounded(x, combined_bounds("Add", t.ints.bounds(first), reach))
+    return ArrayData.dense(x, (None if isinstance(count, int) else count,))
 
 
 def _axes_taken(component: Component) -> int:
@@ -78,13 +97,33 @@ def get(t: Trace, array: ArrayValue, index: Value) -> Value:
         return t.scalar(operands.read(t, view), array.dtype.type)
     if not parsed.arrays:
         return view
-    if not parsed.is_masked:
-        return gathering.gather(t, view, parsed.components)
-    mask, axis = _mask(t, view, parsed)
-    rest = slice(len(mask.shape), None)
-    if axis or not is_row_major(view.shape[rest], view.view.strides and view.view.strides[rest]):
-        raise varying_shape("a mask picks from other axes than the first ones of a C-ordered array")
-    return Selection(operands.read(t, view), mask)
+    if picked := _only_mask(t, view, parsed):
+        mask, axis = picked
+        rest, strides = slice(len(mask.shape), None), view.view.strides
+        is_dense = is_row_major(view.shape[rest], strides and strides[rest])
+        if not axis and is_dense and not any(view.view.lengths[rest]):
+            return _selection(t, operands.read(t, view), mask)
+    return gathering.gather(t, view, _without_masks(t, view, parsed))
+
+
+def get_from_selection(t: Trace, selection: Selection, index: Value) -> Value:
+    """Trace `selection[index]`."""
+    mask = selection.mask
+    if isinstance(index, Selection) and index.mask is mask and index.symbol.type == mask.type:
+        return _selection(t, selection.symbol, t.g.symbol(t.g.both(mask, index.symbol)))
+    data = operands.data_of(t, selection).packed(t)
+    copy = t.new_array(data.symbol, data.strides, data.lengths)
+    result = get(t, copy, index)
+    if copy.buffer in values.buffers_in(result):  # Changes must show through a view.
+        operands.pack_from_the_start(t, selection)
+    return result
+
+
+def _selection(t: Trace, x: Symbol, mask: Symbol) -> Value:
+    result = operands.value_of(t, ArrayData.dense(x)._replace(mask=mask))
+    if isinstance(result, ArrayValue):
+        result.buffer.owns_memory = True
+    return result
 
 
 def put(t: Trace, array: ArrayValue, index: Value, value: Value) -> None:
@@ -95,36 +134,67 @@ def put(t: Trace, array: ArrayValue, index: Value, value: Value) -> None:
         raise would_raise("a sequence is stored in one element")
     if not parsed.arrays:
         stores.assign(t, view, value)
-    elif isinstance(value, ArrayValue) and value.buffer is array.buffer and parsed.is_masked:
+        return
+    if parsed.is_masked and array.buffer in values.buffers_in(value):
         raise unsupported_type("a view of an array is stored in it through a mask")
-    elif parsed.is_masked:
-        _put_masked(t, view, parsed, stores.assignable(t, value, view))
-    else:
-        gathering.scatter(t, view, parsed.components, value)
+    if len(parsed.components) == 1 and parsed.is_masked and operands.data_of(t, value).ndim > 1:
+        raise would_raise("a matrix is stored through a mask that covers every axis")
+    picked = _only_mask(t, view, parsed)
+    if not (picked and _put_at_full_size(t, view, *picked, stores.assignable(t, value, view))):
+        may_repeat = len(parsed.arrays) > 1 or not parsed.is_masked
+        gathering.scatter(t, view, _without_masks(t, view, parsed), value, may_repeat)
 
 
-def _put_masked(t: Trace, view: ArrayValue, parsed: ArrayIndex, data: ArrayData) -> None:
-    mask, axis = _mask(t, view, parsed)
-    trailing = len(view.shape) - axis - len(mask.shape)
-    if axis and data.shape:
-        raise varying_shape("an array is stored through a mask on later axes")
+def _put_at_full_size(t: Trace, view: ArrayValue, mask: Symbol, axis: int, data: ArrayData) -> bool:
+    """Store by selecting between old and new elements, if the data lines up with the whole view."""
     if data.shape:
-        _, shape, _ = align(t, [operands.data_of(t, Selection(operands.read(t, view), mask)), data])
-        if shape != view.shape:
+        target = ArrayData.dense(operands.read(t, view))._replace(mask=mask)
+        if axis or any(view.view.lengths[len(mask.shape) :]) or not share_a_mask([target, data]):
+            return False
+        if align(t, [target, data])[1] != view.shape:
             raise would_raise("the value does not fit")
-    lanes = t.g.reshape(mask, mask.shape + (1,) * trailing)
+    lanes = t.g.reshape(mask, mask.shape + (1,) * (len(view.shape) - axis - len(mask.shape)))
     stores.write(t, view, t.g.broadcast(data.symbol, view.shape), lanes)
+    return True
 
 
-def _mask(t: Trace, view: ArrayValue, parsed: ArrayIndex) -> tuple[Symbol, int]:
-    """The mask, and the first axis of the view that it covers."""
+def _only_mask(t: Trace, view: ArrayValue, parsed: ArrayIndex) -> tuple[Symbol, int] | None:
+    """The mask and the first axis of the view that it covers, unless an index list is needed."""
     data = parsed.arrays[0]
-    if len(parsed.arrays) > 1 or data.mask or any(data.lengths) or view.view.is_ragged:
-        raise varying_shape("a mask is combined with another index of varying length")
     picks = [i for i, x in enumerate(parsed.components) if x is data or operands.is_integer(x)]
-    if picks != list(range(picks[0], picks[-1] + 1)):
-        raise varying_shape("a slice stands between a mask and an integer index")
-    axis = picks[0]
-    if view.shape[axis : axis + len(data.shape)] != data.shape:
-        raise would_raise("the mask has another shape than the array")
-    return data.symbol, axis
+    if len(parsed.arrays) > 1 or not parsed.is_masked or picks[-1] - picks[0] >= len(picks):
+        return None
+    mask = _fitted(t, view, data, picks[0])
+    return None if 0 not in view.shape and masks.is_sparse_constant(t, mask) else (mask, picks[0])
+
+
+def _fitted(t: Trace, view: ArrayValue, mask: ArrayData, axis: int) -> Symbol:
+    """The mask in the shape of the view's axes from this one on, and false in all padding."""
+    covered = view.view.axes[axis : axis + len(mask.shape)]
+    for own, size in zip(covered, mask.sizes, strict=True):
+        differs = t.ints.differ(own.length or own.size, size)
+        t.deopt_if(differs, "the mask has another shape than the array")
+    real = t.g.symbol(t.g.both(mask.symbol, mask.lanes(t)))
+    return t.g.resized(real, [own.size for own in covered])
+
+
+def _without_masks(t: Trace, view: ArrayValue, parsed: ArrayIndex) -> list[Component]:
+    """The components, with each mask replaced by the indices at which it is true."""
+    components: list[Component] = []
+    for x in parsed.components:
+        if isinstance(x, ArrayData) and x.dtype.kind == "b":
+            axis = sum(not operands.is_integer(earlier) for earlier in components)
+            components += true_indices(t, _fitted(t, view, x, axis))
+        else:
+            components.append(x)
+    return components
+
+
+def true_indices(t: Trace, mask: Symbol) -> list[ArrayData]:
+    """For each axis of the mask, the indices along it of the true elements."""
+    flat, length = masks.positions(t, mask)
+    indices = masks.coordinates(t, flat, mask.shape)
+    return [
+        ArrayData.dense(t.ints.bounded(x, (0, max(size - 1, 0))), (length,))
+        for x, size in zip(indices, mask.shape, strict=True)
+    ]

@@ -70,7 +70,7 @@ def _sliced(t: Trace, piece: SliceValue, axis: Axis) -> tuple[Index, int, int, S
     if not (isinstance(start, Symbol) or isinstance(stop, Symbol) or isinstance(count, Symbol)):
         picked = range(axis.size)[start:stop:step]
         return (picked.start, picked.step, len(picked), None) if picked else (0, 1, 0, None)
-    for bound in (start, stop):
+    for bound in (start, stop, step):
         t.deopt_if(bound is not None and ints.outside(bound, -MAX_BOUND, MAX_BOUND))
     if start is not None and stop is not None and step > 0:
         # A window such as `a[i : i + 3]` keeps a fixed length, unless it runs over an end.
@@ -80,22 +80,21 @@ def _sliced(t: Trace, piece: SliceValue, axis: Axis) -> tuple[Index, int, int, S
             outside = t.g.either(ints.less(start, 0), ints.less(count, stop))
             t.deopt_if(outside, "a slice is cut short")
             return start, step, -(-span // step), None
-    if abs(step) != 1:
-        raise varying_shape("a slice with a step has a length known only at run time")
     low, high = (0, count) if step > 0 else (-1, ints.subtract(count, 1))
     ends = (low, high) if step > 0 else (high, low)
     first, last = (
         default if x is None else ints.minimum(ints.maximum(_from_front(t, x, count), low), high)
         for x, default in zip((start, stop), ends, strict=True)
     )
-    length = ints.maximum(ints.multiply(ints.subtract(last, first), step), 0)
+    span = ints.maximum(ints.multiply(ints.subtract(last, first), 1 if step > 0 else -1), 0)
+    length = ints.floor_divide(ints.add(span, abs(step) - 1), abs(step))
     least, most = ints.bounds(length)
     if least == most:
         return first, step, most, None
     if (longest := _longest_segment(t, start, stop)) and longest < most:
         t.deopt_if(ints.less(longest, length), "a slice is longer than any was")
         most, length = longest, ints.minimum(length, longest)
-    return first, step, min(most, axis.size), t.g.symbol(length)
+    return first, step, min(most, -(-axis.size // abs(step))), t.g.symbol(length)
 
 
 def _longest_segment(t: Trace, start: Index | None, stop: Index | None) -> int | None:

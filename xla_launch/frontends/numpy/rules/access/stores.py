@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from xla_launch.frontends.numpy.rules.numeric.broadcasting import align
+from xla_launch.frontends.numpy.rules.numeric.broadcasting import align, trimmed
 from xla_launch.frontends.numpy.rules.numeric.operands import ArrayData, data_of, is_sequence, read
 from xla_launch.frontends.numpy.state import fp_checks, paging
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import windows
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
-from xla_launch.frontends.numpy.symbolic.refusal import aliasing, varying_shape, would_raise
+from xla_launch.frontends.numpy.symbolic.refusal import aliasing, would_raise
 from xla_launch.frontends.numpy.symbolic.values import ArrayValue, Value, number_kind
 from xla_launch.frontends.numpy.symbolic.views import Lengths
 from xla_launch.ops.builder import Symbol
@@ -34,13 +34,12 @@ def assignable(t: Trace, value: Value, target: ArrayValue) -> ArrayData:
 
 def store(t: Trace, target: ArrayValue, data: ArrayData) -> None:
     """Broadcast data of the target's dtype into it."""
-    if data.mask:
-        raise varying_shape("a masked selection is stored in a slice")
     write(t, target, broadcast_to(t, data, target.shape, target.view.lengths))
 
 
 def broadcast_to(t: Trace, data: ArrayData, shape: tuple[int, ...], lengths: Lengths) -> Symbol:
     """The data, broadcast to exactly this shape."""
+    data = data.packed(t)
     g, extra = t.g, len(data.shape) - len(shape)
     if extra > 0:
         if any(size != 1 for size in data.shape[:extra]) or any(data.lengths[:extra]):
@@ -48,15 +47,15 @@ def broadcast_to(t: Trace, data: ArrayData, shape: tuple[int, ...], lengths: Len
         data = ArrayData.dense(g.reshape(data.symbol, data.shape[extra:]), data.lengths[extra:])
     if not any((*lengths, *data.lengths)) and data.shape in ((), shape):
         return g.broadcast(data.symbol, shape)
-    for size, own, length in zip(shape[::-1], lengths[::-1], data.lengths[::-1], strict=False):
-        if length and size == 1 and not own:  # The target does not broadcast.
-            t.deopt_if(t.ints.differ(length, 1))
+    for axis in range(-len(data.shape), 0):
+        if (length := data.lengths[axis]) and shape[axis] == 1 and not lengths[axis]:
+            t.deopt_if(t.ints.differ(length, 1))  # The target does not broadcast.
+            data = trimmed(t, data, axis, 1, None)
     template = ArrayData(g.broadcast(g.const(False), shape), None, lengths)
     (_, data), common, _ = align(t, [template, data])
     if any(size > limit for size, limit in zip(common, shape, strict=True)):
         raise would_raise("the value does not fit")
-    x = g.broadcast(data.symbol, common)
-    return g.update_slice(g.broadcast(g.const(0, x.dtype), shape), x, [0] * len(shape))
+    return g.resized(g.broadcast(data.symbol, common), shape)
 
 
 def write(t: Trace, target: ArrayValue, symbol: Symbol, mask: Condition = True) -> None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import cycle, islice
+from typing import cast
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from xla_launch.frontends.numpy.rules.numeric.broadcasting import array_like, fo
 from xla_launch.frontends.numpy.rules.numeric.operands import (
     ZERO,
     ArrayData,
+    DType,
     array_of,
     as_array,
     convert,
@@ -32,18 +34,20 @@ from xla_launch.frontends.numpy.rules.registry import function, method
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.emitter import BOOL, Emitter
 from xla_launch.frontends.numpy.symbolic.integers import Index
-from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call, would_raise
+from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call, varying_shape, would_raise
 from xla_launch.frontends.numpy.symbolic.values import (
     NONE,
     ArrayValue,
     Gated,
     HostValue,
+    Selection,
     TupleValue,
     Value,
     is_none,
     number_kind,
 )
 from xla_launch.frontends.numpy.symbolic.views import is_row_major
+from xla_launch.graph import TensorType
 from xla_launch.ops.builder import Symbol
 
 
@@ -52,26 +56,68 @@ def _has_items(value: Value) -> bool:
 
 
 def _parts(t: Trace, arrays: Value) -> list[ArrayData]:
+    if isinstance(arrays, Selection):
+        raise varying_shape("the number of arrays to join is known only at run time")
     items = iteration.unpack(t, arrays) if _has_items(arrays) else ()
     if not items:
         raise would_raise("there are no arrays to join")
-    return [fixed_data(t, item) for item in items]
+    return [data_of(t, item).packed(t)._replace(weak=None) for item in items]
 
 
 def _join(t: Trace, parts: Sequence[ArrayData], axis: int) -> Value:
-    other_sizes = {(*data.shape[:axis], 0, *data.shape[axis + 1 :]) for data in parts}
-    if len(other_sizes) > 1 or any(len(data.shape) <= axis for data in parts):
+    if len({len(data.shape) for data in parts}) > 1 or len(parts[0].shape) <= axis:
         raise would_raise("the arrays to join differ in shape")
     dtype = np.result_type(*(data.dtype for data in parts))
+    if any(length for data in parts for length in data.lengths):
+        return _join_ragged(t, parts, axis, dtype)
+    if len({(*data.shape[:axis], 0, *data.shape[axis + 1 :]) for data in parts}) > 1:
+        raise would_raise("the arrays to join differ in shape")
     result = t.g.concatenate([convert(t, data, dtype) for data in parts], axis)
     return array_like(t, result, *parts, order_as=lambda *tiny: np.concatenate(tiny, axis))
+
+
+def _join_ragged(t: Trace, parts: Sequence[ArrayData], axis: int, dtype: DType) -> Value:
+    """Join arrays of varying length. If their lengths add up to a constant, the result is fixed."""
+    g, ints = t.g, t.ints
+    if not all(is_row_major(data.shape, data.strides) for data in parts):
+        raise varying_shape("arrays of varying length that are not in C order are joined")
+    sizes: list[Index] = []
+    shape: list[int] = []
+    for along in range(len(parts[0].shape)):
+        own = [data.sizes[along] for data in parts]
+        if along == axis:
+            size, most = reduce(ints.add, own), sum(data.shape[along] for data in parts)
+        else:
+            fixed = [x for x in own if isinstance(x, int)]
+            tightest = min(parts, key=lambda data: data.shape[along])
+            size, most = fixed[0] if fixed else tightest.sizes[along], tightest.shape[along]
+            differs = g.any_of(ints.differ(size, x) for x in own)
+            t.deopt_if(differs, "the arrays to join differ in shape")
+        sizes.append(size)
+        shape.append(size if isinstance(size, int) else min(most, ints.bounds(size)[1]))
+    result, start, total = g.zeros(TensorType(dtype, tuple(shape))), cast(Index, 0), shape[axis]
+    for data in parts:
+        x = convert(t, data, dtype)
+        if isinstance(start, int):
+            room = max(min(data.shape[axis], total - start), 0)
+            x = g.resized(x, [room if a == axis else n for a, n in enumerate(shape)])
+            result = g.update_slice(result, x, [start * (a == axis) for a in range(len(shape))])
+        elif data.shape[axis] and total:
+            x = g.resized(x, [data.shape[a] if a == axis else n for a, n in enumerate(shape)])
+            x = g.op("Shift", x, g.symbol(ints.subtract(0, start)), axis=axis, size=total)
+            is_earlier = g.op("Less", g.positions(total, axis, len(shape)), start)
+            result = g.select(is_earlier, result, x)
+        start = ints.add(start, data.sizes[axis])
+    lengths = tuple(None if isinstance(size, int) else size for size in sizes)
+    return value_of(t, ArrayData.dense(result, lengths))
 
 
 def _with_axis(t: Trace, data: ArrayData, axis: int) -> ArrayData:
     """The data with a new axis of length one at this position."""
     shape = (*data.shape[:axis], 1, *data.shape[axis:])
     strides = None if data.strides is None else (*data.strides[:axis], 0, *data.strides[axis:])
-    return ArrayData(t.g.reshape(data.symbol, shape), strides, (None,) * len(shape))
+    lengths = (*data.lengths[:axis], None, *data.lengths[axis:])
+    return ArrayData(t.g.reshape(data.symbol, shape), strides, lengths)
 
 
 def _at_least(t: Trace, data: ArrayData, rank: int) -> ArrayData:
@@ -91,7 +137,8 @@ def _concatenate(t: Trace, arrays: Value, /, axis: Value = ZERO) -> Value:
 
 @function(np.append)
 def _append(t: Trace, arr: Value, values: Value, axis: Value = NONE) -> Value:
-    return _concatenate(t, TupleValue((as_array(t, arr), as_array(t, values))), axis)
+    parts = (x if isinstance(x, Selection) else as_array(t, x) for x in (arr, values))
+    return _concatenate(t, TupleValue(tuple(parts)), axis)
 
 
 @function(np.stack)

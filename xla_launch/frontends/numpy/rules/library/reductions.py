@@ -116,7 +116,10 @@ class ReductionCall:
 
     def total(self, dtype: DType, op: str = "Sum") -> ArrayData:
         """The sum, or with `op="Prod"` the product, in this dtype."""
-        return self.apply(op, convert(self.t, self.data, dtype), 1 if op == "Prod" else 0)
+        result = self.apply(op, convert(self.t, self.data, dtype), 1 if op == "Prod" else 0)
+        if self.data.dtype == BOOL and op == "Sum":  # A count often becomes a length.
+            self.t.ints.bounded(result.symbol, (0, self.data.symbol.type.size))
+        return result
 
     def extreme(self, op: str) -> ArrayData:
         """The maximum or minimum, by the op "Max" or "Min"."""
@@ -212,10 +215,9 @@ def _variance(
     keepdims: Value = FALSE,
 ) -> Value:
     """The rule for `var`, and with `take_root` for `std`."""
-    reduction = ReductionCall(t, data_of(t, a), axis, keepdims)
+    data = data_of(t, a)
+    reduction = ReductionCall(t, data if is_none(axis) else data.packed(t), axis, keepdims)
     data = reduction.data
-    if data.mask and len(reduction.axes) < len(data.shape):
-        raise varying_shape("the spread of a masked selection is taken along one axis")
     working = static_dtype(t, dtype, inexact_dtype(data))
     if working.kind == "c" != data.dtype.kind:
         raise unsupported_call("the spread of real numbers is taken in a complex dtype")
@@ -245,15 +247,16 @@ def squared_magnitude(t: Trace, data: ArrayData) -> ArrayData:
 
 
 def _arg_extreme(op: str, t: Trace, a: Value, axis: Value = NONE) -> Value:
-    data = data_of(t, a)
-    if data.mask or (any(data.lengths) and len(data.shape) > 1):
-        raise varying_shape("a position is sought in an array of varying length")
+    data = data_of(t, a).packed(t)
+    if is_none(axis) and any(data.lengths):
+        data = data.flattened(t)
     reduction = ReductionCall(t, data, axis)
     t.deopt_if(t.ints.less(reduction.count(), 1), "an empty array has no extreme")
     x = reduction.filled(data.symbol, _identity(op.removeprefix("Arg"), data.dtype))
     x, along = (t.g.flatten(x), 0) if is_none(axis) else (x, static_axis(t, axis, len(x.shape)))
     result = fp_checks.compute(t, op, x, axis=along)
-    return value_of(t, ArrayData.dense(t.ints.bounded(result, (0, x.shape[along] - 1))))
+    lengths = () if is_none(axis) else data.lengths[:along] + data.lengths[along + 1 :]
+    return value_of(t, ArrayData.dense(t.ints.bounded(result, (0, x.shape[along] - 1)), lengths))
 
 
 def _cumulative(op: str, t: Trace, a: Value, axis: Value = NONE, dtype: Value = NONE) -> Value:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from xla_launch.frontends.numpy.rules.access import stores
+from xla_launch.frontends.numpy.rules.access import indexing, slicing, stores
 from xla_launch.frontends.numpy.rules.numeric.broadcasting import array_like
 from xla_launch.frontends.numpy.rules.numeric.operands import (
     LAST,
     ArrayData,
+    as_array,
     convert,
+    data_of,
     fixed_data,
     static,
     static_axis,
@@ -18,8 +20,15 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
 from xla_launch.frontends.numpy.rules.registry import function, method
 from xla_launch.frontends.numpy.state import fp_checks
 from xla_launch.frontends.numpy.state.trace import Trace
+from xla_launch.frontends.numpy.symbolic.emitter import BOOL
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call
-from xla_launch.frontends.numpy.symbolic.values import NONE, ArrayValue, HostValue, Value
+from xla_launch.frontends.numpy.symbolic.values import (
+    NONE,
+    ArrayValue,
+    HostValue,
+    TupleValue,
+    Value,
+)
 
 
 @function(np.sort)
@@ -31,9 +40,8 @@ def _sort(t: Trace, a: Value, axis: Value = LAST) -> Value:
 
 @method(np.ndarray, "sort")
 def _sort_in_place(t: Trace, a: Value, axis: Value = LAST) -> None:
-    result = _sort(t, a, axis)
-    assert isinstance(a, ArrayValue)
-    stores.assign(t, a, result)
+    array = as_array(t, a)
+    stores.assign(t, array, _sort(t, array, axis))
 
 
 @function(np.argsort)
@@ -64,3 +72,38 @@ def _searchsorted(t: Trace, a: Value, v: Value, side: Value = HostValue("left"))
     t.deopt_if(t.g.negate(fp_checks.compute(t, "IsSorted", edges)))
     positions = fp_checks.compute(t, "SearchSorted", edges, convert(t, values, dtype), side=which)
     return value_of(t, ArrayData.dense(positions))
+
+
+def _truths(t: Trace, a: Value) -> ArrayData:
+    """Where the array is not zero. Its padding counts as zero."""
+    data = data_of(t, a).packed(t)
+    if not data.shape:
+        raise unsupported_call("positions are sought in an array with no axes")
+    truths = t.g.symbol(t.g.both(convert(t, data, BOOL), data.lanes(t)))
+    return ArrayData.dense(truths, data.lengths)
+
+
+def _not_owning(t: Trace, data: ArrayData) -> ArrayValue:
+    """A new array that NumPy returns as a view, and so never reuses for a result."""
+    array = t.new_array(data.symbol, data.strides, data.lengths)
+    array.buffer.owns_memory = False
+    return array
+
+
+@function(np.nonzero)
+@method(np.ndarray, "nonzero")
+def nonzero(t: Trace, a: Value) -> Value:
+    """The rule for `np.nonzero`, whose results are the columns of one matrix."""
+    g, indices = t.g, indexing.true_indices(t, _truths(t, a).symbol)
+    if len(indices) == 1:
+        return TupleValue((_not_owning(t, indices[0]),))
+    columns = [g.reshape(x.symbol, (*x.shape, 1)) for x in indices]
+    matrix = _not_owning(t, ArrayData.dense(g.concatenate(columns, 1), (*indices[0].lengths, None)))
+    picks = ([slicing.ALL, HostValue(axis)] for axis in range(len(indices)))
+    return TupleValue(tuple(slicing.view_of(t, matrix, pick) for pick in picks))
+
+
+@function(np.flatnonzero)
+def _flatnonzero(t: Trace, a: Value) -> Value:
+    mask = _truths(t, a).flattened(t).symbol
+    return _not_owning(t, indexing.true_indices(t, mask)[0])

@@ -10,7 +10,7 @@ import numpy as np
 from xla_launch.frontends.numpy.rules.numeric.operands import ArrayData, array_of
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import views
-from xla_launch.frontends.numpy.symbolic.refusal import varying_shape, would_raise
+from xla_launch.frontends.numpy.symbolic.refusal import would_raise
 from xla_launch.frontends.numpy.symbolic.values import Value
 from xla_launch.frontends.numpy.symbolic.views import Lengths, Strides
 from xla_launch.ops.builder import Symbol
@@ -20,10 +20,8 @@ def align(
     t: Trace, operands: Sequence[ArrayData]
 ) -> tuple[list[ArrayData], tuple[int, ...], Lengths]:
     """The operands, trimmed to broadcast against each other, and the result's shape and lengths."""
-    if any(data.mask for data in operands):
-        _require_one_mask(operands)
+    operands = with_one_mask(t, operands)
     rank = max(len(data.shape) for data in operands)
-    operands = list(operands)
     shape, lengths = [], []
     for axis in range(-rank, 0):
         # The operands that are not broadcast along this axis.
@@ -36,35 +34,40 @@ def align(
         size = min((size for _, size, _ in present), default=1)
         if len(fixed) > 1 or (fixed and size not in fixed):
             raise would_raise("the shapes do not broadcast")
-        common = None if fixed or not present else present[0][2]
+        common = None if fixed or not present else min(present, key=lambda x: x[1])[2]
         for i, _, length in present:
             if length:
                 t.deopt_if(t.ints.differ(length, common or size), "the lengths differ")
-                operands[i] = _trimmed(t, operands[i], axis, size, common)
+                operands[i] = trimmed(t, operands[i], axis, size, common)
         shape.append(size)
         lengths.append(common)
     return operands, tuple(shape), tuple(lengths)
 
 
-def _trimmed(t: Trace, data: ArrayData, axis: int, size: int, length: Symbol | None) -> ArrayData:
+def trimmed(t: Trace, data: ArrayData, axis: int, size: int, length: Symbol | None) -> ArrayData:
     """The data with less padding along an axis, which counts from the end."""
     axis += len(data.shape)
     lengths = (*data.lengths[:axis], length, *data.lengths[axis + 1 :])
     return data.sliced(t, axis, 0, size)._replace(lengths=lengths)
 
 
-def _require_one_mask(operands: Sequence[ArrayData]) -> None:
-    """Refuse operands that cannot be combined at the full size of a masked selection."""
-    first = next(data for data in operands if data.mask)
-    assert first.mask
+def with_one_mask(t: Trace, operands: Sequence[ArrayData]) -> list[ArrayData]:
+    """The operands, with selections packed unless all can be combined at their full size."""
+    return list(operands) if share_a_mask(operands) else [data.packed(t) for data in operands]
+
+
+def share_a_mask(operands: Sequence[ArrayData]) -> bool:
+    """Whether each operand is picked by one and the same mask, or is broadcast along its picks."""
+    first = next((data for data in operands if data.mask), None)
+    if first is None or first.mask is None:
+        return False
     trailing = len(first.shape) - len(first.mask.shape)
-    for data in operands:
-        if data.mask:
-            fits = data.mask is first.mask and len(data.shape) == len(first.shape)
-        else:
-            fits = len(data.shape) <= trailing and not any(data.lengths)
-        if not fits:
-            raise varying_shape("a masked selection meets an array that the same mask did not pick")
+    return all(
+        data.mask is first.mask and len(data.shape) == len(first.shape)
+        if data.mask
+        else len(data.shape) <= trailing and not any(data.lengths)
+        for data in operands
+    )
 
 
 def result_strides(operands: Sequence[ArrayData], shape: tuple[int, ...], itemsize: int) -> Strides:

@@ -7,15 +7,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
 from types import EllipsisType, NoneType
-from typing import Any, NamedTuple, TypeGuard, cast
+from typing import Any, NamedTuple, NoReturn, TypeGuard, cast
 
 import numpy as np
 
+from xla_launch.frontends.numpy.rules.numeric import masks
 from xla_launch.frontends.numpy.state import fp_checks, lists, paging, paths
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import windows
 from xla_launch.frontends.numpy.symbolic.emitter import BOOL, FLOAT, INT, Condition
 from xla_launch.frontends.numpy.symbolic.frames import Slot
+from xla_launch.frontends.numpy.symbolic.hints import Restart
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_type, varying_shape, would_raise
 from xla_launch.frontends.numpy.symbolic.values import (
@@ -33,7 +35,12 @@ from xla_launch.frontends.numpy.symbolic.values import (
     number_kind,
     options_of,
 )
-from xla_launch.frontends.numpy.symbolic.views import Lengths, Strides, dense_strides, memory_order
+from xla_launch.frontends.numpy.symbolic.views import (
+    Lengths,
+    Strides,
+    dense_strides,
+    memory_order,
+)
 from xla_launch.graph import TensorType
 from xla_launch.ops.builder import Symbol
 
@@ -75,6 +82,11 @@ class ArrayData(NamedTuple):
         return self.symbol.shape
 
     @property
+    def ndim(self) -> int:
+        """The number of axes that the script sees. What a mask picks lies along one."""
+        return len(self.shape) - (len(self.mask.shape) - 1 if self.mask else 0)
+
+    @property
     def has_fixed_strides(self) -> bool:
         """Whether `strides` holds at any run-time lengths, as for a slice of a fixed shape."""
         whole = self.array.buffer.view if self.array else None
@@ -106,7 +118,7 @@ class ArrayData(NamedTuple):
 
     def size(self, t: Trace) -> Index:
         """How many real elements it has."""
-        sizes = [length or size for size, length in zip(self.shape, self.lengths, strict=True)]
+        sizes = self.sizes
         if self.mask:
             sizes[: len(self.mask.shape)] = [self.selected(t)]
         return reduce(t.ints.multiply, sizes or [1])
@@ -127,14 +139,36 @@ class ArrayData(NamedTuple):
         return ArrayData(symbol, strides, self.lengths, self.mask)
 
     def flattened(self, t: Trace) -> ArrayData:
-        """The elements as a vector, in C order. The shape must be fixed."""
-        return ArrayData.dense(t.g.flatten(self.symbol))
+        """The elements as a vector, in C order. Only the first axis may be ragged."""
+        data = self.packed(t)
+        if any(data.lengths[1:]):
+            raise varying_shape("the rows of an array have a length known only at run time")
+        size = data.size(t)
+        return ArrayData.dense(t.g.flatten(data.symbol), (None if isinstance(size, int) else size,))
 
     def selected(self, t: Trace) -> Symbol:
         """How many elements the mask picks."""
         assert self.mask
-        count = t.g.op("Sum", t.g.cast(self.mask, INT), axes=tuple(range(len(self.mask.shape))))
-        return t.ints.bounded(count, (0, self.mask.type.size))
+        return masks.count(t, self.mask)
+
+    def packed(self, t: Trace) -> ArrayData:
+        """The data with what its mask picks moved together, along a first axis that is ragged."""
+        if not self.mask:
+            return self
+        g, rest = t.g, self.shape[len(self.mask.shape) :]
+        rows, length = masks.positions(t, self.mask)
+        if not (rows.type.size and self.symbol.type.size):
+            x = g.zeros(TensorType(self.dtype, (*rows.shape, *rest)))
+        elif length and not rest:
+            x = masks.compressed(g, self.symbol, self.mask)
+        else:
+            x = g.op("Gather", g.reshape(self.symbol, (self.mask.type.size, *rest)), rows)
+        return ArrayData.dense(x, (length, *(None for _ in rest)))
+
+    @property
+    def sizes(self) -> list[Index]:
+        """The length of each axis of the tensor, which may be known only at run time."""
+        return [length or size for size, length in zip(self.shape, self.lengths, strict=True)]
 
     def lanes(self, t: Trace) -> Condition:
         """A mask that is true for the real elements, and false for padding."""
@@ -183,16 +217,32 @@ def data_of(t: Trace, value: Value) -> ArrayData:
     if isinstance(value, Selection):
         return ArrayData.dense(value.symbol)._replace(mask=value.mask)
     if isinstance(value, Gated):
-        options = [(condition, fixed_data(t, option)) for condition, option in value.options]
-        first = options[0][1]
-        if any(data.symbol.type != first.symbol.type for _, data in options):
-            raise unsupported_type("the type of a value depends on the branch taken")
-        symbol = paths.select(t, [(condition, data.symbol) for condition, data in options])
-        alike = all(data.strides == first.strides for _, data in options)
-        return ArrayData(symbol, first.strides if alike else None, first.lengths)
+        return _merged(t, [(c, data_of(t, option).packed(t)) for c, option in value.options])
     if is_host(value, list, tuple, range) and (item_type := lists.item_type(t, value)):
         return ArrayData.dense(lists.items(t, value, item_type, 0, len(value.sample)))
     return _stacked(t, items_of(t, value))
+
+
+def _merged(t: Trace, options: Sequence[tuple[Condition, ArrayData]]) -> ArrayData:
+    """The data of the option whose condition holds."""
+    first, every = options[0][1], [data for _, data in options]
+    is_ragged = any(length for data in every for length in data.lengths)
+    types = {(data.dtype, len(data.shape) if is_ragged else data.shape) for data in every}
+    if len(types) > 1:
+        raise unsupported_type("the type of a value depends on the branch taken")
+    if not is_ragged:
+        symbol = paths.select(t, [(condition, data.symbol) for condition, data in options])
+        alike = all(data.strides == first.strides for data in every)
+        return ArrayData(symbol, first.strides if alike else None, first.lengths)
+    if not all(x.is_packed and x.strides == ArrayData.dense(x.symbol).strides for x in every):
+        raise varying_shape("the length and the layout of an array depend on the branch taken")
+    shape = [max(sizes) for sizes in zip(*(data.shape for data in every), strict=True)]
+    symbol = paths.select(t, [(c, t.g.resized(data.symbol, shape)) for c, data in options])
+    sizes = (
+        paths.select(t, [(c, t.g.symbol(data.sizes[axis])) for c, data in options])
+        for axis in range(len(shape))
+    )
+    return ArrayData.dense(symbol, tuple(x if x.constant is None else None for x in sizes))
 
 
 def fixed_data(t: Trace, value: Value) -> ArrayData:
@@ -271,14 +321,25 @@ def as_array(t: Trace, value: Value) -> ArrayValue:
     """The value of `np.asarray(value)`: the array itself, or a new one."""
     if isinstance(value, ArrayValue):
         return value
+    if isinstance(value, Selection):
+        pack_from_the_start(t, value)
     data = fixed_data(t, value)
     return t.new_array(data.symbol, data.strides)
 
 
+def pack_from_the_start(t: Trace, selection: Selection) -> NoReturn:
+    """Trace again with a real array in place of the selection, which all its aliases then share."""
+    if selection.origin in t.hints.packed:
+        raise varying_shape("the length of an array here is known only at run time")
+    t.hints.packed.add(selection.origin)
+    raise Restart
+
+
 def value_of(t: Trace, data: ArrayData) -> Value:
     """A new array, or the NumPy scalar that functions return in place of one with no axes."""
-    if data.mask:
-        return Selection(data.symbol, data.mask)
+    if data.mask and t.g.location not in t.hints.packed:
+        return Selection(data.symbol, data.mask, t.g.location)
+    data = data.packed(t)
     if not data.shape:
         return t.scalar(data.symbol, data.dtype.type)
     return t.new_array(data.symbol, data.strides, data.lengths)

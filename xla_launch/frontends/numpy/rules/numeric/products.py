@@ -20,7 +20,8 @@ from xla_launch.ops.builder import Symbol
 
 def matrix_product(t: Trace, a: ArrayData, b: ArrayData, function: str = "matmul") -> ArrayData:
     """`a @ b`, with the bits of the NumPy function of this name, such as "dot"."""
-    if a.mask or b.mask or any((*a.lengths[:-2], *b.lengths[:-2])):
+    a, b = a.packed(t), b.packed(t)
+    if any((*a.lengths[:-2], *b.lengths[:-2])):
         raise varying_shape("the operands of a product have a length known only at run time")
     if not a.shape or not b.shape:
         raise would_raise("an operand of a matrix product has no axes")

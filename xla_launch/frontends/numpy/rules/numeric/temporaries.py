@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xla_launch.frontends.numpy.rules.numeric import ufuncs
+from xla_launch.frontends.numpy.rules.numeric.broadcasting import with_one_mask
 from xla_launch.frontends.numpy.rules.numeric.operands import ArrayData, DType, data_of, value_of
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values, views
@@ -70,7 +71,7 @@ def apply(
     t: Trace, symbol: Any, ufunc: np.ufunc, operands: Sequence[Value], since: Moment | None
 ) -> Value:
     """Trace one of `ELIDING_OPERATORS`, whose operands were evaluated after `since`."""
-    data = [data_of(t, x) for x in operands]
+    data = with_one_mask(t, [data_of(t, x) for x in operands])
     # The operands that may take the result, and whether one of them does if it is large enough.
     reused, is_certain = [], False
     for position, own in enumerate(data):

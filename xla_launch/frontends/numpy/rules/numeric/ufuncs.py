@@ -56,10 +56,16 @@ def host_result(t: Trace, function: Any, *operands: Any) -> HostValue:
 
 def result_in(t: Trace, result: ArrayData, out: Output) -> Value:
     """The result as a new value, or stored in `out` if that is an array."""
+    if out is None:
+        return value_of(t, result)
+    if isinstance(out, ArrayValue):
+        dtype, rank = out.dtype, len(out.shape)
+    else:
+        dtype, rank = out.symbol.dtype, data_of(t, out).ndim
+    if not np.can_cast(result.dtype, dtype, "same_kind") or result.ndim > rank:
+        raise refusal.would_raise("the result does not fit the output array")
     if not isinstance(out, ArrayValue):
         return value_of(t, result)
-    if not np.can_cast(result.dtype, out.dtype, "same_kind") or len(result.shape) > len(out.shape):
-        raise refusal.would_raise("the result does not fit the output array")
     stores.store(t, out, result.astype(t, out.dtype))
     return out
 

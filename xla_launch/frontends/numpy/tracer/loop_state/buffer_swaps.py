@@ -101,7 +101,8 @@ class BufferSwaps:
         for phi, carries in self.retained.items():
             for holds, entry in options_of(phi.entry):
                 assert isinstance(entry, ArrayValue)
-                stores.write(t, entry, self._state.result(carries.first), holds)
+                contents = t.g.resized(self._state.result(carries.first), entry.shape)
+                stores.write(t, entry, contents, holds)
         for phi in self.private:
             for buffer in buffers_in(phi.entry):
                 t.write(buffer, t.contents(buffer))
@@ -137,6 +138,8 @@ class BufferSwaps:
             starts_as_one_array = isinstance(phi.entry, ArrayValue)
             if phi.buffer.frozen or not starts_as_one_array or not self._is_alone(phi):
                 raise aliasing(_SHARED)
+            if phi.buffer.view.is_ragged:
+                raise aliasing("arrays of varying length change places")
         self._cycles.append(cycle)
 
     def _is_changed_and_kept(self, phi: ArrayPhi) -> bool:
@@ -170,7 +173,8 @@ class BufferSwaps:
             for entry in arrays_of(phi.entry):
                 buffer = entry.buffer
                 made_just_before = not buffer.source and buffer.depth == self._scope.depth - 1
-                if not made_just_before or buffer.frozen or not self._is_alone(phi):
+                is_writable = not (buffer.frozen or entry.view.is_read_only)
+                if not made_just_before or not is_writable or not self._is_alone(phi):
                     raise NeedsPeeling(Reason.ALIASING, _SHARED)
         self.private += group
 

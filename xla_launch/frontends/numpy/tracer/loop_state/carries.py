@@ -8,6 +8,7 @@ from functools import partial
 from xla_launch.frontends.numpy.state.scope import DeferredCheck, Scope
 from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.symbolic.emitter import BOOL, INT, Condition
+from xla_launch.frontends.numpy.symbolic.hints import Restart
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.tracer.loop_state import fuel
 from xla_launch.graph import Attribute, Function, TensorType
@@ -85,6 +86,9 @@ class LoopState:
         """Carry the written buffers, the counter, and the flags that make the launch bail out."""
         t, g, scope = self.t, self.t.g, self.scope
         for buffer in [buffer for buffer in scope.written if buffer.depth < scope.depth]:
+            if buffer.is_fixed_mask and buffer.source:
+                t.hints.changed_masks.add(t.guards.path(buffer.source))
+                raise Restart
             phi = scope.phis.setdefault(buffer, self.phi(buffer.type))
             self.carry(phi, scope.written[buffer], partial(t.contents, buffer))
         carries = list(self._ends.items())

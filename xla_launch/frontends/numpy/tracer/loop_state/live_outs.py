@@ -54,7 +54,7 @@ class LiveOuts:
             return self._array(value)
         if isinstance(value, values.Selection):
             data, mask = state.export(value.symbol, only_if), state.export(value.mask, only_if)
-            return lambda trips: values.Selection(data(), mask())
+            return lambda trips: values.Selection(data(), mask(), value.origin)
         if isinstance(value, values.Gated):
             flags = [state.export(t.g.symbol(condition), only_if) for condition, _ in value.options]
             options = [self.add(option) for _, option in value.options]

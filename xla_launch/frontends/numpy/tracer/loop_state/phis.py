@@ -11,21 +11,23 @@ from functools import partial
 from types import NoneType
 from typing import TypeGuard
 
-from xla_launch.frontends.numpy.rules.numeric.operands import read
+from xla_launch.frontends.numpy.rules.numeric.operands import data_of, read
 from xla_launch.frontends.numpy.state import paths
-from xla_launch.frontends.numpy.state.trace import Trace, type_of
+from xla_launch.frontends.numpy.state.trace import type_of
 from xla_launch.frontends.numpy.symbolic import values
-from xla_launch.frontends.numpy.symbolic.emitter import BOOL, Condition
-from xla_launch.frontends.numpy.symbolic.hints import Pattern
+from xla_launch.frontends.numpy.symbolic.emitter import BOOL, INT, Condition
+from xla_launch.frontends.numpy.symbolic.hints import Capacity, Pattern, Ragged
 from xla_launch.frontends.numpy.symbolic.refusal import NeedsPeeling
 from xla_launch.frontends.numpy.symbolic.values import NONE, STORAGE, ArrayValue, TupleValue, Value
-from xla_launch.frontends.numpy.symbolic.views import View
+from xla_launch.frontends.numpy.symbolic.views import View, dense_strides, memory_order
 from xla_launch.frontends.numpy.tracer.loop_state.carries import LoopState
 from xla_launch.metrics.events import Reason
 from xla_launch.ops.builder import Symbol
 
 # The kinds that a `NumberPhi` can hold by their flags alone.
 _WITHOUT_DATA: dict[type, Value] = {NoneType: NONE, values.Marker: values.UNBOUND}
+# The least capacity of an array that a loop makes longer.
+MIN_GROWING_CAPACITY = 64
 
 
 def kinds_of(value: Value) -> frozenset[type] | None:
@@ -50,12 +52,32 @@ def pattern_of(start: Value, end: Value, current: Pattern) -> Pattern:
     if (first := kinds_of(start)) and (second := kinds_of(end)):
         return first | second
     if _is_arrays(start) and _is_arrays(end):
-        return "array"
+        return _array_pattern([*arrays_of(start), *arrays_of(end)], current)
     if _is_tuple(start) and _is_tuple(end) and len(start.items) == len(end.items):
         inner = current if isinstance(current, tuple) else (None,) * len(start.items)
         return tuple(map(pattern_of, start.items, end.items, inner))
     change = f"{values.describe(start)} is replaced by {values.describe(end)}"
     raise NeedsPeeling(Reason.UNSTABLE_TYPE, change)
+
+
+def _array_pattern(arrays: Sequence[ArrayValue], current: Pattern) -> Pattern:
+    """Return the pattern that covers these arrays. An axis that is ragged in any has a capacity.
+
+    An array that outgrows even the capacity which was chosen for it is given room to grow, once.
+    """
+    rank = len(arrays[0].shape)
+    old = current if isinstance(current, Ragged) else Ragged((None,) * rank)
+    if any(len(array.shape) != rank for array in arrays) or len(old.capacity) != rank:
+        return "array"
+    capacity, has_room = list(old.capacity), old.has_room
+    for axis, limit in enumerate(old.capacity):
+        most = max(array.shape[axis] for array in arrays)
+        if limit is None:
+            capacity[axis] = most if any(x.view.lengths[axis] for x in arrays) else None
+        elif most > limit and not old.has_room:
+            capacity[axis], has_room = max(2 * limit, most, MIN_GROWING_CAPACITY), True
+    is_ragged = any(limit is not None for limit in capacity)
+    return Ragged(tuple(capacity), has_room) if is_ragged else "array"
 
 
 def _is_arrays(value: Value) -> bool:
@@ -85,8 +107,8 @@ def open_phi(state: LoopState, entry: Value, pattern: Pattern) -> Phi:
     """Make the phi that the pattern asks for, or a trivial one if `entry` does not fit it."""
     if isinstance(pattern, frozenset) and (kinds := kinds_of(entry)):
         return NumberPhi(state, entry, pattern | kinds)
-    if pattern == "array" and _is_arrays(entry):
-        return ArrayPhi(state, entry)
+    if (pattern == "array" or isinstance(pattern, Ragged)) and _is_arrays(entry):
+        return ArrayPhi(state, entry, _array_pattern(arrays_of(entry), pattern))
     if isinstance(pattern, tuple) and _is_tuple(entry) and len(pattern) == len(entry.items):
         state.t.note_merged(entry)
         return TuplePhi(entry, list(map(partial(open_phi, state), entry.items, pattern)))
@@ -170,53 +192,99 @@ class NumberPhi(Phi):
 class ArrayPhi(Phi):
     """A phi for a variable that refers to another array in each iteration.
 
-    It carries the contents only, in a buffer of its own. `BufferSwaps` checks that this is safe.
+    It carries only the contents, in a buffer of its own, and the length of each ragged axis.
+    `BufferSwaps` checks that this is safe.
     """
 
-    def __init__(self, state: LoopState, entry: Value) -> None:
+    def __init__(self, state: LoopState, entry: Value, pattern: Pattern) -> None:
         super().__init__(entry)
         self._state = state
-        self.pattern = "array"
+        self.pattern = pattern
         first = arrays_of(entry)[0]
-        type_ = type_of(first.dtype, first.shape)
         view = View.whole(first.shape, first.view.strides)
+        if isinstance(pattern, Ragged):
+            view = self._ragged_view(first, pattern.capacity)
+        type_ = type_of(first.dtype, view.shape)
         self.symbol = state.phi(type_)
         self.buffer = values.Buffer(type_, view, state.scope.depth, True, initial=self.symbol)
         self.value = values.owner_of(self.buffer)
         self.end: Value = self.value
 
+    def _ragged_view(self, first: ArrayValue, capacity: Capacity) -> View:
+        """Make a view in the memory order of the first array, with a phi for each length."""
+        state = self._state
+        shape = tuple(n if x is None else x for n, x in zip(first.shape, capacity, strict=True))
+        order = first.view.strides and memory_order(first.view.strides)
+        lengths = tuple(
+            None if most is None else state.t.ints.bounded(state.phi(type_of(INT)), (0, most))
+            for most in capacity
+        )
+        return View.whole(shape, dense_strides(shape, first.dtype.itemsize, order), lengths)
+
     def close(self, end: Value) -> list[ArrayPhi]:
-        t = self._state.t
+        state = self._state
         self.end = end
         for array in (*arrays_of(self.entry), *arrays_of(end)):
-            if array.view.is_ragged or type_of(array.dtype, array.shape) != self.buffer.type:
-                raise NeedsPeeling(Reason.UNSTABLE_TYPE, "an array changes its shape or its dtype")
-            if _layout(array) != _layout(values.owner_of(self.buffer)):
-                raise NeedsPeeling(Reason.UNSTABLE_TYPE, "an array changes its layout in memory")
-        self._state.carry(self.symbol, _contents(t, end), self.initial)
+            self._require_alike(array)
+        state.carry(self.symbol, self._contents(end), self.initial)
+        for axis, length in enumerate(self.buffer.view.lengths):
+            if length:
+                initial = partial(self._length, self.entry, axis)
+                state.carry(length, self._length(end, axis), initial)
         return [self]
 
     def initial(self) -> Symbol:
         """Return the contents before the loop. Call it in the scope around the loop."""
-        return _contents(self._state.t, self.entry)
+        return self._contents(self.entry)
 
     def result(self) -> ArrayValue:
         """Return a new array with the contents after the loop."""
-        return self._state.t.new_array(self._state.result(self.symbol), self.buffer.view.strides)
+        state, view = self._state, self.buffer.view
+        lengths = view.with_symbols(state.result).lengths
+        return state.t.new_array(state.result(self.symbol), view.strides, lengths)
+
+    def _require_alike(self, array: ArrayValue) -> None:
+        """Refuse an array that the phi's buffer cannot stand for."""
+        own, view = self.buffer.view, array.view
+        has_shape = len(view.axes) == len(own.axes) and all(
+            mine.length or (mine.size, None) == (other.size, other.length)
+            for mine, other in zip(own.axes, view.axes, strict=True)
+        )
+        if array.dtype != self.buffer.type.dtype or not has_shape:
+            raise NeedsPeeling(Reason.UNSTABLE_TYPE, "an array changes its shape or its dtype")
+        has_gaps = False
+        if own.is_ragged:
+            order = memory_order(own.strides or ())
+            own = View.whole(view.shape, dense_strides(view.shape, array.dtype.itemsize, order))
+            has_gaps = view.is_ragged and not data_of(self._state.t, array).is_packed
+        if has_gaps or _layout(view) != _layout(own):
+            raise NeedsPeeling(Reason.UNSTABLE_TYPE, "an array changes its layout in memory")
+
+    def _contents(self, value: Value) -> Symbol:
+        t, shape = self._state.t, self.buffer.type.shape
+        return paths.select(t, [(c, t.g.resized(read(t, x), shape)) for c, x in _options(value)])
+
+    def _length(self, value: Value, axis: int) -> Symbol:
+        """Return the value's length along a ragged axis. Beyond the capacity, Python takes over."""
+        t, capacity = self._state.t, self.buffer.type.shape[axis]
+        axes = [(c, x.view.axes[axis]) for c, x in _options(value)]
+        length = paths.select(t, [(c, x.length or t.g.symbol(x.size)) for c, x in axes])
+        if any(x.size > capacity for _, x in axes):
+            t.deopt_if(t.ints.less(capacity, length), "an array outgrows its capacity")
+        return t.g.symbol(t.ints.maximum(t.ints.minimum(length, capacity), 0))
 
 
-def _layout(array: ArrayValue) -> list[int] | None:
+def _layout(view: View) -> list[int] | None:
     """Return the strides, if they are known. For an axis of one element only the sign counts."""
-    if (strides := array.view.strides) is None:
+    if (strides := view.strides) is None:
         return None
-    return [x if size > 1 else x < 0 for x, size in zip(strides, array.shape, strict=True)]
+    return [x if size > 1 else x < 0 for x, size in zip(strides, view.shape, strict=True)]
 
 
 def arrays_of(value: Value) -> list[ArrayValue]:
     """Return the options of the value that are arrays."""
-    return [option for _, option in values.options_of(value) if isinstance(option, ArrayValue)]
+    return [array for _, array in _options(value)]
 
 
-def _contents(t: Trace, value: Value) -> Symbol:
-    options = values.options_of(value)
-    return paths.select(t, [(c, read(t, x)) for c, x in options if isinstance(x, ArrayValue)])
+def _options(value: Value) -> list[tuple[Condition, ArrayValue]]:
+    return [(c, x) for c, x in values.options_of(value) if isinstance(x, ArrayValue)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection
 
+from xla_launch.frontends.numpy.rules.numeric.operands import pack_from_the_start
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
@@ -76,6 +77,8 @@ class Variables:
         changed = False
         for slot, end in ends.items():
             phi = self._phis[slot]
+            if not values.same(phi.value, end):
+                self._require_packed(phi.value, end)
             try:
                 pattern = phis.pattern_of(phi.value, end, phi.pattern)
             except Refused as refusal:
@@ -86,6 +89,12 @@ class Variables:
                 changed = True
         if changed:
             raise Restart
+
+    def _require_packed(self, *carried: Value) -> None:
+        """Restart the trace if a phi would have to carry a selection, which has no buffer."""
+        for part in (part for value in carried for part in values.parts(value)):
+            if isinstance(part, values.Selection):
+                pack_from_the_start(self._state.t, part)
 
     def _live_out(self, slot: Slot, value: Value) -> LiveOut:
         """Add the live-out of one slot, which holds `value` at the end of the body."""
