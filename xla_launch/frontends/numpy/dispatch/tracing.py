@@ -118,4 +118,8 @@ def _iterable(t: Trace, described: Value) -> IterableValue:
         return table or iteration.iterable_of(t, parts[0])
     if static(t, kind) == "enumerate":
         return enumerated(t, _iterable(t, parts[0]), parts[1])
+    if static(t, kind) == "indices":
+        return iteration.indices_of(t, parts[0])
+    if static(t, kind) == "elements":
+        return iteration.elements_of(t, parts[0])
     return zipped(t, *(_iterable(t, part) for part in parts))

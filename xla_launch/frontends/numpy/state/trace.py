@@ -11,6 +11,7 @@ import numpy as np
 
 from xla_launch.backend.packing import Packing
 from xla_launch.frontends.numpy.state.call_sites import CallSites
+from xla_launch.frontends.numpy.state.effects import EffectLog
 from xla_launch.frontends.numpy.state.fp_check_placement import CheckPlacement
 from xla_launch.frontends.numpy.state.guards import Guards
 from xla_launch.frontends.numpy.state.heap import Heap
@@ -92,6 +93,7 @@ class Trace:
     Side effects, which the commit applies:
     - `rng_streams`: the draws from each random generator, by the `id` of its bit generator.
     - `append_logs`: the appends to each list, by its `id`.
+    - `effects`: the prints, log messages and writes.
 
     Calls out of the graph:
     - `call_sites`: the library calls, which each launch binds.
@@ -104,6 +106,7 @@ class Trace:
     - `watched`: the kinds that NumPy would report under the current `np.errstate`.
     - `precise`: whether each op is checked, instead of a few places that NaNs must reach.
     - `suspects`: the symbols that may hold a NaN or an infinity from such a warning.
+    - `in_ufunc`: whether a ufunc calls this code, and so reports the errors of Python's floats too.
     - `check_placement`: chooses those few places.
 
     Object identity:
@@ -142,6 +145,7 @@ class Trace:
 
         self.rng_streams: dict[int, Stream] = {}
         self.append_logs: dict[int, AppendLog] = {}
+        self.effects = EffectLog(assumed.has_frequent_effects)
 
         self.call_sites = CallSites(assumed.results)
 
@@ -152,6 +156,7 @@ class Trace:
         self.watched = frozenset({"divide", "over", "invalid"})
         self.precise = assumed.precise
         self.suspects: set[Symbol] = set()
+        self.in_ufunc = False
         self.check_placement = CheckPlacement(self.g)
 
         self.arrays_made = 0

@@ -62,7 +62,7 @@ def _call(t: Trace, pure: PureFunction, keywords: tuple[str, ...], *given: Value
     key = t.g.location, pure.name, tuple(x.type for x in operands)
     type_ = trial.type
     if observed := t.call_sites.observed.get(key):
-        grow = partial(trials.capacity, arguments.operands)
+        grow = partial(trials.capacity, t, arguments.operands)
         type_ = _preferring(observed, type_, grow)
     is_object = isinstance(type_, ObjectType) and type_.kind is not type(None)
     if is_object and not (type_ == trial.type and opaque.is_reviewed(trial.result)):

@@ -46,6 +46,10 @@ def method(t: Trace, receiver: Value, name: str) -> PureFunction | None:
     if (listed := members(receiver)) and name in listed.methods:
         assert isinstance(receiver, HostValue | Deferred)
         kind = type(receiver.sample)
+        if isinstance(receiver, HostValue) and kind.__dictoffset__:
+            own = t.guards.read(vars, receiver)
+            if t.guards.pin(t.guards.read(operator.contains, own, HostValue(name))):
+                return None
         member = t.heap.class_member(kind, name)
         if isinstance(member, HostValue) and purity.is_libraries(member.sample):
             return PureFunction(t.guards.require_identity(member).sample, f"{kind.__name__}.{name}")

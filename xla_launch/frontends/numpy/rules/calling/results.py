@@ -176,6 +176,36 @@ def _is_packed(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> b
 
 
 @dataclass(frozen=True)
+class RepeatType(ResultType):
+    """A tuple that holds one array several times, as `np.diag_indices` returns."""
+
+    item: ResultType
+    count: int
+
+    def tensors(self) -> list[TensorType]:
+        return self.item.tensors()
+
+    def store(self, result: Any, buffers: Iterator[memoryview], arrays: list[np.ndarray]) -> None:
+        if not _is_repeated(result) or len(result) != self.count:
+            raise Mismatch
+        self.item.store(result[0], buffers, arrays)
+
+    def value(self, t: Trace, symbols: Iterator[Symbol]) -> Value:
+        return TupleValue((self.item.value(t, symbols),) * self.count)
+
+    def joined(self, other: ResultType, grow: Callable[[int, int], int]) -> ResultType | None:
+        if not isinstance(other, RepeatType) or self.count != other.count:
+            return None
+        item = self.item.joined(other.item, grow)
+        return item and RepeatType(item, self.count)
+
+
+def _is_repeated(result: Any) -> bool:
+    is_several = type(result) is tuple and len(result) > 1 and type(result[0]) is np.ndarray
+    return is_several and all(item is result[0] for item in result)
+
+
+@dataclass(frozen=True)
 class SequenceType(ResultType):
     """A tuple, a named tuple or a list."""
 
@@ -217,5 +247,9 @@ def type_of_result(result: Any) -> ResultType:
     if (kind in (tuple, list) or is_named) and len(result) <= MAX_ITEMS:
         items = tuple(map(type_of_result, result))
         if all(not isinstance(x, ObjectType) or x.kind is type(None) for x in items):
-            return SequenceType(kind, items)
+            return (
+                RepeatType(items[0], len(items))
+                if _is_repeated(result)
+                else SequenceType(kind, items)
+            )
     return ObjectType(kind)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -107,23 +108,22 @@ def run(t: Trace, pure: PureFunction, call: Invocation, arguments: Arguments) ->
             and first.seconds < SLOW_SECONDS
             and (second := attempt(_CONTRASTS, first.needs_copies))
         ):
-            joined = first.type.joined(
-                second.type, lambda size, rank: capacity(operands, size, rank)
-            )
+            joined = first.type.joined(second.type, partial(capacity, t, operands))
             first = first._replace(
                 type=joined or first.type, seconds=min(first.seconds, second.seconds)
             )
     return first
 
 
-def capacity(operands: Sequence[Operand], length: int, rank: int) -> int:
+def capacity(t: Trace, operands: Sequence[Operand], length: int, rank: int) -> int:
     """The capacity for a ragged axis of a result, which is seldom longer than the arguments."""
     shapes = [x.symbol.shape for x in operands if x.role == "data"]
     longest = max((size for shape in shapes for size in shape), default=0)
     inherited = sum(math.prod(shape) for shape in shapes if shape) if rank == 1 else longest
-    if length <= inherited and inherited**rank <= MAX_INHERITED_CAPACITY:
-        return inherited
-    return max(2 * length, MIN_CAPACITY)
+    counts = [x.symbol for x in operands if x.symbol.dtype.kind in "iu" and not x.symbol.shape]
+    limits = [inherited, *(t.ints.bounds(count)[1] for count in counts)]
+    limit = max((x for x in limits if x**rank <= MAX_INHERITED_CAPACITY), default=0)
+    return limit if length <= limit else max(2 * length, MIN_CAPACITY)
 
 
 def _is_made_up_index(operand: Operand) -> bool:
@@ -175,7 +175,12 @@ def _stand_ins(
         if dtype.kind in "iu" and not shape:
             wanted = {"length": length, "position": 0}.get(role)
             low, high = t.ints.bounds(symbol)
-            return min(max(numbers["i"]() if wanted is None else wanted, low), high)
+            if wanted is None:  # One that its range holds back must still differ in a contrast.
+                step = int(family.is_contrast and low < high)
+                wanted = (
+                    min(max(numbers["i"](), low + step), high - 1 + step) if low < high else low
+                )
+            return min(max(wanted, low), high)
         if dtype.kind in "biu":
             return family.ints(positions) if shape else not family.is_contrast
         return _floats(family, shape, dtype) if shape else numbers["f"]()
