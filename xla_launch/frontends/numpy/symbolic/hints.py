@@ -43,6 +43,7 @@ class Assumptions(NamedTuple):
     - `precise`: the data holds NaNs or infinities on purpose, so each op gets its own check.
     - `unpaged`: large inputs whose accesses turned out not to fit in a page.
     - `results`: the types of result that library calls gave in place of the traced ones.
+    - `has_frequent_effects`: output under a branch comes too often to be left to a side exit.
     """
 
     varying: frozenset[object] = frozenset()
@@ -50,6 +51,7 @@ class Assumptions(NamedTuple):
     precise: bool = False
     unpaged: frozenset[object] = frozenset()
     results: Mapping[object, tuple[Any, ...]] = MappingProxyType({})
+    has_frequent_effects: bool = False
 
 
 class Restart(Exception):
