@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from xla_launch.frontends.numpy.dispatch.specialization import Specialization
+from xla_launch.frontends.numpy.state.sizes import MIN_CAPACITY
 from xla_launch.frontends.numpy.symbolic.hints import Assumptions, Capacity
 
 
@@ -37,7 +38,8 @@ def with_varying_sizes(
         if any(a != b and not 1 < max(a, b) <= 2 * min(a, b) for a, b in pairs):
             return assumed
         if shape != old_shape:
-            capacities[path] = tuple(None if a == b else max(b, a + a // 4) for a, b in pairs)
+            roomy = (None if a == b else max(b, a + a // 4, MIN_CAPACITY) for a, b in pairs)
+            capacities[path] = tuple(roomy)
     if not capacities:
         return assumed
     changed = _changed_constants(new, old)

@@ -173,6 +173,19 @@ class IterableValue(Value):
     kind: type | None = None
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rows(IterableValue):
+    """A list of run-time length that a comprehension made, as the first rows of `symbol`.
+
+    Its items are numbers of the type `item_kind`, or with None arrays. The rows are copies of
+    those, and stand for them only while each buffer in `shown` still has the contents beside it.
+    """
+
+    symbol: Symbol
+    item_kind: type | None
+    shown: tuple[tuple[Buffer, Symbol], ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Method(Value):
     """A bound method. `function` is the user's function, or the name of a built-in method."""
@@ -287,6 +300,7 @@ _NOUNS: dict[type, str] = {
     Gated: "a value that depends on a branch",
     SliceValue: "a slice",
     IterableValue: "an iterable",
+    Rows: "a list of varying length",
 }
 
 

@@ -54,16 +54,24 @@ class LoopTracer:
 
     A `while` loop is inverted: its test is traced once ahead of the loop, and again at the end of
     the body. The first `peeled` iterations are traced in line, which lets types and aliases settle
-    before the phi nodes are made.
+    before the phi nodes are made. `body` traces the body, if that is not the node's statements.
     """
 
     kind: Literal["compiled", "launched"] = "compiled"
 
-    def __init__(self, t: Trace, frame: Frame, node: LoopNode, items: IterableValue | None) -> None:
+    def __init__(
+        self,
+        t: Trace,
+        frame: Frame,
+        node: LoopNode,
+        items: IterableValue | None,
+        body: Callable[[], None] | None = None,
+    ) -> None:
         self.t = t
         self.frame = frame
         self.node = node
         self.items = items
+        self.body = body or (lambda: statements.run(t, frame, node.body))
         self.key = (frame.call_path, node)
         self.peeled = t.hints.peeled.get(self.key, 0)
         self._breaks: list[ControlPath] = []
@@ -106,7 +114,7 @@ class LoopTracer:
                 self._iterate_in_line(k, entered)
             if t.path.condition is not False:
                 rest = None if count is None else t.ints.subtract(count, self.peeled)
-                self._compile(None if rest is None else t.ints.maximum(rest, 0))
+                self.compile(None if rest is None else t.ints.maximum(rest, 0))
         except Refused as refusal:
             if isinstance(refusal, NeedsPeeling) and self.peeled < MAX_PEELED:
                 t.hints.peeled[self.key] = self.peeled + 1
@@ -161,14 +169,14 @@ class LoopTracer:
         try:
             if isinstance(self.node, ast.For) and self.items:
                 statements.assign(t, frame, self.node.target, self.items.item(k))
-            statements.run(t, frame, self.node.body)
+            self.body()
         finally:
             frame.loops.pop()
         t.path = paths.join(t, [*jumps.continues, t.path])
         if not jumps.breaks and not returns and t.path.condition is not False:
             t.path.condition = entered
 
-    def _compile(self, count: Index | None) -> None:
+    def compile(self, count: Index | None) -> None:
         """Trace the body in a scope of its own, and build the `While` op."""
         t, g = self.t, self.t.g
         starts = self.starts()

@@ -44,6 +44,8 @@ def _get(t: Trace, container: Value, index: Value) -> Value:
         kind = list if operands.is_list(container) else tuple
         return values.TupleValue(operands.items_of(t, container)[operands.static(t, index)], kind)
     k = operands.index_of(t, index)
+    if isinstance(container, values.Rows):
+        return container.item(slicing.position(t, k, container.count))
     if operands.is_host(container, list) and isinstance(k, int):
         slot = appends.last_slot(t, container) if k == -1 else _item_slot(t, container, k)
         if k == -1:

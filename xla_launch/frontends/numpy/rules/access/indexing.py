@@ -10,6 +10,7 @@ from xla_launch.frontends.numpy.rules.access.slicing import ALL, view_of
 from xla_launch.frontends.numpy.rules.numeric import masks, operands
 from xla_launch.frontends.numpy.rules.numeric.broadcasting import align, share_a_mask
 from xla_launch.frontends.numpy.rules.numeric.operands import ArrayData
+from xla_launch.frontends.numpy.state import sizes
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.integers import combined_bounds
@@ -71,10 +72,10 @@ def _component(t: Trace, value: Value) -> Component:
 def _range(t: Trace, numbers: values.IterableValue) -> ArrayData:
     """The items of a range that is used as an index."""
     g, count = t.g, numbers.count
-    most = t.ints.bounds(count)[1]
+    most = sizes.capacity(t, count) if isinstance(count, Symbol) else count
     first, second = (operands.index_of(t, numbers.item(k)) for k in (0, 1))
     step = t.ints.difference(second, first)
-    if step is None or most > MAX_RANGE_ITEMS:
+    if step is None or most is None or most > MAX_RANGE_ITEMS:
         raise varying_shape("the length of a range that is used as an index is not known")
     x = g.op("Add", g.op("Multiply", g.positions(most), g.symbol(step)), g.symbol(first))
     reach = combined_bounds("Multiply", (0, max(most - 1, 0)), (step, step))

@@ -40,6 +40,7 @@ from xla_launch.frontends.numpy.symbolic.values import (
     ArrayValue,
     Gated,
     HostValue,
+    Rows,
     Selection,
     TupleValue,
     Value,
@@ -141,8 +142,18 @@ def _append(t: Trace, arr: Value, values: Value, axis: Value = NONE) -> Value:
     return _concatenate(t, TupleValue(tuple(parts)), axis)
 
 
+def _piled(t: Trace, rows: Rows, ranks: tuple[int, ...]) -> Value:
+    """The items of a list of varying length, one in each row of a result of one of these ranks."""
+    if len(rows.symbol.shape) not in ranks:
+        raise varying_shape("the number of arrays to join is known only at run time")
+    t.deopt_if(t.ints.less(rows.count, 1), "there are no arrays to join")
+    return value_of(t, data_of(t, rows))
+
+
 @function(np.stack)
 def _stack(t: Trace, arrays: Value, axis: Value = ZERO) -> Value:
+    if isinstance(arrays, Rows) and static(t, axis) == 0:
+        return _piled(t, arrays, ranks=(1, 2))
     parts = _parts(t, arrays)
     along = static_axis(t, axis, len(parts[0].shape) + 1)
     return _join(t, [_with_axis(t, data, along) for data in parts], along)
@@ -150,6 +161,8 @@ def _stack(t: Trace, arrays: Value, axis: Value = ZERO) -> Value:
 
 @function(np.vstack)
 def _vstack(t: Trace, tup: Value) -> Value:
+    if isinstance(tup, Rows):
+        return _piled(t, tup, ranks=(2,))
     return _join(t, [_at_least(t, data, 2) for data in _parts(t, tup)], 0)
 
 

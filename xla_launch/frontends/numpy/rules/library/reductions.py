@@ -109,10 +109,18 @@ class ReductionCall:
             lengths = (data.selected(t), *data.lengths[masked:])
             data = ArrayData.dense(g.reshape(data.symbol, shape), lengths)
             axes = (0, *(axis - masked + 1 for axis in axes[masked:]))
-        elif data.mask:  # Terms are added one by one, so neutral ones change nothing.
+        elif data.mask or (any(data.lengths[1:]) and self._takes_whole_rows(x.dtype)):
+            # Terms are added one by one or row by row, so neutral ones change nothing.
             x, data = self.filled(x, neutral), ArrayData.dense(data.symbol)
         inputs, attrs = layouts.described([data], [x])
         return fp_checks.compute(t, op, *inputs, lanes=True, axes=axes, **attrs)
+
+    def _takes_whole_rows(self, dtype: DType) -> bool:
+        """Whether only the last axes are reduced, which are dense, fixed and need no cast."""
+        data, first = self.data, min(self.axes, default=0)
+        is_dense = data.is_packed and data.strides == ArrayData.dense(data.symbol).strides
+        are_last = self.axes == tuple(range(first, len(data.shape)))
+        return is_dense and are_last and dtype == data.dtype and not any(data.lengths[first:])
 
     def total(self, dtype: DType, op: str = "Sum") -> ArrayData:
         """The sum, or with `op="Prod"` the product, in this dtype."""

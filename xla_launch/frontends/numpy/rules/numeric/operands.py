@@ -19,12 +19,18 @@ from xla_launch.frontends.numpy.symbolic.emitter import BOOL, FLOAT, INT, Condit
 from xla_launch.frontends.numpy.symbolic.frames import Slot
 from xla_launch.frontends.numpy.symbolic.hints import Restart
 from xla_launch.frontends.numpy.symbolic.integers import Index
-from xla_launch.frontends.numpy.symbolic.refusal import unsupported_type, varying_shape, would_raise
+from xla_launch.frontends.numpy.symbolic.refusal import (
+    aliasing,
+    unsupported_type,
+    varying_shape,
+    would_raise,
+)
 from xla_launch.frontends.numpy.symbolic.values import (
     STORAGE,
     ArrayValue,
     Gated,
     HostValue,
+    Rows,
     Scalar,
     Selection,
     SliceValue,
@@ -216,11 +222,25 @@ def data_of(t: Trace, value: Value) -> ArrayData:
         return ArrayData(t.number(value), (), (), weak=weak)
     if isinstance(value, Selection):
         return ArrayData.dense(value.symbol)._replace(mask=value.mask)
+    if isinstance(value, Rows):
+        return _rows(t, value)
     if isinstance(value, Gated):
         return _merged(t, [(c, data_of(t, option).packed(t)) for c, option in value.options])
     if is_host(value, list, tuple, range) and (item_type := lists.item_type(t, value)):
         return ArrayData.dense(lists.items(t, value, item_type, 0, len(value.sample)))
     return _stacked(t, items_of(t, value))
+
+
+def _rows(t: Trace, rows: Rows) -> ArrayData:
+    """The data of `np.array(rows)`."""
+    x, count = rows.symbol, rows.count
+    if any(t.contents(buffer) is not contents for buffer, contents in rows.shown):
+        raise aliasing("an array may have changed since it became an item of a list")
+    if x.shape[1:] or x.dtype != FLOAT:  # An empty list gives a vector of floats.
+        t.deopt_if(t.ints.less(count, 1))
+    return ArrayData.dense(
+        x, (None if isinstance(count, int) else count, *(None for _ in x.shape[1:]))
+    )
 
 
 def _merged(t: Trace, options: Sequence[tuple[Condition, ArrayData]]) -> ArrayData:
@@ -305,11 +325,11 @@ def list_slot(t: Trace, holder: HostValue, position: int) -> Slot:
 
 def is_sequence(value: Value) -> bool:
     """Whether the value is a tuple or a list."""
-    return isinstance(value, TupleValue) or is_host(value, list, tuple)
+    return isinstance(value, TupleValue | Rows) or is_host(value, list, tuple)
 
 
 def is_list(value: Value) -> bool:
-    return is_host(value, list) or (isinstance(value, TupleValue) and value.kind is list)
+    return is_host(value, list) or (isinstance(value, TupleValue | Rows) and value.kind is list)
 
 
 def one_or_many(t: Trace, value: Value) -> tuple[Value, ...]:
@@ -323,8 +343,8 @@ def as_array(t: Trace, value: Value) -> ArrayValue:
         return value
     if isinstance(value, Selection):
         pack_from_the_start(t, value)
-    data = fixed_data(t, value)
-    return t.new_array(data.symbol, data.strides)
+    data = data_of(t, value) if isinstance(value, Rows) else fixed_data(t, value)
+    return t.new_array(data.symbol, data.strides, data.lengths)
 
 
 def pack_from_the_start(t: Trace, selection: Selection) -> NoReturn:

@@ -17,11 +17,11 @@ import numpy as np
 
 from xla_launch.frontends.numpy.rules.numeric import operators
 from xla_launch.frontends.numpy.rules.numeric.operands import ZERO
-from xla_launch.frontends.numpy.state import paths
+from xla_launch.frontends.numpy.state import fp_checks, paths
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.emitter import FLOAT, Emitter
-from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call
-from xla_launch.frontends.numpy.symbolic.values import Value, number_kind, options_of
+from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call, varying_shape
+from xla_launch.frontends.numpy.symbolic.values import Rows, Value, number_kind, options_of
 from xla_launch.ops.builder import Symbol
 
 # The types of item whose errors this Python keeps. Adding 1 to 1e16 changes nothing otherwise.
@@ -41,6 +41,20 @@ def builtin_sum(t: Trace, start: Value, *items: Value) -> Value:
     if math.prod(len(options_of(term)) for term in (start, *items)) > MAX_COMBINATIONS:
         raise unsupported_call("the types of many terms of a `sum` depend on the branches taken")
     return paths.distribute(t, partial(_in_stages, t), start, *items)
+
+
+def sum_of_rows(t: Trace, start: Value, rows: Rows) -> Value:
+    """Trace `sum(rows)`, for a list of floats whose length is known only at run time."""
+    g, x, kind = t.g, rows.symbol, rows.item_kind
+    if start is not ZERO or kind not in (float, np.float64, np.float32) or kind in _COMPENSATED:
+        raise varying_shape("the number of terms of this `sum` is known only at run time")
+    terms = g.select(
+        g.op("Less", g.positions(x.shape[0]), g.symbol(rows.count)), x, g.zeros(x.type)
+    )
+    total = g.reshape(g.op("Fold", g.reshape(terms, (1, *x.shape, 1)), is_product=False), ())
+    t.deopt_if(fp_checks.not_finite(g, total))
+    is_empty = t.ints.less(rows.count, 1)
+    return paths.choose(t, [(is_empty, ZERO), (g.negate(is_empty), t.scalar(total, kind))])
 
 
 def _is_compensated(terms: Sequence[Value]) -> bool:
