@@ -88,6 +88,11 @@ class Autotuner:
         """Whether the launches have outlasted compiling. Until then, shapes are better padded."""
         return self._launched_seconds > cost_model.REPAID_FACTOR * self.costs.compile_seconds
 
+    @property
+    def plain_unit_seconds(self) -> float:
+        """What Python last took for one unit."""
+        return self._baseline.unit_seconds
+
     def choose(self, visit: Visit) -> Candidate | None:
         """Who runs next. None stands for plain Python."""
         if incumbent := self._incumbent:

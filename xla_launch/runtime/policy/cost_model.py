@@ -157,6 +157,14 @@ def retrial_seconds(plain_seconds: float, trial_seconds: float) -> float:
     return 2 * plain_seconds + 20 * trial_seconds + 1
 
 
+# --- NumPy regions: output under a branch
+
+# So many side exits tell how often they come.
+OBSERVED_EXITS = 2
+# What starting afresh with another executable costs, beyond compiling it.
+RETRACE_SECONDS = 0.1
+
+
 # --- NumPy loops: chunk sizes
 
 # The length of a launch. Signals wait for one to end.

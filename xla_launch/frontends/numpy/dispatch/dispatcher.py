@@ -16,7 +16,6 @@ from xla_launch.frontends.numpy.dispatch.frames import Cells, inputs_of
 from xla_launch.frontends.numpy.dispatch.specialization import LaunchOutcome, Specialization
 from xla_launch.frontends.numpy.dispatch.transaction.commit import Commit
 from xla_launch.frontends.numpy.dispatch.transaction.pager import Pager
-from xla_launch.frontends.numpy.dispatch.transaction.validation import other_writers
 from xla_launch.frontends.numpy.source.source_map import Region
 from xla_launch.frontends.numpy.state.changes import Expected, changes
 from xla_launch.frontends.numpy.symbolic.hints import Assumptions
@@ -28,7 +27,9 @@ from xla_launch.runtime.policy.check import Comparison, check_results
 from xla_launch.runtime.policy.chunking import ChunkSizer
 from xla_launch.runtime.policy.cost_model import NON_FINITE_LAUNCHES
 from xla_launch.runtime.policy.regions import RegionPolicy
+from xla_launch.runtime.policy.side_exits import SideExitCosts
 from xla_launch.runtime.policy.visits import Visit
+from xla_launch.runtime.process.writers import other_writers
 
 MAX_SPECIALIZATIONS = 8
 # How often the result of one library call may make a region be traced again.
@@ -45,6 +46,8 @@ class CacheEntry:
     specialization: Specialization
     autotuner: Autotuner
     chunks: ChunkSizer
+    # Only while its output under a branch is a side exit, and may yet be collected instead.
+    rare_effects: SideExitCosts | None
 
 
 class Dispatcher:
@@ -60,7 +63,7 @@ class Dispatcher:
         self._cause = ""
         # Specializations with the same graph and types share an executable, and so an autotuner.
         self._autotuners: dict[object, Autotuner] = {}
-        self._assumed = Assumptions()
+        self._assumed = Assumptions(has_frequent_effects=policy.always)
         self._non_finite_launches = 0
         self._is_disabled = False
 
@@ -76,6 +79,9 @@ class Dispatcher:
             inputs = inputs_of(frame, cells, description)
             for entry in self.entries:
                 if (host_values := entry.specialization.guard(*inputs)) is not None:
+                    if entry.rare_effects and entry.rare_effects.are_frequent:
+                        self._collect_effects(entry, inputs)
+                        return None
                     return Match(self, entry, host_values, visit)
             if may_trace and self.policy.should_trace(visit) and (new := self._trace(inputs)):
                 if (host_values := new.specialization.guard(*inputs)) is not None:
@@ -128,6 +134,26 @@ class Dispatcher:
         self._drop_specializations(self._assumed._replace(results=results), cause)
         return True
 
+    def _collect_effects(self, entry: CacheEntry, inputs: tuple[Any, ...]) -> None:
+        """Replace an entry by one that collects the output of its branches, if that costs less."""
+        exits, old, entry.rare_effects = entry.rare_effects, entry.specialization, None
+        assumed = self._assumed._replace(has_frequent_effects=True)
+        if not exits or not _TRACING.acquire(blocking=False):
+            return
+        try:
+            with overhead():
+                new = tracing.specialize(self.region, inputs, self.policy.session.settings, assumed)
+                if not isinstance(new, Specialization) or len(new.side_exits) >= len(
+                    old.side_exits
+                ):
+                    return
+                if exits.outweigh(new.seconds_per_unit - old.seconds_per_unit):
+                    self._drop_specializations(assumed, "a branch with output is taken often")
+                    self.policy.trace_started()
+                    self._admit(new)
+        finally:
+            _TRACING.release()
+
     def _drop_specializations(self, assumed: Assumptions, cause: str) -> None:
         self._assumed, self._cause = assumed, cause
         self.entries = []
@@ -163,6 +189,10 @@ class Dispatcher:
         """Trace for these inputs, more generally if they differ from those of earlier traces."""
         trace = partial(tracing.specialize, self.region, inputs, self.policy.session.settings)
         exact = trace(self._assumed)
+        if isinstance(exact, tracing.FailedTrace) and self._assumed.has_frequent_effects:
+            assumed = self._assumed._replace(has_frequent_effects=False)
+            if exact.refusal and isinstance(with_exits := trace(assumed), Specialization):
+                self._assumed, exact = assumed, with_exits
         if not self.entries or isinstance(exact, tracing.FailedTrace):
             return exact
         earlier = [entry.specialization for entry in self.entries]
@@ -195,7 +225,9 @@ class Dispatcher:
             new.fuel_limit.is_calibrated = is_adaptive
         seconds = new.seconds_per_unit, autotuner.costs.launch_seconds
         chunks = ChunkSizer(new.least_trips, new.most_trips, *seconds, is_adaptive)
-        entry = CacheEntry(new, autotuner, chunks)
+        may_collect = new.leaves_rare_effects and not policy.always
+        exits = SideExitCosts(autotuner) if may_collect else None
+        entry = CacheEntry(new, autotuner, chunks, exits)
         self.entries = [entry, *self.entries[: MAX_SPECIALIZATIONS - 1]]
         policy.trace_succeeded(reuses_executable=shared is not None)
         return entry
@@ -238,18 +270,24 @@ class Match:
     def run_block(self) -> Commit | None:
         """Launch a region that is not a loop. None if Python has to run it."""
         outcome = self._launch(0, 1)
+        if exits := self._entry.rare_effects:
+            exits.ran(1, has_exited=not outcome.commit)
         if outcome.met_non_finite:
             self.is_outdated |= self._dispatcher.met_non_finite()
         return outcome.commit
 
     def run_loop(self, position: int, remaining: int | None) -> tuple[Commit | None, int, int]:
         """Launch a chunk. Returns the commit, its iterations, and how many Python must run next."""
-        chunks = self._entry.chunks
+        chunks, exits = self._entry.chunks, self._entry.rare_effects
         if not (trips := chunks.next_chunk(position, remaining)):
             self.candidate = None
+            if exits:
+                exits.ran(1, has_exited=True, remaining=remaining)
             return None, 0, 1
         started = perf_counter()
         outcome = self._launch(position, trips)
+        if exits:
+            exits.ran(max(outcome.trips, 1), has_exited=not outcome.commit, remaining=remaining)
         if not outcome.commit:
             return self._recover(outcome, position, trips)
         is_trial = self.autotuner.state is TuningState.TRIAL
@@ -275,6 +313,15 @@ class Match:
             return before.commit, before.trips, 0
         plain_trips = max(chunks.backoff, stopped.trips - good + 1)
         return before.commit, good if before.commit else 0, plain_trips
+
+    def relaunch(self, position: int, trips: int) -> tuple[Commit | None, int]:
+        """After a write has failed, launch the iterations before it, whose output is written."""
+        chunks = self._entry.chunks
+        outcome = self._launch(position, trips) if trips >= chunks.least else LaunchOutcome(None, 0)
+        done = outcome.trips if outcome.commit else 0
+        chunks.stopped(position + trips, done)
+        self.candidate = None  # This says nothing of its speed.
+        return outcome.commit, done
 
     def committed(self) -> None:
         self._entry.chunks.committed()

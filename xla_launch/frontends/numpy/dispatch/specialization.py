@@ -15,8 +15,8 @@ from xla_launch.frontends.numpy.dispatch.transaction.commit import Commit, Commi
 from xla_launch.frontends.numpy.dispatch.transaction.fuel_calibration import FuelCalibrator
 from xla_launch.frontends.numpy.dispatch.transaction.outputs import LaunchOutputs, Results
 from xla_launch.frontends.numpy.dispatch.transaction.pager import Origins, Pager
+from xla_launch.frontends.numpy.dispatch.transaction.replay import ReplayPlan, Unprepared
 from xla_launch.frontends.numpy.dispatch.transaction.transfers import ArrayTransfer, ListTransfer
-from xla_launch.frontends.numpy.dispatch.transaction.validation import Writers
 from xla_launch.frontends.numpy.state.paging import LIST_ITEM_BYTES
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.frames import Slot
@@ -25,6 +25,7 @@ from xla_launch.frontends.numpy.tracer.launched_loop import LaunchedLoop
 from xla_launch.graph import Location
 from xla_launch.ops.builder import body_slice, build_function
 from xla_launch.ops.evaluation import estimate_seconds
+from xla_launch.runtime.process.writers import Writers, other_writers
 
 
 @dataclass(slots=True)
@@ -56,6 +57,8 @@ class Specialization:
     ) -> None:
         g, outputs = t.g, LaunchOutputs(t.g)
         self._commits = CommitPlan(t, outputs, slots, result)
+        self._replays = t.effects.rows and t.effects.rows.entries and ReplayPlan(t, outputs)
+        self.leaves_rare_effects = t.effects.has_side_exits
         self._prefetchers = rng_prefetch.prefetchers(t, outputs)
         self.callees = Callees(t.call_sites, outputs)
         self._calls_out = bool(t.call_sites.sites) or t.call_sites.may_warn
@@ -165,7 +168,7 @@ class Specialization:
         Also return the rows of each paged input that it asked for.
         """
         commit = Commit()
-        writers = validation.other_writers() if self._is_validated else Writers.NONE
+        writers = other_writers() if self._is_validated else Writers.NONE
         commit.validations.append(self._reads.validation(host_values))
         arguments, loaded = [*map(host_values.__getitem__, self._fed)], {}
         for transfer, index in self._transfers.items():
@@ -211,6 +214,8 @@ class Specialization:
             if (step := settle(results, done - self._peeled)) is None:
                 return LaunchOutcome(None, 0), touched
             commit.steps.append(step)
+        if self._replays and (stop := self._add_replay(commit, results, writers)):
+            return stop, touched
         self._commits.fill(commit, results)
         for array in self._written:
             snapshot = loaded[array] if writers is Writers.THREADS else None
@@ -220,3 +225,21 @@ class Specialization:
         if drawn and writers is Writers.THREADS:
             commit.hold([prefetcher.lock(host_values) for prefetcher in self._prefetchers])
         return LaunchOutcome(commit, done, was_cut=was_cut), touched
+
+    def _add_replay(
+        self, commit: Commit, results: Results, writers: Writers
+    ) -> LaunchOutcome | None:
+        """Give the commit its output, or return how far the launch got without a fault in that."""
+        assert self._replays
+        try:
+            replay = self._replays.prepare(results)
+        except Unprepared as failure:
+            return LaunchOutcome(None, failure.trip)
+        if not writers:
+            commit.replay = replay
+        elif not self._replays.is_in_memory:  # A writer has appeared since the guard ran.
+            return LaunchOutcome(None, 0)
+        elif replay:
+            commit.validations.append(replay.streams_are_open())
+            commit.steps.append(replay.as_step())
+        return None

@@ -16,12 +16,13 @@ if TYPE_CHECKING:
     from xla_launch.frontends.numpy.dispatch.dispatcher import Match
     from xla_launch.frontends.numpy.dispatch.frames import Cells
     from xla_launch.frontends.numpy.dispatch.transaction.commit import Commit
+    from xla_launch.frontends.numpy.dispatch.transaction.muting import Muting
 
 
 class BlockRun:
     """One run of a block. Its hook applies `commit`, or else runs the code, then calls `finish`."""
 
-    __slots__ = ("check", "commit", "match", "site", "started", "visit")
+    __slots__ = ("check", "commit", "match", "muting", "site", "started", "visit")
 
     def __init__(self, site: BlockSite) -> None:
         self.site = site
@@ -30,10 +31,13 @@ class BlockRun:
         self.commit: Commit | None = None
         self.match: Match | None = None
         self.check: PendingCheck | None = None
+        self.muting: Muting | None = None
 
     def finish(self) -> None:
         """Tell the policy what the run cost, and under `--check` compare the results."""
         site, match, seconds = self.site, self.match, perf_counter() - self.started
+        if self.muting:
+            self.muting.stop()
         if match and self.commit:
             if not self.commit.applied:
                 match.conflicted(1)
@@ -66,6 +70,15 @@ class BlockSite(Site):
             error.__traceback__ = script_traceback(error)
             run.visit.leave()
             raise
+        if (commit := run.commit) and (replay := commit.replay):
+            # No call follows the replay, so Ctrl-C cannot leave the output ahead of the state.
+            attempt = replay.attempt(commit.validations)
+            try:
+                if True not in attempt:
+                    commit.validations.append([False])
+            except BaseException as error:
+                run.commit, run.muting = None, replay.muting(error, 0)
+                run.muting.start()
         return run
 
     def _try_launch(self, run: BlockRun, cells: Cells) -> None:

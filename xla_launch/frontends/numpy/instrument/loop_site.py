@@ -9,6 +9,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, cast
 
 from xla_launch.frontends.numpy.instrument.cursors import FOREVER, Cursor, cursor_for
+from xla_launch.frontends.numpy.instrument.replaying import Chunk, commit_with_output
 from xla_launch.frontends.numpy.instrument.site import Site
 from xla_launch.frontends.numpy.source.syntax import LoopNode, ends_early
 from xla_launch.metrics.events import Reason
@@ -20,12 +21,8 @@ from xla_launch.runtime.process.signals import reraise_later, script_traceback
 if TYPE_CHECKING:
     from xla_launch.frontends.numpy.dispatch.dispatcher import Match
     from xla_launch.frontends.numpy.dispatch.frames import Cells
-    from xla_launch.frontends.numpy.dispatch.transaction.commit import Commit
     from xla_launch.frontends.numpy.source.source_map import Region
     from xla_launch.runtime.session import Session
-
-# What the hook does next: apply a commit, or run the loop's body on some items.
-Chunk = tuple["Commit | None", Iterable[Any]]
 
 
 class LoopSite(Site):
@@ -121,6 +118,11 @@ class LoopSite(Site):
             check = match.check(commit, sys._getframe(2))
             yield None, cursor.take(trips)
             check.compare()
+        elif commit and commit.replay:
+            if (yield from commit_with_output(match, commit, cursor, trips)):
+                match.committed()
+            else:
+                trips, plain_trips = 0, match.conflicted(trips)
         elif commit:
             cursor.claim(commit, trips)
             yield commit, ()

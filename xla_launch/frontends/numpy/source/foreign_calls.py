@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from xla_launch.frontends.numpy.source.syntax import summary_of
 
 _MAY_COMPILE = frozenset({
-    "builtins", "cmath", "copy", "functools", "logging", "math", "operator", "random", "sys",
+    "builtins", "cmath", "copy", "csv", "functools", "logging", "math", "operator", "random", "sys",
 })  # fmt: skip
 FOREIGN_MODULES = sys.stdlib_module_names - _MAY_COMPILE - {"__future__"}
 _MAY_NOT_RUN = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)

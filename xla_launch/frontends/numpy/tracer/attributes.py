@@ -7,6 +7,7 @@ import collections
 from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 
 from xla_launch.frontends.numpy.rules import registry
+from xla_launch.frontends.numpy.rules.output import progress_bars
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.frames import Frame, Slot
@@ -43,6 +44,8 @@ def _lookup(t: Trace, frame: Frame, node: ast.Attribute, holder: Value) -> Value
         return paths.require_bound(t, paths.load(t, _dict_slot(t, holder, name)), f"`.{name}`")
     if type(holder.sample) is type and not hasattr(type, name):
         return _bind(t, None, holder.sample, name)
+    if is_progress_bar(holder.sample) and (found := progress_bars.method(t, holder, name)):
+        return found
     cls = type(holder.sample)
     _require_plain(t, holder, "__getattribute__", _PLAIN_LOOKUPS)
     member = t.heap.class_member(cls, name)
@@ -80,7 +83,7 @@ def _bind(t: Trace, instance: HostValue | None, cls: type, name: str) -> Value:
 
 def _writable_slot(t: Trace, holder: Value, name: str) -> Slot:
     """Return the slot that an assignment to the attribute writes, or refuse."""
-    if not isinstance(holder, HostValue):
+    if not isinstance(holder, HostValue) or _steers_output(holder.sample):
         raise unsupported_type(f"`.{name}` of {describe(holder)} is assigned")
     if type(holder.sample) is not ModuleType:
         _require_plain(t, holder, "__setattr__", _PLAIN_STORES)
@@ -92,6 +95,12 @@ def _writable_slot(t: Trace, holder: Value, name: str) -> Slot:
     if not type(holder.sample).__dictoffset__:
         raise unsupported_type(f"`.{name}` of {describe(holder)} is assigned")
     return _dict_slot(t, holder, name)
+
+
+def _steers_output(holder: object) -> bool:
+    """Whether a replayed effect reads the object, which must then be as it was at the launch."""
+    home = holder.__name__ if type(holder) is ModuleType else type(holder).__module__
+    return home in ("_io", "logging", "sys")
 
 
 def _require_plain(t: Trace, holder: HostValue, method: str, plain: tuple[object, ...]) -> None:

@@ -9,8 +9,10 @@ from functools import partial
 from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.numeric import operators, temporaries
 from xla_launch.frontends.numpy.rules.numeric.operands import truth
+from xla_launch.frontends.numpy.rules.output import callees, effects, texts
 from xla_launch.frontends.numpy.source.syntax import excerpt, summarize
 from xla_launch.frontends.numpy.state import paths
+from xla_launch.frontends.numpy.state.effects import Call
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
@@ -26,7 +28,7 @@ def evaluate(t: Trace, frame: Frame, node: ast.expr) -> Value:
     """Trace an expression and return its value."""
     match node:
         case ast.Name():
-            return names.load(t, frame, node.id)
+            return _checked(t, node, names.load(t, frame, node.id))
         case ast.Constant():
             return HostValue(node.value)
         case ast.BinOp():
@@ -41,9 +43,12 @@ def evaluate(t: Trace, frame: Frame, node: ast.expr) -> Value:
             bounds = node.lower, node.upper, node.step
             return SliceValue(*(evaluate(t, frame, x) if x else values.NONE for x in bounds))
         case ast.Attribute():
-            return attributes.get(t, frame, node, evaluate(t, frame, node.value))
+            holder = evaluate(t, frame, node.value)
+            return _checked(t, node, attributes.get(t, frame, node, holder))
         case ast.Call():
-            return calls.evaluate(t, frame, node)
+            return call(t, frame, node)
+        case ast.JoinedStr():
+            return _f_string(t, frame, node)
         case ast.Tuple():
             return TupleValue(evaluate_all(t, frame, node.elts))
         case ast.List():
@@ -68,6 +73,44 @@ def evaluate(t: Trace, frame: Frame, node: ast.expr) -> Value:
         case ast.Lambda():
             return calls.define(t, frame, node)
     raise unsupported_syntax(f"{excerpt(node)} is not compiled")
+
+
+def call(t: Trace, frame: Frame, node: ast.Call, *, is_statement: bool = False) -> Value:
+    """Trace a call, and tell the rules of effects where it is."""
+    callees.register_loaded()
+    outer, t.effects.call = t.effects.call, Call(frame, node, is_statement)
+    try:
+        match node:
+            case ast.Call(
+                ast.Attribute(ast.Constant(str()), "join"), [ast.GeneratorExp() as generator], []
+            ):
+                join = evaluate(t, frame, node.func)
+                items = TupleValue(comprehension(t, frame, generator))
+                return calls.call(t, frame, node, join, [items], {})
+        return calls.evaluate(t, frame, node)
+    finally:
+        t.effects.call = outer
+
+
+def _checked(t: Trace, node: ast.expr, value: Value) -> Value:
+    """Refuse a rare effect as soon as its callee is known, so that its arguments leave no guards."""
+    if t.effects.call and node is t.effects.call.node.func and callees.is_effect(value):
+        effects.refuse_if_rare(t, excerpt(node))
+    return value
+
+
+def _f_string(t: Trace, frame: Frame, node: ast.JoinedStr) -> Value:
+    effects.refuse_if_rare(t, "an f-string")
+    pieces: list[str | tuple[Value, int, Value]] = []
+    for part in node.values:
+        if isinstance(part, ast.FormattedValue):
+            value = evaluate(t, frame, part.value)
+            shown = texts.snapshot(t, value)
+            spec = evaluate(t, frame, part.format_spec) if part.format_spec else HostValue("")
+            pieces.append((shown, part.conversion, spec))
+        else:
+            pieces.append(str(ast.literal_eval(part)))
+    return texts.f_string(t, pieces)
 
 
 def evaluate_all(t: Trace, frame: Frame, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:

@@ -7,7 +7,7 @@ from xla_launch.frontends.numpy.source.syntax import LoopNode
 from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.symbolic import refusal
 from xla_launch.frontends.numpy.symbolic.emitter import INT, Condition
-from xla_launch.frontends.numpy.symbolic.frames import Frame
+from xla_launch.frontends.numpy.symbolic.frames import Frame, Jumps
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.refusal import NothingToRun
 from xla_launch.frontends.numpy.symbolic.values import IterableValue
@@ -46,6 +46,10 @@ class LaunchedLoop(LoopTracer):
 
     def run(self) -> None:
         self.trace_rolled(self._limit)
+
+    def _iterate(self, k: Index, jumps: Jumps) -> None:
+        self.t.effects.trip = k
+        super()._iterate(k, jumps)
 
     def holds(self) -> Condition:
         """Trace the loop's test, which may have no side effect, since Python repeats it."""

@@ -21,6 +21,7 @@ from xla_launch.frontends.numpy.symbolic.refusal import Refused, unsupported_syn
 from xla_launch.frontends.numpy.symbolic.values import ArrayValue, HostValue, TupleValue, Value
 from xla_launch.frontends.numpy.tracer import attributes, calls, expressions, loops, names
 from xla_launch.graph import Location
+from xla_launch.ownership import is_our_file
 
 
 def run(t: Trace, frame: Frame, body: Sequence[ast.stmt]) -> None:
@@ -36,7 +37,9 @@ def run(t: Trace, frame: Frame, body: Sequence[ast.stmt]) -> None:
             run_or_exit(t, partial(run, t, frame, body[position:]))
             return
         outer = t.g.location
-        t.g.location = here = Location(frame.file, node.lineno)
+        t.g.location = here = (
+            outer if outer and is_our_file(frame.file) else Location(frame.file, node.lineno)
+        )
         try:
             t.count_statement()
             _statement(t, frame, node)
@@ -57,6 +60,8 @@ def _statement(t: Trace, frame: Frame, node: ast.stmt) -> None:
             _augmented(t, frame, node)
         case ast.AnnAssign():
             _annotated(t, frame, node)
+        case ast.Expr(value=ast.Call() as call):
+            expressions.call(t, frame, call, is_statement=True)
         case ast.Expr():
             expressions.evaluate(t, frame, node.value)
         case ast.If():

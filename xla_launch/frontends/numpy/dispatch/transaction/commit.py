@@ -12,7 +12,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, compress, starmap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,6 +23,9 @@ from xla_launch.frontends.numpy.dispatch.transaction.validation import Validatio
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.frames import Slot
 from xla_launch.frontends.numpy.symbolic.values import NONE, HostValue, Scalar, Value, options_of
+
+if TYPE_CHECKING:
+    from xla_launch.frontends.numpy.dispatch.transaction.replay import Replay
 
 # A function that is written in C and returns None, and its arguments.
 CommitStep = tuple[Any, ...]
@@ -43,16 +46,18 @@ class Commit:
     - `validations`: checks that what the launch read is unchanged.
     - `steps`: the writes to the script's objects.
     - `locals`, `value`: the new local variables and the return value, which the hook assigns.
+    - `replay`: the output that its site must write first, if that could fail.
     - `applied`: holds True once the steps have run.
     """
 
-    __slots__ = ("applied", "attempt", "locals", "steps", "validations", "value")
+    __slots__ = ("applied", "attempt", "locals", "replay", "steps", "validations", "value")
 
     def __init__(self) -> None:
         self.validations: list[Validation] = []
         self.steps: list[CommitStep] = []
         self.locals: dict[str, Any] = {}
         self.value: Any = None
+        self.replay: Replay | None = None
         self.applied: list[bool] = []
         is_valid = map(all, [chain.from_iterable(self.validations)])
         steps = chain(self.steps, [(self.applied.append, True)])
@@ -106,7 +111,7 @@ class CommitPlan:
         ]
         last = {s.holder: rebuilder.getter(x) for s, x in slots.items() if s.kind == "last"}
         self._appends = [
-            (outputs.host_value(log.target), rebuilder.appended(log), last[identity])
+            (outputs.host_value(log.target), rebuilder.appended(log.rows), last[identity])
             for identity, log in t.append_logs.items()
             if identity in last
         ]

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import MethodType
 from typing import Any
 
 import numpy as np
 
 from xla_launch.frontends.numpy.dispatch.transaction.outputs import Getter, LaunchOutputs, Results
-from xla_launch.frontends.numpy.rules.access.appends import AppendLog, Column
+from xla_launch.frontends.numpy.rules.access.appends import Column, RowLog
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.refusal import aliasing, unsupported_type
@@ -20,8 +20,8 @@ from xla_launch.ops.calls.layouts import Layout, with_layout
 # In place of an object, for a variable that the launch leaves as it is.
 UNCHANGED = object()
 
-# Gives the objects for the first `n` rows that one `append` call has filled.
-_Rows = Callable[[Results, int], Sequence[Any]]
+# Gives the objects for some of the rows that one place has filled, by their positions.
+_Rows = Callable[[Results, np.ndarray], Sequence[Any]]
 
 
 class Rebuilder:
@@ -119,9 +119,12 @@ class Rebuilder:
         sizes = [self._outputs.number(axis.length or axis.size) for axis in buffer.view.axes]
         return lambda results: copy(contents(results)[*(slice(size(results)) for size in sizes)])
 
-    def appended(self, log: AppendLog) -> Getter:
-        """Return the getter of the items that the launch appends to a list, in their order."""
+    def appended(self, log: RowLog) -> Getter:
+        """Return the getter of the values that the launch collects, in their order."""
         number, contents = self._outputs.number, self._t.contents
+        if len(log.entries) == 1:
+            count, rows = number(contents(log.entries[0][0])), self._rows(log.entries[0].template)
+            return lambda results: list(rows(results, np.arange(count(results))))
         total = number(contents(log.count))
         entries = [
             (number(contents(count)), self._rows(places), self._rows(template))
@@ -129,45 +132,68 @@ class Rebuilder:
         ]
 
         def get(results: Results) -> list[Any]:
-            if len(entries) == 1:
-                return list(entries[0][2](results, total(results)))
             items = [None] * total(results)
             for count, places, rows in entries:
-                n = count(results)
-                for place, item in zip(places(results, n), rows(results, n), strict=True):
+                used = np.arange(count(results))
+                for place, item in zip(places(results, used), rows(results, used), strict=True):
                     items[place] = item
             return items
 
         return get
 
     def _rows(self, template: Value) -> _Rows:
-        """Return what builds the objects that one `append` call added, from their template."""
+        """Return what builds the objects that one place has added, from their template."""
         if isinstance(template, Column):
-            table, kind = self._outputs.array(self._t.contents(template.rows)), template.kind
-            if kind is None:
-                copy = _copier(View.whole(template.rows.type.shape[1:], template.strides))
-                return lambda results, n: [copy(table(results)[i, ...]) for i in range(n)]
-            unpack: Any = np.ndarray.tolist if kind in values.PYTHON_NUMBERS else list
-            if not (originals := self._originals(kind)):
-                return lambda results, n: unpack(table(results)[:n])
-
-            def with_originals(results: Results, n: int) -> list[Any]:
-                rows, objects = table(results)[:n], [x(results) for x in originals]
-                items: list[Any] = unpack(rows)
-                for i in np.flatnonzero(~np.isfinite(rows)).tolist():
-                    items[i] = _original(items[i], objects)
-                return items
-
-            return with_originals
+            return self._column(template)
+        if isinstance(template, values.Deferred):
+            build, arguments = template.build, self._rows(values.TupleValue(template.arguments))
+            return lambda results, used: _quietly(list, map(build, arguments(results, used)))
         if not isinstance(template, values.TupleValue):
             get = self.getter(template)
-            return lambda results, n: [get(results)] * n
-        columns = list(map(self._rows, template.items))
-        join: Any = _chosen if template.kind is values.Gated else values.constructor(template.kind)
-        return lambda results, n: [
-            join(row[1:])
-            for row in zip(range(n), *(rows(results, n) for rows in columns), strict=True)
+            return lambda results, used: [get(results)] * len(used)
+        if template.kind is values.Gated:
+            return self._gated_rows(template)
+        if not (columns := list(map(self._rows, template.items))):
+            make = values.constructor(template.kind)
+            return lambda results, used: [make(()) for _ in used]
+        join = values.constructor(template.kind)
+        return lambda results, used: [
+            *map(join, zip(*(rows(results, used) for rows in columns), strict=True))
         ]
+
+    def _column(self, column: Column) -> _Rows:
+        table, kind = self._outputs.array(self._t.contents(column.rows)), column.kind
+        if kind is None:
+            copy = _copier(View.whole(column.rows.type.shape[1:], column.strides))
+            return lambda results, used: [copy(table(results)[i, ...]) for i in used.tolist()]
+        unpack: Any = np.ndarray.tolist if kind in values.PYTHON_NUMBERS else list
+        if not (originals := self._originals(kind)):
+            return lambda results, used: unpack(table(results)[used])
+
+        def with_originals(results: Results, used: np.ndarray) -> list[Any]:
+            rows, objects = table(results)[used], [x(results) for x in originals]
+            items: list[Any] = unpack(rows)
+            for i in np.flatnonzero(~np.isfinite(rows)).tolist():
+                items[i] = _original(items[i], objects)
+            return items
+
+        return with_originals
+
+    def _gated_rows(self, template: values.TupleValue) -> _Rows:
+        """Build each option only in the rows that chose it. In the others its data is arbitrary."""
+        pairs = [x.items for x in template.items if isinstance(x, values.TupleValue)]
+        options = [(self._rows(holds), self._rows(option)) for holds, option in pairs]
+
+        def get(results: Results, used: np.ndarray) -> list[Any]:
+            items, is_open = [None] * len(used), np.ones(len(used), bool)
+            for holds, rows in options:
+                chosen = np.flatnonzero(is_open & np.array(holds(results, used), bool))
+                is_open[chosen] = False
+                for place, item in zip(chosen.tolist(), rows(results, used[chosen]), strict=True):
+                    items[place] = item
+            return items
+
+        return get
 
 
 def is_equal_copy(new: Any, old: Any) -> bool:
@@ -186,14 +212,10 @@ def _original(new: Any, originals: Sequence[Any]) -> Any:
     return next((old for old in originals if is_equal_copy(new, old)), new)
 
 
-def _quietly(build: Callable[[Any], Any], arguments: list[Any]) -> Any:
+def _quietly(build: Callable[[Any], Any], arguments: Iterable[Any]) -> Any:
     """Make an object again. The launch has made it too, under the error state of its own line."""
     with np.errstate(all="ignore"):
         return build(arguments)
-
-
-def _chosen(options: Sequence[tuple[bool, Any]]) -> Any:
-    return next(value for holds, value in options if holds)
 
 
 def _applied(function: Callable[..., Any], *getters: Getter) -> Getter:

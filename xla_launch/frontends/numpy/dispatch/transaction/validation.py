@@ -7,10 +7,7 @@ run a signal handler nor switch threads between the first check and the last wri
 from __future__ import annotations
 
 import operator
-import sys
-import threading
 from collections.abc import Iterable, Sequence
-from enum import IntEnum
 from itertools import chain, repeat, starmap
 from typing import Any, TypeAlias
 
@@ -18,30 +15,9 @@ import numpy as np
 
 from xla_launch.frontends.numpy.dispatch.transaction.outputs import LaunchOutputs
 from xla_launch.frontends.numpy.state.heap import Heap
-from xla_launch.ownership import THREAD_PREFIX
-from xla_launch.runtime.process.background import BACKGROUND
-from xla_launch.runtime.process.signals import has_signal_handlers
+from xla_launch.runtime.process.writers import Writers as Writers
 
 Validation: TypeAlias = Iterable[bool]
-
-
-class Writers(IntEnum):
-    """Who else in this process could change the script's data during a launch."""
-
-    NONE = 0
-    SIGNAL_HANDLERS = 1
-    THREADS = 2
-
-
-def other_writers() -> Writers:
-    """Find out who could write now. Our own background threads do not count."""
-    workers = BACKGROUND.lowering, BACKGROUND.compiling, BACKGROUND.rng_prefetch
-    threads = sys._current_frames().keys() - {threading.get_ident(), *(x.thread for x in workers)}
-    if threads:
-        threads -= {x.ident for x in threading.enumerate() if x.name.startswith(THREAD_PREFIX)}
-    if threads:
-        return Writers.THREADS
-    return Writers.SIGNAL_HANDLERS if has_signal_handlers() else Writers.NONE
 
 
 class ReadSet:

@@ -1,4 +1,7 @@
-"""`list.append`. Each place that appends fills rows of hidden buffers, which the commit unpacks."""
+"""`list.append`. Each place that appends fills rows of hidden buffers, which the commit unpacks.
+
+Effects collect their arguments in the same way.
+"""
 
 from __future__ import annotations
 
@@ -41,12 +44,18 @@ class AppendSite(NamedTuple):
 
 
 @dataclass
-class AppendLog:
+class RowLog:
+    """The values that a launch collects in order, from any number of places."""
+
+    count: values.Buffer
+    entries: list[AppendSite] = field(default_factory=list)
+
+
+class AppendLog(NamedTuple):
     """Everything that a trace appends to one list."""
 
     target: HostValue
-    count: values.Buffer
-    entries: list[AppendSite] = field(default_factory=list)
+    rows: RowLog
 
 
 def last_slot(t: Trace, target: HostValue) -> Slot:
@@ -57,7 +66,13 @@ def last_slot(t: Trace, target: HostValue) -> Slot:
 def append(t: Trace, target: HostValue, value: Value) -> None:
     """Trace `target.append(value)`."""
     t.heap.use_list(target, "append")
-    log = t.append_logs.setdefault(id(target.sample), AppendLog(target, t.new_counter()))
+    log = t.append_logs.setdefault(id(target.sample), AppendLog(target, RowLog(t.new_counter())))
+    add_row(t, log.rows, value)
+    t.store(last_slot(t, target), value)
+
+
+def add_row(t: Trace, log: RowLog, value: Value, *, is_snapshot: bool = False) -> None:
+    """Collect the value on the current path. No variable refers to the arrays of a snapshot."""
     capacity, count = _capacity(t, value), t.new_counter()
     row = t.advance(count, 1)
     t.deopt_if(t.ints.less(capacity - 1, row))
@@ -69,30 +84,44 @@ def append(t: Trace, target: HostValue, value: Value) -> None:
         t.write(rows, t.g.update_slice(t.contents(rows), t.g.reshape(x, (1, *x.shape)), starts))
         return Column(rows, kind, strides)
 
-    def template(part: Value) -> Value:
+    def template(part: Value, is_private: bool) -> Value:
         if isinstance(part, HostValue):
             return part
         if isinstance(part, values.Scalar):
             return column(part.symbol, part.kind)
-        if isinstance(part, values.Gated) and all(values.number_kind(x) for _, x in part.options):
-            pairs = [(column(t.g.symbol(holds), bool), template(x)) for holds, x in part.options]
+        if isinstance(part, values.Gated) and (is_private or _is_immutable(part)):
+            pairs = [
+                (column(t.g.symbol(holds), bool), template(x, is_private))
+                for holds, x in part.options
+            ]
             return TupleValue(tuple(map(TupleValue, pairs)), values.Gated)
+        if isinstance(part, values.Deferred) and (is_private or _is_immutable(part)):
+            return replace(part, arguments=tuple(template(x, True) for x in part.arguments))
         if isinstance(part, TupleValue) and part.source:
             return part.source
         if isinstance(part, TupleValue) and (
             part.kind is not list or (part is value and part not in t.depths)
         ):
-            return replace(part, items=tuple(map(template, part.items)), source=None)
+            items = tuple(template(x, is_private) for x in part.items)
+            return replace(part, items=items, source=None)
         if isinstance(part, ArrayValue):
             if part.buffer.source and part.view.is_owner:
                 return part.buffer.source
-            _freeze(t, part)
+            if not is_private:
+                _freeze(t, part)
             return column(t.contents(part.buffer), None, part.view.strides)
         raise unsupported_type(f"{values.describe(part)} is appended to a list")
 
     places = column(t.g.cast(t.advance(log.count, 1), INT), int)
-    log.entries.append(AppendSite(count, places, template(value)))
-    t.store(last_slot(t, target), value)
+    log.entries.append(AppendSite(count, places, template(value, is_snapshot)))
+
+
+def _is_immutable(value: Value) -> bool:
+    """Whether it is a number or a string on every path. A string is made from snapshots."""
+    return all(
+        values.number_kind(x) or type(getattr(x, "sample", None)) is str
+        for _, x in values.options_of(value)
+    )
 
 
 def _freeze(t: Trace, array: ArrayValue) -> None:
@@ -113,7 +142,7 @@ def _capacity(t: Trace, value: Value) -> int:
     rows = t.repetitions()
     rows = min(GUESSED_REPETITIONS, MAX_BYTES // row_bytes) if rows is None else max(rows, 1)
     if not 0 < rows * row_bytes <= MAX_BYTES:
-        raise too_large("one launch would append too much to a list")
+        raise too_large("one launch would append or print too much")
     if not any(scope.is_launched_loop for scope in t.scopes()):
         return rows
     trips = max(min(CHUNK_BYTES // (rows * row_bytes), CHUNK_ROWS // rows), 4)

@@ -23,6 +23,7 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
     value_of,
 )
 from xla_launch.frontends.numpy.rules.numeric.temporaries import Moment
+from xla_launch.frontends.numpy.rules.output import texts
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.emitter import FLOAT, Condition
@@ -75,6 +76,8 @@ def apply(t: Trace, symbol: object, *operands: Value, since: Moment | None = Non
 
     `since` is the moment before the operands were evaluated. It tells which are temporaries.
     """
+    if symbol is ast.Mod and is_host(operands[0], str):  # A format takes gated values as they are.
+        return texts.text(t, texts.percent_format(t, operands[0]), operands[1])
     return paths.distribute(t, partial(_apply, t, symbol, since), *operands)
 
 
@@ -95,7 +98,8 @@ def apply_in_place(
             raise varying_shape("a masked selection is changed in place")
         if isinstance(target, ArrayValue) and symbol is not ast.MatMult:
             return _on_arrays(t, symbol, (target, operand), target)
-        if number_kind(target) or (isinstance(target, TupleValue) and target.kind is tuple):
+        is_tuple = isinstance(target, TupleValue) and target.kind is tuple
+        if number_kind(target) or is_tuple or texts.is_text(target):
             return _apply(t, symbol, since, target, operand)
         raise unsupported_type(f"{describe(target)} is changed in place")
 
@@ -112,6 +116,8 @@ def _apply(t: Trace, symbol: object, since: Moment | None, *operands: Value) -> 
         return scalars.apply(t, *OPERATORS[symbol], *operands)
     if (result := objects.apply_operator(t, OPERATORS[symbol][0], operands)) is not None:
         return result
+    if len(operands) == 2 and (text := texts.apply_operator(t, OPERATORS[symbol][0], *operands)):
+        return text
     if any(isinstance(x, ArrayValue | Selection) for x in operands):
         before = temporaries.now(t)
         return temporaries.note_owner(_on_arrays(t, symbol, operands, None, since), before)

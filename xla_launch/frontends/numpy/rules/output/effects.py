@@ -1,0 +1,105 @@
+"""Recording one effect, and the conditions under which any can be put off until the commit."""
+
+from __future__ import annotations
+
+import codecs
+import io
+from collections.abc import Callable
+from types import FunctionType, ModuleType
+from typing import Any
+
+from xla_launch.frontends.numpy.rules.access import appends
+from xla_launch.frontends.numpy.state.trace import Trace
+from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call
+from xla_launch.frontends.numpy.symbolic.values import HostValue, TupleValue, Value
+from xla_launch.runtime.process.writers import other_writers
+
+# A bound method of a stream or of a progress bar, and its arguments.
+Operation = tuple[Any, ...]
+# Turns the real arguments of one effect into operations. It has no effect itself, and may raise.
+Prepare = Callable[..., list[Operation]]
+
+_FILE_BUFFERS = (io.BufferedWriter, io.BufferedRandom)
+_ERROR_HANDLERS = frozenset({
+    "backslashreplace", "ignore", "namereplace", "replace", "strict", "surrogateescape",
+    "surrogatepass", "xmlcharrefreplace",
+})  # fmt: skip
+# What `kind_of_stream` says of a stream that can take collected output.
+IN_MEMORY, FILE = "in memory", "file"
+
+
+def record(t: Trace, name: str, kind: str, prepare: Prepare, *arguments: Value) -> None:
+    """Collect an effect on a stream of this kind. The arguments are snapshots or host objects."""
+    log = t.effects
+    if kind not in (IN_MEMORY, FILE):
+        raise unsupported_call(f"`{name}` is not compiled where {kind}")
+    if kind == FILE and t.guards.pin(t.guards.read(_has_other_writers)):
+        # Writing lets them run, between the commit's validation and its stores.
+        raise unsupported_call(
+            f"`{name}` is not compiled while the script has other threads or signal handlers"
+        )
+    refuse_if_rare(t, f"`{name}`")
+    log.rows = log.rows or appends.RowLog(t.new_counter())
+    row = TupleValue((t.scalar(log.trip, int), HostValue(prepare), *arguments))
+    appends.add_row(t, log.rows, row, is_snapshot=True)
+    log.is_in_memory &= kind == IN_MEMORY
+
+
+def _has_other_writers() -> bool:
+    return bool(other_writers())
+
+
+def refuse_if_rare(t: Trace, what: str) -> None:
+    """Make a branch with output a side exit, until it is known to be taken often.
+
+    A launch computes both arms of every branch, whereas a side exit costs nothing until it is taken.
+    """
+    if t.effects.collects_branches:
+        return
+    entries = [scope.entry for scope in t.scopes() if not scope.is_launched_loop]
+    if any(path.condition is not True for path in (t.path, *entries)):
+        t.effects.has_side_exits = True
+        raise unsupported_call(f"{what} is left to Python, which is faster while it is rare")
+
+
+def require_statement(t: Trace, name: str) -> None:
+    """Refuse a call whose result, which only the replay would give, is used."""
+    if not (t.effects.call and t.effects.call.is_statement):
+        raise unsupported_call(f"the result of `{name}` is used")
+
+
+def kind_of_stream(stream: Any) -> str:
+    """`IN_MEMORY` or `FILE` if writing to it runs none of the script's code, or else why not."""
+    layers = [stream]
+    if type(stream) is io.TextIOWrapper:
+        layers.append(stream.buffer)
+        if type(layers[-1]) in _FILE_BUFFERS:
+            layers.append(layers[-1].raw)
+        if type(layers[-1]) not in (io.FileIO, io.BytesIO):
+            return f"the stream writes to a {type(layers[-1]).__name__}"
+        if not _has_standard_codec(stream):
+            return "the stream has an encoding of the script's"
+    elif type(stream) is not io.StringIO:
+        return f"the stream is a {type(stream).__name__}"
+    if any(map(has_replaced_method, layers)):
+        return "the script has replaced a method of the stream"
+    if stream.closed:
+        return "the stream is closed"
+    return IN_MEMORY if type(stream) is io.StringIO else FILE
+
+
+def _has_standard_codec(stream: io.TextIOWrapper) -> bool:
+    encoder = codecs.lookup(stream.encoding).incrementalencoder
+    return encoder.__module__.startswith("encodings.") and stream.errors in _ERROR_HANDLERS
+
+
+def has_replaced_method(holder: object) -> bool:
+    """Whether an attribute of the object hides a method of its class."""
+    kind = type(holder)
+    return any(callable(x) and hasattr(kind, name) for name, x in vars(holder).items())
+
+
+def is_defined_in(function: object, module: ModuleType) -> bool:
+    """Whether a function or a method is the module's own, and no replacement."""
+    function = getattr(function, "__func__", function)
+    return type(function) is FunctionType and function.__globals__ is vars(module)

@@ -1,0 +1,80 @@
+"""The functions and methods that make strings: `str`, `repr`, `format` and `join`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from string import Formatter
+from typing import Any
+
+from xla_launch.frontends.numpy.rules.access import iteration
+from xla_launch.frontends.numpy.rules.output.texts import is_text, spread, static_text, text
+from xla_launch.frontends.numpy.rules.registry import function, method
+from xla_launch.frontends.numpy.state.trace import Trace
+from xla_launch.frontends.numpy.symbolic import values
+from xla_launch.frontends.numpy.symbolic.refusal import (
+    unsupported_call,
+    would_raise,
+)
+from xla_launch.frontends.numpy.symbolic.values import (
+    HostValue,
+    IterableValue,
+    Value,
+)
+
+_EMPTY = HostValue("")
+
+
+@method(str, "format", takes_gated=True)
+def _format_method(t: Trace, template: Value, /, *args: Value, **keywords: Value) -> Value:
+    written = static_text(t, template)
+    try:
+        fields = [(name or "", spec or "") for _, name, spec, _ in Formatter().parse(written)]
+    except ValueError as error:
+        raise would_raise(error) from None
+    if any("." in name or "[" in name or "{" in spec for name, spec in fields):
+        raise unsupported_call("a format looks inside its arguments, or takes a width from them")
+    count, names = len(args), tuple(keywords)
+
+    def build(given: Sequence[Any]) -> str:
+        return written.format(*given[:count], **dict(zip(names, given[count:], strict=True)))
+
+    return text(t, build if names else partial(spread, written.format), *args, *keywords.values())
+
+
+@method(str, "join")
+def _join(t: Trace, separator: Value, items: Value, /) -> Value:
+    return text(t, _joined, separator, *iteration.unpack(t, items))
+
+
+def _joined(parts: Sequence[str]) -> str:
+    return parts[0].join(parts[1:])
+
+
+@function(str, takes_gated=True)
+def _str(t: Trace, value: Value = _EMPTY, /) -> Value:
+    return value if is_text(value) else text(t, partial(spread, str), value)
+
+
+@function(repr, takes_gated=True)
+def _repr(t: Trace, value: Value, /) -> Value:
+    return text(t, partial(spread, repr), value)
+
+
+@function(format)
+def _format(t: Trace, value: Value, spec: Value = _EMPTY, /) -> Value:
+    return text(t, partial(spread, format), value, HostValue(static_text(t, spec)))
+
+
+@function(map)
+def _map(t: Trace, convert: Value, iterable: Value, /) -> Value:
+    """`map(str, row)` and the like, as `join` takes them."""
+    rule: Callable[..., Value]
+    if isinstance(convert, values.Method) and convert.function == "format":
+        rule = partial(_format_method, t, convert.receiver)
+    elif isinstance(convert, HostValue) and (convert.sample is str or convert.sample is repr):
+        rule = partial(_str if convert.sample is str else _repr, t)
+    else:
+        raise unsupported_call("`map` is compiled only with `str`, `repr` or a `format` method")
+    inner = iteration.iterable_of(t, iterable)
+    return IterableValue(inner.count, lambda k: rule(inner.item(k)), inner.indexable)
