@@ -1,0 +1,141 @@
+"""Replayed output on real files, pipes and progress bars, and what happens when a write fails."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+FAILURES = """
+    import csv, logging, os, sys, traceback
+    import numpy as np
+
+    def in_loop(emit, u):
+        total = 0.0
+        try:
+            for i in range(3000):
+                u *= 1.0001
+                print("before", i)
+                emit(i, u)
+                u += 1e-3
+                total += u[0]
+                print("after", total)
+        except (OSError, ValueError, csv.Error):
+            traceback.print_exc(file=sys.stdout)
+        print(i, total, u)
+
+    def to_full_disk(i, u):
+        table.writerow([i, u[0]])
+        for j in range(i % 3):
+            full.write(f"{i} {j} {u[1]}\\n")
+
+    def to_broken_pipe(i, u):
+        if i > 20:
+            print(i, u[0], file=pipe, flush=True)
+
+    def to_ascii(i, u):
+        try:
+            print(i, "\\N{DEGREE SIGN}" if i % 1000 == 7 else "", u[0], file=narrow)
+        except UnicodeError:
+            u[2] += 1
+
+    def to_closed_file(i, u):
+        if i == 30:
+            narrow.close()
+        narrow.write(f"{i}\\n")
+
+    def unquotable(i, u):
+        strict.writerow([i, "a,b" if i == 40 else "a"])
+
+    def in_function(u):
+        u *= 1.5
+        print("function", u[0])
+        u += 1.0
+        print(u[0], file=pipe, flush=True)
+        u -= 2.0
+
+    table, strict = csv.writer(sys.stdout), csv.writer(sys.stdout, quoting=csv.QUOTE_NONE)
+    full, narrow = open("/dev/full", "w"), open("narrow.txt", "w", encoding="ascii")
+    reader, writer = os.pipe()
+    os.close(reader)
+    pipe = open(writer, "w")
+    for emit in to_full_disk, to_broken_pipe, to_ascii, to_closed_file, unquotable:
+        in_loop(emit, np.ones(3))
+    u = np.ones(2)
+    try:
+        in_function(u)
+    except BrokenPipeError:
+        traceback.print_exc(file=sys.stdout)
+    print(u, open("narrow.txt").read(), [vars(x).keys() for x in (full, pipe, sys.stdout)])
+"""
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_failed_write_raises_at_its_line_with_the_state_of_its_iteration(sandbox):
+    sandbox.write("failures.py", FAILURES)
+    output = sandbox.same_when_compiled("failures.py").stdout
+    assert output.count("Traceback") == 5 and "No space left" in output
+    assert 10 < sandbox.total("xla_launch_launches_total") < 200
+
+
+def test_logging_and_progress_bars_show_the_same(sandbox):
+    sandbox.write(
+        "bars.py",
+        """
+        import logging, sys
+        import numpy as np
+        from tqdm import tqdm, trange
+
+        form = "%(name)s %(filename)s:%(lineno)d %(funcName)s %(message)s"
+        logging.basicConfig(level=logging.INFO, format=form, stream=sys.stdout)
+        log = logging.getLogger("solver.inner")
+        log.addHandler(logging.FileHandler("run.log", "w"))
+        look = dict(bar_format="{desc} {n}{postfix}", mininterval=0, miniters=1, file=sys.stdout)
+        u = np.ones(4)
+        for i in (bar := trange(40, **look)):
+            u *= 1.01
+            bar.set_description(f"step {i}")
+            bar.set_postfix(loss=u[0], note="%.1f" % u[1], refresh=False)
+            logging.info("root %d", i)
+            if i % 7 == 0:
+                tqdm.write(f"seventh {u}")
+        with tqdm(total=80, **look) as bar:
+            for i in range(40):
+                u -= 0.01
+                log.warning("%.3f", u[0])
+                bar.update(2)
+                bar.set_postfix_str(str(i))
+                bar.write("line")
+        print(bar.n, u, open("run.log").read())
+        """,
+    )
+    sandbox.same_when_compiled("bars.py")
+    assert sandbox.total("xla_launch_fallbacks_total") == 0
+    assert 2 <= sandbox.total("xla_launch_launches_total") < 20
+
+
+def test_output_appears_while_the_loop_runs_and_ctrl_c_leaves_it_in_step(sandbox):
+    sandbox.write(
+        "endless.py",
+        """
+        import numpy as np
+        import xla_launch
+
+        u, count = np.ones(2000), 0
+        try:
+            while True:
+                u = np.sqrt(u + 1.0)
+                print(count, flush=True)
+                count += 1
+        except KeyboardInterrupt:
+            print("\\nstopped", count, xla_launch.stats().launches)
+        """,
+    )
+    command = [sys.executable, "-m", "xla_launch", "run", "--compile", "always", "endless.py"]
+    with subprocess.Popen(command, cwd=sandbox.folder, stdout=subprocess.PIPE, text=True) as run:
+        lines = [run.stdout.readline() for _ in range(30_000)]
+        run.send_signal(signal.SIGINT)
+        *numbers, _, count, launches = ("".join(lines) + run.stdout.read()).split()
+    assert numbers == [*map(str, range(len(numbers)))]
+    assert len(numbers) - int(count) in (0, 1) and int(launches) > 1
