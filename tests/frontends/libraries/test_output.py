@@ -15,12 +15,10 @@ u = np.linspace(0.0, 1.0, 5)
 name, width, total = "heat", 7, 0
 """
 LOGGER = """
-def make_logger(*handlers):
-    logger = logging.Logger("test", logging.INFO)
-    logger.handlers += handlers or [logging.StreamHandler(sys.stdout)]
-    form = "%(levelname)s %(pathname)s:%(lineno)d %(funcName)s %(msg)r %(args)r %(message)s"
-    logger.handlers[0].setFormatter(logging.Formatter(form))
-    return logger
+log = logging.Logger("test", logging.INFO)
+log.addHandler(logging.StreamHandler(sys.stdout))
+form = "%(levelname)s %(pathname)s:%(lineno)d %(funcName)s %(msg)r %(args)r %(message)s"
+log.handlers[0].setFormatter(logging.Formatter(form))
 """
 
 
@@ -200,7 +198,9 @@ def test_a_formatter_for_arrays_is_left_to_python():
 
 
 def test_files_in_memory_and_csv_rows():
-    before = "f = io.StringIO(); writer = csv.writer(f, delimiter=';', quoting=csv.QUOTE_NONNUMERIC)"
+    before = (
+        "f = io.StringIO(); writer = csv.writer(f, delimiter=';', quoting=csv.QUOTE_NONNUMERIC)"
+    )
     body = """
         f.write(f"{i}\\n")
         writer.writerow([i, x, name, None, f"{x:.1f};"])
@@ -213,7 +213,6 @@ def test_files_in_memory_and_csv_rows():
 
 def test_log_records_name_the_scripts_own_place():
     before = f"""{LOGGER}
-log = make_logger()
 def report(value):
     log.warning("inside %s",
                 value)
@@ -240,7 +239,7 @@ def report(value):
     ],
 )
 def test_logging_that_runs_the_scripts_code_is_left_to_python(change, detail):
-    before = f"{LOGGER}\nlog = make_logger()\n{change}"
+    before = f"{LOGGER}\n{change}"
     stays_in_python(program("log.info('%d', i)", before, "del log", steps=3), detail)
 
 
@@ -267,7 +266,13 @@ def test_random_formats(seed):
         kind = draw.choice("dsf")
         value = draw.choice(operands[kind])
         code = draw.choice({"d": "dxo", "s": "s", "f": "feg"}[kind])
-        spec = draw.choice(["", "3", "12"]) + draw.choice(["", ".2"] if kind != "d" else [""]) + code
-        forms = [f'f"{{({value}):{spec}}}"', f'"%{spec}" % ({value},)', f'format({value}, "{spec}")']
+        spec = (
+            draw.choice(["", "3", "12"]) + draw.choice(["", ".2"] if kind != "d" else [""]) + code
+        )
+        forms = [
+            f'f"{{({value}):{spec}}}"',
+            f'"%{spec}" % ({value},)',
+            f'format({value}, "{spec}")',
+        ]
         fields.append(draw.choice([*forms, f"repr({value})", value]))
     stays_whole(program(f"print({', '.join(fields)})"))

@@ -93,7 +93,7 @@ def call(t: Trace, frame: Frame, node: ast.Call, *, is_statement: bool = False) 
 
 
 def _checked(t: Trace, node: ast.expr, value: Value) -> Value:
-    """Refuse a rare effect as soon as its callee is known, so that its arguments leave no guards."""
+    """Refuse a rare effect once its callee is known, so that its arguments leave no guards."""
     if t.effects.call and node is t.effects.call.node.func and callees.is_effect(value):
         effects.refuse_if_rare(t, excerpt(node))
     return value

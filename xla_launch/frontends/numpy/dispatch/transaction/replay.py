@@ -121,7 +121,7 @@ class Replay:
     ) -> Muting:
         """What lets Python run from this iteration to the failure, without writing anything again.
 
-        `skipped` is an operation that Python will not repeat. Unless `is_raised`, the failed one is.
+        `skipped` is an operation that Python will not repeat. Unless `is_raised`, that one failed.
         """
         first = self._starts[bisect_left(self._trips, trip)]
         done = [x for x in self._operations[first : self._failure + 1] if x is not skipped]

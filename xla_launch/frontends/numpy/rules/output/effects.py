@@ -52,7 +52,7 @@ def _has_other_writers() -> bool:
 def refuse_if_rare(t: Trace, what: str) -> None:
     """Make a branch with output a side exit, until it is known to be taken often.
 
-    A launch computes both arms of every branch, whereas a side exit costs nothing until it is taken.
+    A launch computes both arms of a branch, whereas a side exit costs nothing until it is taken.
     """
     if t.effects.collects_branches:
         return
