@@ -95,8 +95,6 @@ class Rebuilder:
         view, part = array.view, array.part
         if view.is_owner:
             return owner
-        if array.buffer.view.is_ragged:
-            raise unsupported_type("a view of an array of varying length is still needed")
         numbers = {x: self._outputs.number(x) for x in view.symbols()}
 
         def get(results: Results) -> np.ndarray:

@@ -13,6 +13,7 @@ from xla_launch.frontends.numpy.rules.calling import objects
 from xla_launch.frontends.numpy.rules.numeric import products, scalars, temporaries, ufuncs
 from xla_launch.frontends.numpy.rules.numeric.operands import (
     DType,
+    as_array,
     data_of,
     is_host,
     is_sequence,
@@ -27,7 +28,7 @@ from xla_launch.frontends.numpy.rules.output import texts
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.emitter import FLOAT, Condition
-from xla_launch.frontends.numpy.symbolic.refusal import unsupported_type, varying_shape
+from xla_launch.frontends.numpy.symbolic.refusal import unsupported_type
 from xla_launch.frontends.numpy.symbolic.values import (
     ArrayValue,
     Gated,
@@ -90,12 +91,9 @@ def apply_in_place(
     """
 
     def update(target: Value, operand: Value) -> Value:
-        if isinstance(target, Selection):
-            result = _on_arrays(t, symbol, (target, operand), target) if is_copy else None
-            own = target.symbol.dtype
-            if isinstance(result, Selection) and np.can_cast(result.symbol.dtype, own, "same_kind"):
-                return result
-            raise varying_shape("a masked selection is changed in place")
+        if isinstance(target, Selection) and symbol is not ast.MatMult:
+            out = target if is_copy else as_array(t, target)
+            return _on_arrays(t, symbol, (target, operand), out)
         if isinstance(target, ArrayValue) and symbol is not ast.MatMult:
             return _on_arrays(t, symbol, (target, operand), target)
         is_tuple = isinstance(target, TupleValue) and target.kind is tuple
