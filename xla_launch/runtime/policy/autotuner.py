@@ -136,9 +136,14 @@ class Autotuner:
         else:
             self._seconds_since_request += plain_seconds
 
-    def launched(self, candidate: Candidate, seconds: float, units: int) -> None:
-        """Learn from a launch that committed `units`, which may be none."""
-        EXCLUDED.seconds += max(seconds - cost_model.LAUNCH_OVERHEAD_SECONDS, 0)
+    def keeps(self, candidate: Candidate) -> bool:
+        """Whether the candidate is still on trial or in use."""
+        is_chosen = candidate is self._trial or candidate is self._incumbent
+        return is_chosen and self.state is not TuningState.RETIMING
+
+    def launched(self, candidate: Candidate, seconds: float, units: int, launches: int = 1) -> None:
+        """Learn from launches that committed `units` in all, which may be none."""
+        EXCLUDED.seconds += max(seconds - launches * cost_model.LAUNCH_OVERHEAD_SECONDS, 0)
         self._seconds_since_request += seconds
         self._launched_seconds += seconds
         if units and not self._has_launched:

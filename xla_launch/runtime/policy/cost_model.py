@@ -19,6 +19,8 @@ JAX_START_SECONDS = 0.7
 FIRST_LOAD_SECONDS = 0.08
 # What a launch takes, with its guard and its commit, however little it computes.
 LAUNCH_OVERHEAD_SECONDS = 120e-6
+# The same for a direct call: one of a batch, in which a block skips the search and the policy.
+DIRECT_CALL_SECONDS = 20e-6
 COPIED_BYTES_PER_SECOND = 2e9
 # At best, large arguments are read in place, and results land in memory that is already mapped.
 STREAMED_BYTES_PER_SECOND = 12e9
@@ -41,9 +43,11 @@ def launch_seconds(moved_bytes: int) -> float:
     return LAUNCH_OVERHEAD_SECONDS + moved_bytes / COPIED_BYTES_PER_SECOND
 
 
-def least_launch_seconds(moved_bytes: int, converted_bytes: int) -> float:
+def least_launch_seconds(moved_bytes: int, converted_bytes: int, is_loop: bool) -> float:
     """The same at best, for deciding whether a launch is worth a trial."""
-    return launch_seconds(converted_bytes) + moved_bytes / STREAMED_BYTES_PER_SECOND
+    fixed = LAUNCH_OVERHEAD_SECONDS if is_loop else DIRECT_CALL_SECONDS
+    converting = converted_bytes / COPIED_BYTES_PER_SECOND
+    return fixed + converting + moved_bytes / STREAMED_BYTES_PER_SECOND
 
 
 # --- Whether an executable is kept
@@ -102,8 +106,9 @@ REFUSED_GUARD_SHARE = 0.001
 
 # A hook's own time cannot be felt in a visit of this length.
 LONG_VISIT_SECONDS = 0.005
-# No launch could beat a visit shorter than this.
+# No launch could beat a visit shorter than this: of a loop, and of any other region.
 TINY_VISIT_SECONDS = LAUNCH_OVERHEAD_SECONDS / 2
+TINY_CALL_SECONDS = 1.2 * DIRECT_CALL_SECONDS
 # A hook is suspended after this many short visits: at first, and once it has been resumed.
 SHORT_VISITS = 100
 SHORT_VISITS_AFTER_RESUMING = 4
@@ -155,6 +160,15 @@ NARROW_LEAD_SHARE = 0.6
 def retrial_seconds(plain_seconds: float, trial_seconds: float) -> float:
     """The plain time at which a loser is tried again. It doubles, so that trials cost under 5%."""
     return 2 * plain_seconds + 20 * trial_seconds + 1
+
+
+# --- NumPy regions: direct calls
+
+# A block gets them once this many launches in a row have succeeded, if one takes less than this.
+STEADY_LAUNCHES = 4
+MAX_DIRECT_SECONDS = 0.001
+# How long one batch lasts.
+DIRECT_BATCH_SECONDS = 0.004
 
 
 # --- NumPy regions: output under a branch

@@ -42,6 +42,10 @@ class HookPolicy:
         self._skips_guards = False
         self._last_autotuner: Autotuner | None = None
         self._short_visits_left = cost_model.SHORT_VISITS
+        is_loop = region.record.kind == "loop"
+        self._tiny_seconds = (
+            cost_model.TINY_VISIT_SECONDS if is_loop else cost_model.TINY_CALL_SECONDS
+        )
         self._suspensions = 0
         self._resumes_at = 0.0
         # The plain clock when the hook was last switched, and the unmatched time at its resumption.
@@ -89,7 +93,7 @@ class HookPolicy:
         elif self._short_visits_left:
             self._short_visits_left -= 1
         elif self._hook.on:
-            if seconds <= cost_model.TINY_VISIT_SECONDS:
+            if seconds <= self._tiny_seconds:
                 self._suspend(may_be_traced=False)
             elif self._must_stay_on():
                 self._short_visits_left = cost_model.SHORT_VISITS

@@ -27,7 +27,9 @@ class Profitability:
         self._policy, self._unit_seconds = policy, unit_seconds
         self.compile_seconds = cost_model.compile_seconds(nodes)
         self.launch_seconds = cost_model.launch_seconds(moved_bytes + converted_bytes)
-        self._least_launch_seconds = cost_model.least_launch_seconds(moved_bytes, converted_bytes)
+        self._least_launch_seconds = cost_model.least_launch_seconds(
+            moved_bytes, converted_bytes, is_loop=policy.record.kind == "loop"
+        )
 
     def allows_first_candidate(self, visit: Visit, baseline: Baseline) -> bool:
         policy, session = self._policy, self._policy.session

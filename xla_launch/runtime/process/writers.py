@@ -21,11 +21,13 @@ class Writers(IntEnum):
 
 def other_writers() -> Writers:
     """Find out who could write now. Our own background threads do not count, nor does tqdm's."""
-    workers = BACKGROUND.lowering, BACKGROUND.compiling, BACKGROUND.rng_prefetch
-    threads = sys._current_frames().keys() - {threading.get_ident(), *(x.thread for x in workers)}
-    if threads:
-        threads -= {x.ident for x in threading.enumerate() if _is_harmless(x)}
-    if threads:
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]  # This frame would be in a cycle.
+    if frames:
+        frames.pop(BACKGROUND.lowering.thread, None)
+        frames.pop(BACKGROUND.compiling.thread, None)
+        frames.pop(BACKGROUND.rng_prefetch.thread, None)
+    if frames and frames.keys() - {x.ident for x in threading.enumerate() if _is_harmless(x)}:
         return Writers.THREADS
     return Writers.SIGNAL_HANDLERS if has_signal_handlers() else Writers.NONE
 

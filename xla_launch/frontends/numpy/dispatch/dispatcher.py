@@ -12,6 +12,7 @@ from typing import Any
 
 from xla_launch.frontends.numpy.dispatch import generalizing, tracing
 from xla_launch.frontends.numpy.dispatch.check import PendingCheck
+from xla_launch.frontends.numpy.dispatch.direct_calls import DirectCalls
 from xla_launch.frontends.numpy.dispatch.frames import Cells, inputs_of
 from xla_launch.frontends.numpy.dispatch.specialization import LaunchOutcome, Specialization
 from xla_launch.frontends.numpy.dispatch.transaction.commit import Commit
@@ -25,9 +26,10 @@ from xla_launch.runtime.policy.autotuner import Autotuner, TuningState
 from xla_launch.runtime.policy.budget import EXCLUDED, overhead
 from xla_launch.runtime.policy.check import Comparison, check_results
 from xla_launch.runtime.policy.chunking import ChunkSizer
-from xla_launch.runtime.policy.cost_model import NON_FINITE_LAUNCHES
+from xla_launch.runtime.policy.cost_model import NON_FINITE_LAUNCHES, STEADY_LAUNCHES
 from xla_launch.runtime.policy.regions import RegionPolicy
 from xla_launch.runtime.policy.side_exits import SideExitCosts
+from xla_launch.runtime.policy.trials import Candidate
 from xla_launch.runtime.policy.visits import Visit
 from xla_launch.runtime.process.writers import other_writers
 
@@ -48,6 +50,13 @@ class CacheEntry:
     chunks: ChunkSizer
     # Only while its output under a branch is a side exit, and may yet be collected instead.
     rare_effects: SideExitCosts | None
+    # How many of the region's launches in a row have been this entry's, and have given a commit.
+    successes: int = 0
+
+    def ran_batch(self, candidate: Candidate, seconds: float, calls: int) -> None:
+        self.autotuner.launched(candidate, seconds, calls, launches=calls)
+        if self.rare_effects:
+            self.rare_effects.ran(calls, has_exited=False)
 
 
 class Dispatcher:
@@ -162,7 +171,9 @@ class Dispatcher:
     def succeeded(self, entry: CacheEntry) -> None:
         """Note that an entry's launch gave a commit, and try its guard first from now on."""
         self._non_finite_launches = 0
-        if entry in self.entries[1:]:
+        entry.successes += 1
+        if self.entries and entry is not self.entries[0] and entry in self.entries:
+            entry.successes = 1
             self.entries = [entry, *(other for other in self.entries if other is not entry)]
 
     def _trace(self, inputs: tuple[Any, ...]) -> CacheEntry | None:
@@ -338,6 +349,16 @@ class Match:
         if self.candidate:
             self.autotuner.launched(self.candidate, seconds, units)
 
+    def direct_calls(self) -> DirectCalls | None:
+        """After a block's launch, a batch for its next calls, if it keeps succeeding."""
+        entry, candidate = self._entry, self.candidate
+        is_steady = entry.successes >= STEADY_LAUNCHES and not entry.specialization.has_output
+        if not (is_steady and candidate and entry.autotuner.keeps(candidate)):
+            return None
+        return DirectCalls(
+            entry.specialization, candidate.plan, partial(entry.ran_batch, candidate)
+        )
+
     def check(self, commit: Commit, frame: FrameType) -> PendingCheck:
         return PendingCheck(commit, frame, self._dispatcher.check)
 
@@ -358,6 +379,7 @@ class Match:
         if outcome.commit:
             dispatcher.succeeded(self._entry)
         else:
+            self._entry.successes = 0
             exits = () if outcome.met_non_finite else specialization.side_exits
             dispatcher.policy.count_fallback(Reason.SIDE_EXIT if exits else Reason.RUNTIME_CHECK)
             for refusal in exits:

@@ -27,6 +27,9 @@ from xla_launch.ops.builder import body_slice, build_function
 from xla_launch.ops.evaluation import estimate_seconds
 from xla_launch.runtime.process.writers import Writers, other_writers
 
+# In place of the result of a function that Python has to run.
+NO_RESULT = object()
+
 
 @dataclass(slots=True)
 class LaunchOutcome:
@@ -117,6 +120,30 @@ class Specialization:
         self.seconds_per_unit = seconds + sum(x.seconds_per_unit for x in self._prefetchers)
         # What converting its lists costs, as a number of bytes to copy.
         self.converted_bytes = LIST_ITEM_BYTES * sum(x.type.size for x in t.list_types if x in used)
+        is_plain = all(x.is_plain and not x.is_written for x in self._transfers)
+        has_state = self._prefetchers or self._replays or self.pagers or self._commits.has_writes
+        # Whether it is a function that changes nothing, and for which `evaluate` will do.
+        self.only_returns = result is not None and is_plain and not has_state
+        self.has_output = bool(self._replays)
+
+    def evaluate(self, run: RunPlan, host_values: Sequence[Any]) -> Any:
+        """Launch a function that `only_returns`, while there is no other writer."""
+        arguments = [*map(host_values.__getitem__, self._fed)]
+        for index, type_ in self._converted:
+            arguments[index] = transfers.padded(arguments[index], type_)
+        if self._packed:
+            arguments += self._packing.pack([*map(host_values.__getitem__, self._packed)])
+        if self.fuel_limit:
+            arguments.append(np.array(self.fuel_limit.capacity))
+        if self._calls_out:
+            arrays = self.callees.launch(run, arguments, host_values, {})
+        else:
+            arrays = run(*arguments)
+        results = Results(arrays, self._result_vectors, host_values)
+        if self._failed(results) or self._met_non_finite(results):
+            return NO_RESULT
+        assert self._commits.result
+        return self._commits.result(results)
 
     def launch(
         self, run: RunPlan, host_values: Sequence[Any], offset: int = 0, trips: int = 1

@@ -6,13 +6,15 @@ import sys
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from xla_launch.frontends.numpy.instrument.site import Site
+from xla_launch.frontends.numpy.instrument.site import THREAD, Site
 from xla_launch.runtime.policy.budget import plain_clock
+from xla_launch.runtime.policy.cost_model import MAX_DIRECT_SECONDS
 from xla_launch.runtime.policy.visits import Visit
 from xla_launch.runtime.process.signals import script_traceback
 
 if TYPE_CHECKING:
     from xla_launch.frontends.numpy.dispatch.check import PendingCheck
+    from xla_launch.frontends.numpy.dispatch.direct_calls import DirectCalls, Returned
     from xla_launch.frontends.numpy.dispatch.dispatcher import Match
     from xla_launch.frontends.numpy.dispatch.frames import Cells
     from xla_launch.frontends.numpy.dispatch.transaction.commit import Commit
@@ -42,6 +44,8 @@ class BlockRun:
             if not self.commit.applied:
                 match.conflicted(1)
             match.finished(seconds, 1)  # After a conflict, Python's time counts against the launch.
+            if self.commit.applied and seconds < MAX_DIRECT_SECONDS:
+                site.direct_calls = match.direct_calls()
         else:
             plain_seconds = plain_clock() - self.visit.chunk_started
             matched = match.autotuner if match else None
@@ -54,15 +58,43 @@ class BlockRun:
             check.compare()
 
 
+class DirectRun:
+    """One run of a block as a direct call, which has nothing to report."""
+
+    __slots__ = ("commit",)
+    commit: Commit | Returned | None
+
+    def finish(self) -> None:
+        self.commit = None
+
+
 class BlockSite(Site):
     """The site of a region that is not a loop. Its hook calls `enter` before each run."""
 
     # At module level the hook keeps this here, so that it adds no global.
-    run: BlockRun | None = None
+    run: BlockRun | DirectRun | None = None
 
-    def enter(self, cells: Cells) -> BlockRun | None:
+    def start_afresh(self) -> None:
+        super().start_afresh()
+        self.direct_calls: DirectCalls | None = None
+
+    def enter(self, cells: Cells) -> BlockRun | DirectRun | None:
         if not self.is_available():
             return None
+        if batch := self.direct_calls:
+            direct = DirectRun()
+            try:
+                THREAD.is_dispatching = True
+                direct.commit = batch.launch(sys._getframe(1), cells)
+                if direct.commit:
+                    return direct
+                self.direct_calls = None
+                batch.report()
+            except BaseException as error:
+                error.__traceback__ = script_traceback(error)
+                raise
+            finally:
+                THREAD.is_dispatching = False
         run = BlockRun(self)
         try:
             self._try_launch(run, cells)

@@ -34,7 +34,7 @@ class _Dispatching(threading.local):
     is_dispatching = False
 
 
-_THREAD = _Dispatching()
+THREAD = _Dispatching()
 
 
 class Site:
@@ -71,7 +71,7 @@ class Site:
 
     def is_available(self) -> bool:
         """Whether a launch may stand in for the code now. A debugger must see every line run."""
-        is_paused = PAUSE.depth or _THREAD.is_dispatching or is_watched()
+        is_paused = PAUSE.depth or THREAD.is_dispatching or is_watched()
         return self.session.enabled and not is_paused and "numpy" in sys.modules
 
     def find(
@@ -79,7 +79,7 @@ class Site:
     ) -> Match | None:
         """The specialization whose guard passes in this frame. It is traced now if that pays."""
         try:
-            _THREAD.is_dispatching = True
+            THREAD.is_dispatching = True
             if self.dispatcher is None and may_trace and self.policy.should_trace(visit):
                 self.dispatcher = self._new_dispatcher(frame, visit)
             if self.dispatcher is None or not self.hook_policy.may_run_guards():
@@ -90,7 +90,7 @@ class Site:
             self.hook_policy.ran_guards(match.autotuner if match else None, wasted_seconds)
             return match
         finally:
-            _THREAD.is_dispatching = False
+            THREAD.is_dispatching = False
 
     def _new_dispatcher(self, frame: FrameType, visit: Visit) -> Dispatcher | None:
         """Import the tracer, unless the region is eager JAX's."""

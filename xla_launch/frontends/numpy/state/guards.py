@@ -6,6 +6,7 @@ Python's own operators, so those results are exactly Python's.
 
 from __future__ import annotations
 
+import contextvars
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -55,7 +56,7 @@ class Guards:
         # For each computed variable, the variables read from the script that it depends on.
         self._origins: dict[int, tuple[HostValue, ...]] = {}
         self._pinned: set[int] = set()
-        self._may_warn = False
+        self._may_warn: set[int | None] = set()
         self.preferences: dict[object, object] = {}
         self.expected: dict[object, Expected] = {}
 
@@ -80,7 +81,8 @@ class Guards:
             if all(x.variable is None for x in operands):
                 return HostValue(function(*(x.sample for x in operands)))
             result = self.read(function, *operands)
-        self._may_warn |= any(isinstance(x.sample, np.generic) for x in (result, *operands))
+        if any(isinstance(x.sample, np.generic) for x in (result, *operands)):
+            self._may_warn.add(result.variable)
         origins = {origin: None for x in operands for origin in self._origins_of(x)}
         self._origins[result.variable or 0] = tuple(origins)
         if function in (pow, operator.pow, min, max, round):  # The type depends on the values.
@@ -149,7 +151,7 @@ class Guards:
 
     def build(self, wanted: Sequence[HostValue]) -> GuardFunction:
         """Generate and compile the guard function, which returns the values in `wanted`."""
-        namespace: dict[str, Any] = {"strict": _strict, "FAILURES": _FAILURES}
+        namespace: dict[str, Any] = {"strict": _STRICT_CONTEXT.copy, "FAILURES": _FAILURES}
 
         def name(operand: HostValue) -> str:
             if operand.variable is not None:
@@ -163,9 +165,11 @@ class Guards:
             names = [*map(name, operands)]
             call = f"{name(HostValue(function))}({', '.join(names)})"
             call = spelled.format(*names) if spelled else call
+            if variable in self._may_warn:
+                call = f"strict().run({', '.join([name(HostValue(function)), *names])})"
             lines.append(f"if not {call}: return" if variable is None else f"v{variable} = {call}")
         lines.append(f"return ({''.join(name(x) + ', ' for x in wanted)})")
-        text = "\n   ".join(["  with strict():" if self._may_warn else "  if True:", *lines])
+        text = "\n".join(f"  {line}" for line in lines)
         # An error that a signal handler raised is the script's, and no failed check.
         failure = f"except FAILURES as error:\n  if {name(HostValue(is_from_script))}(error): raise"
         exec(f"def guard(v0, v1, v2, v3, v4):\n try:\n{text}\n {failure}", namespace)
@@ -195,6 +199,11 @@ class Guards:
 def _strict() -> np.errstate:
     """Return a context in which NumPy raises where it would by default warn."""
     return np.errstate(over="raise", divide="raise", invalid="raise", under="ignore")
+
+
+# Running in a copy of this takes a twentieth of the time that `np.errstate` does.
+_STRICT_CONTEXT = contextvars.Context()
+_STRICT_CONTEXT.run(np.seterr, over="raise", divide="raise", invalid="raise", under="ignore")
 
 
 def _has_type(value: object, kind: type) -> bool:

@@ -102,7 +102,7 @@ class CommitPlan:
 
         kept = [value for slot, value in slots.items() if slot.kind != "last"]
         t.refuse_appended_aliases([result or NONE, *kept])
-        self._result = result and rebuilder.getter(result)
+        self.result = result and rebuilder.getter(result)
         self._locals = [(slot.key, new_value(slot)) for slot in slots if slot.kind == "local"]
         self._stores = [
             (_STORES[s.kind], outputs.host_value(t.heap.holders[s.holder]), s.key, new_value(s))
@@ -115,6 +115,7 @@ class CommitPlan:
             for identity, log in t.append_logs.items()
             if identity in last
         ]
+        self.has_writes = bool(self._stores or self._appends)
 
     def fill(self, commit: Commit, results: Results) -> None:
         """Rebuild the objects from one launch's results, and add their writes to the commit."""
@@ -129,8 +130,8 @@ class CommitPlan:
         for name, get in self._locals:
             if (value := get(results)) is not UNCHANGED:
                 commit.locals[name] = value
-        if self._result:
-            commit.value = self._result(results)
+        if self.result:
+            commit.value = self.result(results)
 
 
 def _unless_same(get: Getter, outputs: LaunchOutputs, before: HostValue) -> Getter:
