@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from xla_launch.frontends.numpy.dispatch.specialization import Specialization
+from xla_launch.frontends.numpy.state.changes import name_of
 from xla_launch.frontends.numpy.state.sizes import MIN_CAPACITY
 from xla_launch.frontends.numpy.symbolic.hints import Assumptions, Capacity
 
@@ -44,6 +46,26 @@ def with_varying_sizes(
         return assumed
     changed = _changed_constants(new, old)
     return assumed._replace(varying=assumed.varying | changed, capacities=capacities)
+
+
+def summary(assumed: Assumptions) -> dict[str, Any]:
+    """What is assumed to vary, by the script's names, in a form that a profile can hold."""
+    return {
+        "ints": sorted(map(name_of, assumed.varying)),
+        "arrays": {name_of(path): list(capacity) for path, capacity in assumed.capacities.items()},
+    }
+
+
+def as_before(assumed: Assumptions, new: Specialization, earlier: Mapping[str, Any]) -> Assumptions:
+    """Assume that the inputs vary which did in an earlier run, of which this is the `summary`."""
+    varying = {path for path in new.constants if name_of(path) in earlier["ints"]}
+    capacities: dict[object, Capacity] = {}
+    for path, (_, shape) in new.types_of_arrays.items():
+        capacity = tuple(earlier["arrays"].get(name_of(path), ()))
+        pairs = zip(shape, capacity, strict=False)
+        if shape and len(shape) == len(capacity) and all(n <= (most or n) for n, most in pairs):
+            capacities[path] = capacity
+    return assumed._replace(varying=assumed.varying | varying, capacities=capacities)
 
 
 def _changed_constants(new: Specialization, old: Specialization) -> set[object]:

@@ -41,14 +41,14 @@ def summary(value: Any, only_type: bool = False) -> str:
 def changes(old: Mapping[object, Expected], new: Mapping[object, Expected]) -> tuple[str, ...]:
     """List the inputs whose guards differ, each as "name: old -> new". Keys are access paths."""
     found = {
-        f"{_name(path)}: {old[path].value} -> {now.value}": None
+        f"{name_of(path)}: {old[path].value} -> {now.value}": None
         for path, now in new.items()
         if old.get(path, now).demand != now.demand and old[path].value != now.value
     }
     return tuple(found)[:MAX_CHANGES]
 
 
-def _name(path: Any) -> str:
+def name_of(path: Any) -> str:
     """Spell an access path (see `Guards.path`) as the script would, such as `model.weights[0]`."""
     if type(path) is int:
         return _INPUT_NAMES[path]
@@ -58,7 +58,7 @@ def _name(path: Any) -> str:
     if isinstance(function, type) and type(operands[0]) in (str, int):
         return str(operands[0])
     label = getattr(function, "__name__", "")
-    holder, *rest = map(_name, operands)
+    holder, *rest = map(name_of, operands)
     if label in ("get", "getitem", "_list_item") and rest:
         if holder.endswith(".__globals__") or not holder:
             return _unquoted(rest[0])
