@@ -16,6 +16,7 @@ __version__ = "0.1.0"
 __all__ = [
     "autocluster",
     "clear_caches",
+    "define",
     "disable",
     "enable",
     "explain",

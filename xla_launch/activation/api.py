@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from contextlib import ContextDecorator
 from functools import cache
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any, TypeVar, overload
 
 from xla_launch.activation import notebook
@@ -105,6 +105,31 @@ def pure(function: Decorated, /) -> Decorated:
         raise TypeError(f"pure takes a function, not {function!r}")
     declarations.PURE[id(function)] = function
     return function
+
+
+def define(target: Callable[..., Any], /) -> Callable[[Decorated], Decorated]:
+    """Make the decorated function the definition of `target`: the same computation in plain NumPy.
+
+    A compiled loop then traces it in place of a call of `target`, once the two have agreed to the
+    bit on sample arguments. Both must be pure, and both are called on those samples.
+    """
+    if not callable(target):
+        raise TypeError(f"define takes the function that is to be defined, not {target!r}")
+    if isinstance(target, MethodType):
+        raise TypeError(f"define takes a method from its class, not the bound {target!r}")
+
+    def decorate(definition: Decorated) -> Decorated:
+        if not isinstance(definition, FunctionType):
+            raise TypeError(
+                f"a definition must be a function written in Python, not {definition!r}; "
+                "the decorator is written `@xla_launch.define(target)`"
+            )
+        if definition is target:
+            raise ValueError(f"{definition.__qualname__} cannot be its own definition")
+        declarations.DEFINED[id(target)] = target, definition
+        return definition
+
+    return decorate
 
 
 def stats() -> Stats:

@@ -2,8 +2,9 @@
 
 The tables are empty until `rules.library` is imported. A rule takes the trace, and then the real
 function's parameters under their real names. A call with an argument that the rule does not name is
-refused, and so may any other be. A pure function is then called out, as one without a rule is: see
-`calling`. The docstring of `rules` lists the helpers that a rule is written with.
+refused, and so may any other be. Then, as for a function without a rule, its definition is traced
+(see `definitions`), and failing that it is called out if it is pure (see `calling`). The docstring
+of `rules` lists the helpers that a rule is written with.
 """
 
 from __future__ import annotations
@@ -17,8 +18,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from xla_launch.frontends import declarations
 from xla_launch.frontends.numpy.rules.calling import library_calls, native_ufuncs, objects, purity
 from xla_launch.frontends.numpy.rules.calling.purity import PureFunction
+from xla_launch.frontends.numpy.rules.definitions import applying, constructed, table
+from xla_launch.frontends.numpy.rules.definitions.applying import Inline
 from xla_launch.frontends.numpy.rules.numeric import temporaries
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace
@@ -86,61 +90,93 @@ def _member(
 
 def covers(t: Trace, callee: Value) -> bool:
     """Whether `call` takes this function, bound method or callable object of a library's."""
-    if objects.method(t, callee, "__call__"):
+    if has_method(t, callee, "__call__"):
         return True
     if not isinstance(callee, HostValue):
         return False
     target = callee.sample
-    if id(target) in FUNCTIONS or purity.lookup(target):
+    if id(target) in FUNCTIONS or table.of_function(target) or purity.lookup(target):
         return True
     is_bound = type(target) in (BuiltinFunctionType, MethodType)
-    return is_bound and _has_method(t, HostValue(target.__self__), getattr(target, "__name__", ""))
+    return is_bound and has_method(t, HostValue(target.__self__), getattr(target, "__name__", ""))
 
 
-def call(t: Trace, callee: Value, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+def call(
+    t: Trace, callee: Value, args: Sequence[Value], keywords: Mapping[str, Value], inline: Inline
+) -> Value:
     """Trace a call of something that `covers` accepts."""
-    if objects.method(t, callee, "__call__"):
-        return call_method(t, callee, "__call__", args, keywords)
+    if has_method(t, callee, "__call__") and not _is_declared(callee):
+        return call_method(t, callee, "__call__", args, keywords, inline)
     assert isinstance(callee, HostValue)
     target = t.guards.require_identity(callee).sample
-    rule, pure = FUNCTIONS.get(id(target)), partial(purity.lookup, target)
+    rule, entry = FUNCTIONS.get(id(target)), table.of_function(target)
+    if not (rule or entry or purity.lookup(target)):
+        return call_method(t, HostValue(target.__self__), target.__name__, args, keywords, inline)
     if rule:
-        _require_genuine_callees(t, target, rule)
-    elif not pure():
-        return call_method(t, HostValue(target.__self__), target.__name__, args, keywords)
-    return _apply_or_call_out(t, rule, pure, args, keywords)
+        _require_genuine_callees(t, target, rule.name)
+    by_rule = rule and partial(_apply, t, rule, args, keywords)
+    by_definition = entry and partial(_apply_definition, t, entry, args, keywords, inline)
+    return _best_of(t, by_rule, by_definition, partial(purity.lookup, target), args, keywords)
 
 
-def _require_genuine_callees(t: Trace, target: Any, rule: Rule) -> None:
+def _is_declared(callee: Value) -> bool:
+    return isinstance(callee, HostValue) and id(callee.sample) in declarations.DEFINED
+
+
+def _require_genuine_callees(t: Trace, target: Any, name: str) -> None:
     """Refuse a function that would call something which the script has replaced."""
     lookups = lookups_of(target)
     if lookups and not t.guards.pin(t.guards.read(lookups.are_genuine)):
-        names = ", ".join(f"`{owner}.{name}`" for owner, name in lookups.replaced())
-        raise unsupported_call(f"`{rule.name}` uses {names}, which the script has replaced")
+        names = ", ".join(f"`{owner}.{member}`" for owner, member in lookups.replaced())
+        raise unsupported_call(f"`{name}` uses {names}, which the script has replaced")
 
 
 def call_method(
-    t: Trace, receiver: Value, name: str, args: Sequence[Value], keywords: Mapping[str, Value]
+    t: Trace,
+    receiver: Value,
+    name: str,
+    args: Sequence[Value],
+    keywords: Mapping[str, Value],
+    inline: Inline,
 ) -> Value:
     """Trace a call of a method that `attribute` has found."""
     rules = (METHODS.get((owner, name)) for owner in _owners(receiver))
-    rule, pure = next(filter(None, rules), None), partial(objects.method, t, receiver, name)
-    return _apply_or_call_out(t, rule, pure, [receiver, *args], keywords)
+    rule, entry = next(filter(None, rules), None), _defined_method(receiver, name)
+    given = [receiver, *args]
+
+    def by_definition() -> Value:
+        assert entry
+        applying.require_method(t, entry, receiver, name)
+        return _apply_definition(t, entry, args if entry.is_bound else given, keywords, inline)
+
+    by_rule = rule and partial(_apply, t, rule, given, keywords)
+    find_pure = partial(objects.method, t, receiver, name)
+    return _best_of(t, by_rule, entry and by_definition, find_pure, given, keywords)
 
 
 def attribute(t: Trace, holder: Value, name: str) -> Value | None:
     """The value of `holder.name`, or None if it is nothing of a library's that compiles."""
+    if isinstance(holder, HostValue) and table.is_ours(holder.sample):
+        return HostValue(getattr(holder.sample, name))
+    if isinstance(holder, constructed.Constructed) and (found := holder.field(name)):
+        return found
     for owner in _owners(holder):
         if (owner, name) in ATTRIBUTES:
             return ATTRIBUTES[owner, name].handler(t, holder)
-    if _has_method(t, holder, name):
+    if has_method(t, holder, name):
         return Method(holder, name)
     return objects.attribute(t, holder, name)
 
 
-def _has_method(t: Trace, holder: Value, name: str) -> bool:
+def has_method(t: Trace, holder: Value, name: str) -> bool:
+    """Whether `call_method` takes this method."""
     has_rule = any((owner, name) in METHODS for owner in _owners(holder))
-    return has_rule or objects.method(t, holder, name) is not None
+    return bool(has_rule or _defined_method(holder, name) or objects.method(t, holder, name))
+
+
+def _defined_method(receiver: Value, name: str) -> table.Entry | None:
+    is_object = isinstance(receiver, HostValue | values.Deferred)
+    return table.of_method(receiver.sample, name) if is_object else None  # type: ignore[attr-defined]
 
 
 def _owners(value: Value) -> tuple[type, ...]:
@@ -155,31 +191,47 @@ def _owners(value: Value) -> tuple[type, ...]:
     return ()
 
 
-def _apply_or_call_out(
+def _best_of(
     t: Trace,
-    rule: Rule | None,
+    by_rule: Callable[[], Value] | None,
+    by_definition: Callable[[], Value] | None,
     find_pure: Callable[[], PureFunction | None],
     args: Sequence[Value],
     keywords: Mapping[str, Value],
 ) -> Value:
-    """Apply the rule. If there is none or it refuses, call the function itself, if that is pure."""
-    refusal = None
-    if rule:
-        roll_back, path = t.scope.checkpoint(), t.path
+    """Apply the rule, or else the definition, or else call the function itself, if that is pure."""
+    refusals: list[Refused] = []
+    for apply in filter(None, (by_rule, by_definition)):
+        roll_back = applying.checkpoint(t)
         try:
-            return _apply(t, rule, args, keywords)
+            return apply()
         except Refused as refused:
-            if refused.reason in _FINAL_REASONS or not find_pure():
+            is_final = apply is by_rule and refused.reason in _FINAL_REASONS
+            if is_final or isinstance(refused, applying.Contradicted):
                 raise
             roll_back()
-            t.path, refusal = path, refused
-    pure = find_pure()
-    assert pure
+            refusals.append(refused)
+    if not (pure := find_pure()):
+        raise refusals[0]
     call_out = native_ufuncs.call if type(pure.function) is np.ufunc else library_calls.call
     try:
         return call_out(t, pure, args, keywords)
     except Refused as refused:
-        raise (refusal or refused) from None
+        raise (refusals[0] if by_rule else refused) from None
+
+
+def _apply_definition(
+    t: Trace,
+    entry: table.Entry,
+    args: Sequence[Value],
+    keywords: Mapping[str, Value],
+    inline: Inline,
+) -> Value:
+    if entry.name.startswith("scipy."):  # It finds NumPy's functions by their names.
+        library_calls.require_defaults(t, entry.name)
+    elif not entry.is_declared:
+        _require_genuine_callees(t, getattr(entry.target, "__func__", entry.target), entry.name)
+    return applying.call(t, entry, args, keywords, inline)
 
 
 def _apply(t: Trace, rule: Rule, args: Sequence[Value], keywords: Mapping[str, Value]) -> Value:

@@ -1,17 +1,19 @@
-"""Tracing calls. The user's own functions are inlined, and a library function has a rule."""
+"""Tracing calls. The user's own functions are inlined, and so are the definitions of a library's."""
 
 from __future__ import annotations
 
 import ast
 import functools
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
+from typing import Any
 
 from xla_launch.frontends.numpy.rules import registry
 from xla_launch.frontends.numpy.rules.access import containers
-from xla_launch.frontends.numpy.rules.calling import objects
-from xla_launch.frontends.numpy.rules.numeric.operands import items_of
+from xla_launch.frontends.numpy.rules.definitions import constructed, intrinsics, table
+from xla_launch.frontends.numpy.rules.numeric.operands import items_of, static
 from xla_launch.frontends.numpy.source import source_map
 from xla_launch.frontends.numpy.source.syntax import FunctionNode, excerpt, summarize
 from xla_launch.frontends.numpy.state import paths
@@ -65,8 +67,11 @@ def _may_be_compiled(t: Trace, value: HostValue) -> bool:
 
 def subscript(t: Trace, frame: Frame, node: ast.Subscript, container: Value, index: Value) -> Value:
     """Trace `container[index]`, which for a library's object is a call."""
-    if objects.method(t, container, "__getitem__"):
-        return registry.call_method(t, container, "__getitem__", [index], {})
+    if registry.has_method(t, container, "__getitem__"):
+        return call(t, frame, node, values.Method(container, "__getitem__"), [index], {})
+    if keywords := constructed.entries_of(container):
+        if (key := static(t, index)) in keywords:
+            return keywords[key]
     return containers.get(t, container, index)
 
 
@@ -83,6 +88,8 @@ def keyword_arguments(t: Trace, frame: Frame, node: ast.Call) -> Keywords:
 
 def _entries(t: Trace, mapping: Value) -> Keywords:
     """Return the entries of a dict that is unpacked with `**`."""
+    if (keywords := constructed.entries_of(mapping)) is not None:
+        return keywords
     if not isinstance(mapping, HostValue) or type(mapping.sample) is not dict:
         raise refusal.unsupported_syntax("`**` is applied to something other than a dict")
     if not all(type(key) is str for key in mapping.sample):
@@ -103,19 +110,22 @@ def call(
         assert isinstance(callee, HostValue)
         return t.heap.load(getattr, callee, HostValue(name))
 
+    inline = functools.partial(_call_python, t, frame, node)
     if isinstance(callee, Gated):
         return paths.distribute(t, forward, callee)
     if isinstance(callee, values.Method):
         if isinstance(callee.function, str):
-            return registry.call_method(t, callee.receiver, callee.function, args, keywords)
+            return registry.call_method(t, callee.receiver, callee.function, args, keywords, inline)
         return forward(callee.function, callee.receiver)
     if isinstance(callee, Closure):
         definition = source_map.FunctionSyntax(callee.node)
         inner = callee.frame.nested(t.scope.depth, node, definition, definition.local_names)
         inner.call_path = (*frame.call_path, node)
         return _inline(t, inner, args, keywords, callee.defaults.get)
+    if isinstance(callee, HostValue) and table.is_ours(callee.sample):
+        return _call_ours(t, frame, node, callee.sample, args, keywords)
     if registry.covers(t, callee):
-        return registry.call(t, callee, args, keywords)
+        return registry.call(t, callee, args, keywords, inline)
     if isinstance(callee, HostValue):
         if type(callee.sample) is FunctionType:
             return _call_function(t, frame, node, callee, args, keywords)
@@ -127,6 +137,46 @@ def call(
         if not isinstance(callee.sample, type) and _may_be_compiled(t, callee):
             return forward(attributes.special_method(t, callee, "__call__"))
     raise refusal.unsupported_call(f"{excerpt(getattr(node, 'func', node))} is not compiled")
+
+
+def _call_python(
+    t: Trace, frame: Frame, node: ast.AST, function: Any, args: Arguments, keywords: Keywords
+) -> Value:
+    """Inline a definition: one of ours, or one that the user has given."""
+    if table.is_ours(function):
+        return _call_ours(t, frame, node, function, args, keywords)
+    return _call_function(t, frame, node, HostValue(function), args, keywords)
+
+
+def _call_ours(
+    t: Trace, frame: Frame, node: ast.AST, function: Any, args: Arguments, keywords: Keywords
+) -> Value:
+    """Inline a function of `rules.definitions`. Those never change, and so need no guards."""
+    if rule := intrinsics.RULES.get(id(function)):
+        return rule(t, *args)
+    if function is intrinsics.in_ufunc:
+        with intrinsics.reporting_python_floats(t):
+            return call(t, frame, node, args[0], args[1:], {})
+    if type(function) is MethodType:
+        function, args = function.__func__, [HostValue(function.__self__), *args]
+    if (definition := source_map.definition_of(function.__code__)) is None:
+        raise refusal.unsupported_call(intrinsics.UNCOVERED)
+    parameters = inspect.signature(function).parameters
+    defaults = {
+        x.name: HostValue(x.default) for x in parameters.values() if x.default is not x.empty
+    }
+    inner = Frame(
+        definition,
+        function.__code__.co_filename,
+        HostValue(function.__globals__),
+        HostValue(function.__builtins__),
+        t.scope.depth,
+        (*frame.call_path, node),
+        local_names=definition.local_names | frozenset(function.__code__.co_freevars),
+    )
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        names.store(t, inner, name, HostValue(cell.cell_contents))
+    return _inline(t, inner, args, keywords, defaults.get)
 
 
 def _call_function(
@@ -222,11 +272,14 @@ def run_function(t: Trace, frame: Frame, body: Sequence[ast.stmt]) -> Value:
 
 def _bind(spec: ast.arguments, args: Arguments, keywords: Keywords, default: Defaults) -> Keywords:
     """Match arguments to parameters as Python does."""
-    if spec.kwarg:
-        raise refusal.unsupported_syntax("a function that takes `**` arguments is not compiled")
     positional = [p.arg for p in (*spec.posonlyargs, *spec.args)]
     bound = dict(zip(positional, args, strict=False))
     named = {p.arg for p in (*spec.args, *spec.kwonlyargs)} - bound.keys()
+    if spec.kwarg:
+        taken = named | {p.arg for p in spec.args}
+        others = {key: x for key, x in keywords.items() if key not in taken}
+        keywords = {key: x for key, x in keywords.items() if key in taken}
+        bound[spec.kwarg.arg] = constructed.keyword_dict(others)
     if not keywords.keys() <= named or (len(args) > len(positional) and not spec.vararg):
         raise refusal.would_raise("the arguments do not match the function")
     bound |= keywords

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
+
 from xla_launch.frontends.numpy.source.syntax import is_private
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.frames import Closure, Frame, Slot
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_syntax
-from xla_launch.frontends.numpy.symbolic.values import UNBOUND, Value, options_of, parts
+from xla_launch.frontends.numpy.symbolic.values import UNBOUND, HostValue, Value, options_of, parts
+from xla_launch.ownership import is_our_file
 
 
 def refuse_mangled(name: str) -> None:
@@ -29,12 +32,23 @@ def slot_of(t: Trace, frame: Frame, name: str) -> Slot:
 
 def load(t: Trace, frame: Frame, name: str) -> Value:
     """Read a variable. A global that is not bound falls back on the built-ins."""
+    if (constant := _global_of_ours(frame, name)) is not None:
+        return constant
     slot = slot_of(t, frame, name)
     value = paths.load(t, slot)
     if slot.kind == "item" and any(option is UNBOUND for _, option in options_of(value)):
         builtin = paths.load(t, t.heap.slot("item", frame.builtins, name))
         value = paths.replacing(t, value, UNBOUND, builtin)
     return paths.require_bound(t, value, f"`{name}`")
+
+
+def _global_of_ours(frame: Frame, name: str) -> Value | None:
+    """A global or a built-in that one of our definitions reads. It needs no guard."""
+    if not is_our_file(frame.file) or name in frame.local_names:
+        return None
+    if frame.enclosing:
+        return _global_of_ours(frame.enclosing, name)
+    return HostValue(ChainMap(frame.globals.sample, frame.builtins.sample)[name])
 
 
 def store(t: Trace, frame: Frame, name: str, value: Value) -> None:

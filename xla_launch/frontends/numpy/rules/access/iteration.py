@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -9,10 +10,12 @@ import numpy as np
 
 from xla_launch.frontends.numpy.rules.access import slicing
 from xla_launch.frontends.numpy.rules.numeric.operands import (
+    as_array,
     index_of,
     is_host,
     is_sequence,
     items_of,
+    one_or_many,
     read,
     static_int,
 )
@@ -34,6 +37,8 @@ def iterable_of(t: Trace, value: Value) -> IterableValue:
             raise refusal.unsupported_type("one iterator is used twice")
         t.used_iterators.add(value)
         return value
+    if isinstance(value, values.Selection):
+        value = as_array(t, value)
     if isinstance(value, ArrayValue):
         if not value.shape:
             raise refusal.would_raise("an array with no axes is iterated over")
@@ -98,6 +103,38 @@ def range_of(t: Trace, start: Index, stop: Index, step: int) -> IterableValue:
         return t.scalar(ints.counted(ints.add(start, ints.multiply(k, step)), k, (low, high)), int)
 
     return IterableValue(count, item, kind=range)
+
+
+def indices_of(t: Trace, shape: Value) -> IterableValue:
+    """`np.ndindex(shape)`: each index of an array of this shape, in C order."""
+    sizes = [static_int(t, size) for size in one_or_many(t, shape)]
+    if min(sizes, default=0) < 0 or math.prod(sizes) > slicing.MAX_BOUND:
+        raise refusal.unsupported_call("`np.ndindex` is not compiled for this shape")
+
+    def item(k: Index) -> Value:
+        index, rest = [], k
+        for size in reversed(sizes):
+            outer = t.ints.floor_divide(rest, max(size, 1))
+            inner = t.ints.subtract(rest, t.ints.multiply(outer, size))
+            index.append(t.scalar(t.ints.counted(inner, k, (0, size - 1)), int))
+            rest = outer
+        return TupleValue(tuple(reversed(index)))
+
+    return IterableValue(math.prod(sizes), item)
+
+
+def elements_of(t: Trace, value: Value) -> IterableValue:
+    """The items of `array.flat`, each read only when it is asked for."""
+    array = as_array(t, value)
+    if array.view.is_ragged:
+        raise refusal.varying_shape("the number of items is known only at run time")
+    indices = indices_of(t, TupleValue(tuple(map(values.HostValue, array.shape))))
+
+    def item(k: Index) -> Value:
+        element = slicing.view_of(t, array, items_of(t, indices.item(k)))
+        return t.scalar(read(t, element), array.dtype.type)
+
+    return IterableValue(indices.count, item)
 
 
 def one_by_one(t: Trace, value: Value) -> Iterator[Value]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from xla_launch.frontends.numpy.rules.access import stores
+from xla_launch.frontends.numpy.rules.access import slicing, stores
 from xla_launch.frontends.numpy.rules.numeric import operands, tables
 from xla_launch.frontends.numpy.rules.numeric.broadcasting import strides_from
 from xla_launch.frontends.numpy.rules.numeric.operands import TRUE, ArrayData, DType
@@ -18,17 +18,33 @@ from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import INT
 from xla_launch.frontends.numpy.symbolic.integers import Index
-from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call, varying_shape, would_raise
+from xla_launch.frontends.numpy.symbolic.refusal import (
+    aliasing,
+    unsupported_call,
+    varying_shape,
+    would_raise,
+)
 from xla_launch.frontends.numpy.symbolic.values import NONE, ArrayValue, HostValue, Selection, Value
-from xla_launch.frontends.numpy.symbolic.views import Lengths, Strides, dense_strides, is_row_major
+from xla_launch.frontends.numpy.symbolic.views import (
+    Lengths,
+    Strides,
+    dense_strides,
+    is_row_major,
+    unbacked_array,
+)
 from xla_launch.graph import TensorType
 
 C_ORDER, KEEP_ORDER = HostValue("C"), HostValue("K")
 # An array of varying length takes the room of its longest form.
 MAX_RAGGED_LENGTH = 1 << 16
+# The requirements that name an order, and those that every array in a graph meets.
+_FLAGS = {
+    "C": "C", "C_CONTIGUOUS": "C", "CONTIGUOUS": "C", "F": "F", "F_CONTIGUOUS": "F", "FORTRAN": "F",
+    "A": "", "ALIGNED": "", "E": "", "ENSUREARRAY": "",
+}  # fmt: skip
 # Compiled only for arguments that are known before the launch.
 HOST_ONLY = (
-    np.linspace, np.logspace, np.fft.fftfreq, np.fft.rfftfreq,
+    np.logspace, np.fft.fftfreq, np.fft.rfftfreq,
     np.eye, np.identity, np.tri, np.indices, np.triu_indices, np.tril_indices,
     np.hanning, np.hamming, np.blackman,
 )  # fmt: skip
@@ -95,7 +111,7 @@ def _constant_like(
 def _full_like(
     t: Trace, a: Value, fill_value: Value, dtype: Value = NONE, order: Value = KEEP_ORDER
 ) -> Value:
-    like = operands.fixed_data(t, a) if isinstance(a, Selection) else operands.data_of(t, a)
+    like = operands.data_of(t, a).packed(t)
     wanted = operands.static_dtype(t, dtype, like.dtype)
     strides = _strides(t, order, like.shape, wanted, like)
     return _filled(t, fill_value, wanted, like.shape, strides, like.lengths)
@@ -139,6 +155,40 @@ def _array(
 @function(np.asarray, np.asanyarray)
 def _asarray(t: Trace, a: Value, dtype: Value = NONE) -> Value:
     return _converted(t, a, dtype, KEEP_ORDER, copies=False)
+
+
+def _in_order(t: Trace, a: Value, dtype: Value, order: str) -> Value:
+    """The value as a contiguous array in the order "C" or "F". If it is one already, it is that."""
+    array = operands.as_array(t, _asarray(t, a, dtype))
+    if len(array.shape) == 1 and array.view.strides == (array.dtype.itemsize,):
+        return array
+    if array.view.strides is None or array.view.is_ragged:
+        raise aliasing("it cannot be told whether this conversion copies")
+    flags = unbacked_array(array.shape, array.view.strides, array.dtype).flags
+    return array if flags[order] else _copy(t, array, HostValue(order))  # type: ignore[index]
+
+
+def _contiguous(order: str, t: Trace, a: Value, dtype: Value = NONE) -> Value:
+    array = operands.as_array(t, _in_order(t, a, dtype, order))
+    return array if array.shape else slicing.view_of(t, array, [NONE])
+
+
+function(np.ascontiguousarray)(partial(_contiguous, "C"))
+function(np.asfortranarray)(partial(_contiguous, "F"))
+
+
+@function(np.require)
+def _require(t: Trace, a: Value, dtype: Value = NONE, requirements: Value = NONE) -> Value:
+    wanted = operands.static(t, requirements) or ()
+    if not (isinstance(wanted, str | list | tuple) and set(map(str, wanted)) <= _FLAGS.keys()):
+        raise unsupported_call("`np.require` is not compiled for these requirements")
+    if len(orders := {_FLAGS[x] for x in wanted} - {""}) > 1:
+        raise would_raise("both orders are required")
+    if orders:
+        return _in_order(t, a, dtype, orders.pop())
+    if wanted and not values.is_none(dtype):
+        raise unsupported_call("`np.require` is not compiled for a dtype without an order")
+    return _asarray(t, a, dtype)
 
 
 @function(np.copy)
@@ -213,6 +263,33 @@ def _on_host(target: Callable[..., Any], t: Trace, /, *args: Value, **keywords: 
 
 for _target in HOST_ONLY:
     function(_target)(partial(_on_host, _target))
+
+
+@method(type(np.mgrid), "__getitem__")
+@method(type(np.ogrid), "__getitem__")
+def _grid(t: Trace, grid: HostValue, key: Value, /) -> Value:
+    lookup = t.guards.require_identity(grid).sample.__getitem__
+    return tables.constant(t, lookup, operands.static(t, key))
+
+
+@function(np.result_type)
+def _result_type(t: Trace, /, *given: Value) -> Value:
+    def type_of(x: Value) -> Any:
+        if kind := values.number_kind(x):
+            return kind(0)  # Python's numbers adapt to the other operands.
+        is_array = isinstance(x, ArrayValue | Selection)
+        return operands.data_of(t, x).dtype if is_array else operands.static_dtype(t, x)
+
+    with operands.would_raise_on(TypeError, ValueError):
+        return HostValue(np.result_type(*map(type_of, given)))
+
+
+@function(np.isscalar)
+def _isscalar(t: Trace, element: Value) -> Value:
+    is_data = isinstance(element, ArrayValue | Selection) or operands.is_sequence(element)
+    if not (is_data or values.number_kind(element) or values.is_none(element)):
+        raise unsupported_call(f"`np.isscalar` is not compiled for {values.describe(element)}")
+    return HostValue(values.number_kind(element) is not None)
 
 
 @function(np.dtype)

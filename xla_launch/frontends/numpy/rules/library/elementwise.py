@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from xla_launch.frontends.numpy.rules.access import gathering, indexing, slicing
+from xla_launch.frontends.numpy.rules.library import sorting
 from xla_launch.frontends.numpy.rules.numeric import ufuncs
 from xla_launch.frontends.numpy.rules.numeric.broadcasting import fortran_or_c_strides
 from xla_launch.frontends.numpy.rules.numeric.operands import (
@@ -32,13 +33,19 @@ from xla_launch.frontends.numpy.state import fp_checks
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import BOOL, FLOAT
-from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call, unsupported_type
+from xla_launch.frontends.numpy.symbolic.refusal import (
+    unsupported_call,
+    unsupported_type,
+    would_raise,
+)
 from xla_launch.frontends.numpy.symbolic.values import NONE, STORAGE, ArrayValue, HostValue, Value
 from xla_launch.ops.pointwise.elementwise import UFUNC_OPS
 
 
-def output_array(out: Value) -> ArrayValue | None:
+def output_array(t: Trace, out: Value) -> ArrayValue | None:
     """The array behind an `out` argument, or None."""
+    if isinstance(out, values.Selection):
+        return as_array(t, out)
     if not (isinstance(out, ArrayValue) or values.is_none(out)):
         raise unsupported_type("`out` is not an array")
     return out if isinstance(out, ArrayValue) else None
@@ -51,7 +58,7 @@ def _ufunc(ufunc: np.ufunc, t: Trace, /, *operands: Value, out: Value = NONE) ->
         operands = tuple(inputs)
     if len(operands) != ufunc.nin:
         raise unsupported_call(f"`np.{ufunc.__name__}` is not compiled with these arguments")
-    return ufuncs.call(t, ufunc, operands, output_array(out))
+    return ufuncs.call(t, ufunc, operands, output_array(t, out))
 
 
 for _each in UFUNC_OPS:
@@ -96,7 +103,11 @@ def _common_dtype(*operands: ArrayData) -> DType:
 
 
 @function(np.where)
-def _where(t: Trace, condition: Value, x: Value, y: Value, /) -> Value:
+def _where(t: Trace, condition: Value, x: Value | None = None, y: Value | None = None, /) -> Value:
+    if x is None:
+        return sorting.nonzero(t, condition)
+    if y is None:
+        raise would_raise("`np.where` is given only one choice")
     operands = [data_of(t, value) for value in (condition, x, y)]
     dtype = _common_dtype(*operands[1:])
     return array_of(t, ufuncs.elementwise(t, "Where", operands, [BOOL, dtype, dtype]))
@@ -109,10 +120,12 @@ def _clip(t: Trace, a: Value, a_min: Value, a_max: Value, out: Value = NONE) -> 
         if values.is_none(a_min) and values.is_none(a_max):
             raise unsupported_call("`clip` is given no bound")
         ufunc, bound = (np.minimum, a_max) if values.is_none(a_min) else (np.maximum, a_min)
-        return ufuncs.result_in(t, ufuncs.apply(t, ufunc, x, data_of(t, bound)), output_array(out))
+        return ufuncs.result_in(
+            t, ufuncs.apply(t, ufunc, x, data_of(t, bound)), output_array(t, out)
+        )
     operands = [x, data_of(t, a_min), data_of(t, a_max)]
     dtypes = [_common_dtype(*operands)] * len(operands)
-    target = output_array(out)
+    target = output_array(t, out)
     return ufuncs.result_in(t, ufuncs.elementwise(t, "Clip", operands, dtypes, target), target)
 
 

@@ -22,13 +22,10 @@ from xla_launch.frontends.numpy.rules.numeric import layouts, products, ufuncs
 from xla_launch.frontends.numpy.rules.numeric.broadcasting import result_strides, strides_from
 from xla_launch.frontends.numpy.rules.numeric.operands import (
     FALSE,
-    LAST,
-    TRUE,
     ArrayData,
     convert,
     data_of,
     fixed_data,
-    literal,
     static,
     static_axis,
     value_of,
@@ -37,13 +34,10 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
 from xla_launch.frontends.numpy.rules.registry import function, method
 from xla_launch.frontends.numpy.state import fp_checks
 from xla_launch.frontends.numpy.state.trace import Trace
-from xla_launch.frontends.numpy.symbolic.emitter import FLOAT
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call, would_raise
-from xla_launch.frontends.numpy.symbolic.values import NONE, Value, is_none, with_view
+from xla_launch.frontends.numpy.symbolic.values import NONE, Value, is_none
 from xla_launch.frontends.numpy.symbolic.views import (
-    dense_strides,
     is_row_major,
-    memory_order,
     unbacked_array,
 )
 from xla_launch.graph import Attribute, GraphError
@@ -53,7 +47,7 @@ from xla_launch.ops.calls.layouts import Layout
 @function(np.matmul)
 def _matmul(t: Trace, x1: Value, x2: Value, /, out: Value = NONE) -> Value:
     product = products.matrix_product(t, data_of(t, x1), data_of(t, x2))
-    target = elementwise.output_array(out)
+    target = elementwise.output_array(t, out)
     if target and target.shape != product.shape:
         raise would_raise("the product does not fit the output array")
     if target and layouts.rounds_by_layout(t, product.dtype):
@@ -276,20 +270,3 @@ def _factorised(op: str, t: Trace, /, *operands: Value) -> Value:
 
 for _name in ("solve", "inv", "cholesky", "det"):
     function(getattr(np.linalg, _name))(partial(_factorised, _name.title()))
-
-
-@function(np.cov)
-def _cov(t: Trace, m: Value, *, rowvar: Value = TRUE) -> Value:
-    data = fixed_data(t, m)
-    if len(data.shape) != 2 or min(data.shape) < 2 or data.dtype.kind == "c":
-        raise unsupported_call("`np.cov` is compiled only for a real matrix")
-    order = [0, 1] if static(t, rowvar) else [1, 0]
-    # NumPy centres a copy in place, and the copy keeps the order of the axes in memory.
-    copied = data.strides and dense_strides(data.shape, FLOAT.itemsize, memory_order(data.strides))
-    strides = copied and tuple(copied[axis] for axis in order)
-    x = ArrayData(t.g.transpose(convert(t, data, FLOAT), order), strides, data.lengths)
-    means = ReductionCall(t, x, LAST, TRUE).mean(FLOAT)
-    centred = t.new_array(ufuncs.apply(t, np.subtract, x, means).symbol, strides)
-    transposed = with_view(centred, centred.view.permuted([1, 0]))
-    product = products.matrix_product(t, data_of(t, centred), data_of(t, transposed), "dot")
-    return value_of(t, ufuncs.apply(t, np.multiply, product, literal(t, 1 / (x.shape[1] - 1))))

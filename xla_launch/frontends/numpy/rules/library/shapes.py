@@ -3,20 +3,38 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from xla_launch.frontends.numpy.rules.access import slicing
+from xla_launch.frontends.numpy.rules.access import iteration, probing, slicing
 from xla_launch.frontends.numpy.rules.numeric import operands
 from xla_launch.frontends.numpy.rules.registry import field, function, method
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
-from xla_launch.frontends.numpy.symbolic.refusal import aliasing, varying_shape, would_raise
-from xla_launch.frontends.numpy.symbolic.values import NONE, ArrayValue, HostValue, Value
+from xla_launch.frontends.numpy.symbolic.refusal import (
+    aliasing,
+    unsupported_call,
+    varying_shape,
+    would_raise,
+)
+from xla_launch.frontends.numpy.symbolic.values import (
+    NONE,
+    ArrayValue,
+    HostValue,
+    TupleValue,
+    Value,
+)
 from xla_launch.frontends.numpy.symbolic.views import dense_strides, unbacked_array
 
 BACKWARDS = values.SliceValue(NONE, NONE, HostValue(-1))
+_VIEW_FUNCTIONS = (
+    np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit, np.unstack,
+    np.rot90, np.rollaxis, np.matrix_transpose, np.linalg.matrix_transpose,
+    np.diagonal, np.linalg.diagonal, np.broadcast_to, np.lib.stride_tricks.sliding_window_view,
+)  # fmt: skip
 
 
 def _array(t: Trace, value: Value) -> ArrayValue:
@@ -151,3 +169,70 @@ def _flipud(t: Trace, m: Value) -> Value:
 @function(np.fliplr)
 def _fliplr(t: Trace, m: Value) -> Value:
     return _flip(t, m, HostValue(1))
+
+
+def _view(target: Callable[..., Any], t: Trace, a: Value, /, *args: Value, **named: Value) -> Value:
+    """The rule for a function that gives views of its first argument, by static options."""
+    options = [operands.static(t, x) for x in args]
+    keywords = {name: operands.static(t, x) for name, x in named.items()}
+    if keywords.get("writeable"):
+        raise unsupported_call("windows that can be written to are not compiled")
+    return probing.views_by(t, lambda x: target(x, *options, **keywords), operands.as_array(t, a))
+
+
+for _target in _VIEW_FUNCTIONS:
+    function(_target)(partial(_view, _target))
+method(np.ndarray, "diagonal")(partial(_view, np.ndarray.diagonal))
+field(np.ndarray, "mT")(partial(_view, np.matrix_transpose))
+
+
+def _at_least(rank: int, target: Callable[..., Any], t: Trace, /, *arrays: Value) -> Value:
+    def widened(x: Value) -> Value:
+        array = operands.as_array(t, x)
+        if rank == 2 and len(array.shape) == 1:  # Its length may vary.
+            return slicing.view_of(t, array, [NONE, slicing.ALL])
+        return array if len(array.shape) >= rank else probing.views_by(t, target, array)
+
+    return widened(*arrays) if len(arrays) == 1 else TupleValue(tuple(map(widened, arrays)))
+
+
+for _rank, _target in enumerate((np.atleast_1d, np.atleast_2d, np.atleast_3d), 1):
+    function(_target)(partial(_at_least, _rank, _target))
+
+
+@function(np.broadcast_arrays)
+def _broadcast_arrays(t: Trace, /, *args: Value) -> Value:
+    arrays = [operands.as_array(t, x) for x in args]
+    with operands.would_raise_on(ValueError):
+        other = np.broadcast_to(0, np.broadcast_shapes(*(x.shape for x in arrays)))
+    views = (probing.views_by(t, lambda x: np.broadcast_arrays(x, other)[0], x) for x in arrays)
+    return TupleValue(tuple(views), type(np.broadcast_arrays(0, 0)))
+
+
+@function(np.ix_)
+def _ix(t: Trace, /, *args: Value) -> Value:
+    vectors = [operands.as_array(t, x) for x in args]
+    if any(len(x.shape) != 1 or x.dtype == bool or x.shape == (0,) for x in vectors):
+        raise unsupported_call("`np.ix_` is compiled only for vectors of numbers")
+    lines = (
+        [slicing.ALL if a == axis else NONE for a in range(len(args))] for axis in range(len(args))
+    )
+    return TupleValue(tuple(map(partial(slicing.view_of, t), vectors, lines)))
+
+
+@function(np.ndindex)
+def _ndindex(t: Trace, /, *shape: Value) -> Value:
+    is_whole = len(shape) == 1 and isinstance(shape[0], TupleValue) and shape[0].kind is tuple
+    if not is_whole and not all(map(operands.is_integer, shape)):
+        raise unsupported_call("`np.ndindex` is compiled only for integers, or one tuple of them")
+    return iteration.indices_of(t, shape[0] if is_whole else TupleValue(shape))
+
+
+@function(np.ndenumerate)
+def _ndenumerate(t: Trace, arr: Value) -> Value:
+    array = operands.as_array(t, arr)
+    elements = iteration.elements_of(t, array)
+    indices = iteration.indices_of(t, TupleValue(tuple(map(HostValue, array.shape))))
+    return values.IterableValue(
+        elements.count, lambda k: TupleValue((indices.item(k), elements.item(k)))
+    )

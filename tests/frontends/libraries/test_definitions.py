@@ -1,0 +1,183 @@
+"""Definitions in plain NumPy: each is traced in place of a call, and has its target's very bits."""
+
+import numpy as np
+import pytest
+
+from tests.frontends.differential import compiled, run_both
+from xla_launch.frontends.numpy.rules.calling import library_calls
+from xla_launch.frontends.numpy.rules.definitions import table
+from xla_launch.metrics.events import Reason
+
+INPUTS = """
+from scipy import special, stats
+rng = np.random.default_rng(3)
+v, w, p = rng.normal(size=9), rng.uniform(0.5, 3, 9), rng.uniform(0.1, 0.9, 9)
+A, B = rng.normal(size=(4, 6)), rng.normal(size=(3, 4, 5))
+F, T = np.asfortranarray(A), A.astype(np.float32)
+k, grid = rng.integers(-1, 6, 9), np.cumsum(w)
+X, S = rng.normal(size=(7, 3)), np.cov(rng.normal(size=(3, 9)))
+holes = np.array([[0.5, -np.inf, 1.0], [-np.inf] * 3, [2.0, 2.0, -1.0]])
+"""
+
+
+@pytest.fixture
+def called_out(monkeypatch):
+    """The names of the functions that are called through Python."""
+    names, emit = set(), library_calls._emit
+
+    def record(t, name, *rest):
+        names.add(name.rpartition(".")[2])
+        return emit(t, name, *rest)
+
+    monkeypatch.setattr(library_calls, "_emit", record)
+    return names
+
+
+def in_loop(calls, setup=""):
+    """A loop with these calls, in which `x` is a float that changes."""
+    lines = "".join(f"    r{i} = {call}\n" for i, call in enumerate(calls))
+    return f"{INPUTS}{setup}\nfor i in range(3):\n    x = 0.3 + i / 7\n{lines}"
+
+
+CALLS = {
+    "special": [
+        "special.logsumexp(v * x)",
+        "special.logsumexp(F, axis=0)",
+        "special.logsumexp(B, (0, -1), keepdims=True)",
+        "special.logsumexp(T, axis=1)",
+        "special.logsumexp([x, 1, x])",
+        "special.logsumexp(k)",
+        "special.logsumexp(v[v > 0])",
+        "special.softmax(F * x, axis=1)",
+        "special.softmax(T)",
+        "special.log_softmax(A, axis=-1)",
+    ],
+    "covariances": [
+        "np.cov(A * x)",
+        "np.cov(F, rowvar=False, ddof=0)",
+        "np.cov(X.T, bias=True)",
+        "np.cov(v, k)",
+        "np.cov(v)",
+        "np.corrcoef(v * x, w)",
+        "np.corrcoef(T)",
+        "np.corrcoef(X, rowvar=False)",
+        "np.average(A, 0, A * A, returned=True)",
+        "np.average(v[v > 0], weights=w[v > 0])",
+        "np.average(A, axis=1, keepdims=True)",
+    ],
+    "order": [
+        "np.median(v * x)",
+        "np.median(T, axis=1)",
+        "np.median(B, axis=-2)",
+        "np.median(F)",
+        "np.percentile(v, 100 * x)",
+        "np.percentile(v, [0, 2.5, 50, 100])",
+        "np.quantile(A, [0.1, x], axis=1)",
+        "np.quantile(A, 0.75, axis=0)",
+        "np.isin(k, [1, 2, i])",
+        "np.isin(np.floor(F), k, invert=True)",
+        "np.isin(i, k)",
+    ],
+    "calculus": [
+        "np.linspace(0, x, 12)",
+        "np.linspace(x, x, 4)",
+        "np.linspace(np.float32(x), 3, 7, endpoint=False)",
+        "np.linspace(i, -v[0], retstep=True)",
+        "np.polyval([1, x, -2], v)",
+        "np.polyval(w, x)",
+        "np.polyval(B[0].ravel(), T)",
+        "np.trapezoid(v, grid)",
+        "np.trapezoid(T, dx=x, axis=0)",
+        "np.trapezoid(A, grid[:4], axis=0)",
+        "np.interp(v * 9, grid, w)",
+        "np.interp(x, p[:1] + [0, 1][0] * p[:1].sum() + np.arange(9), k, left=-1, right=x)",
+        "np.interp(F, [-1, 0, 0, 1], [3, 1, 2, x])",
+        "np.interp(grid, grid, v)",
+    ],
+    "gradient": [
+        "np.gradient(v, x)",
+        "np.gradient(k)",
+        "np.gradient(F, x, 2)",
+        "np.gradient(T, 0.3, axis=1, edge_order=2)",
+        "np.gradient(v, grid)",
+        "np.gradient(A, np.arange(4) * 3, axis=0)",
+    ],
+    "joining": [
+        "np.r_[x, v, 0]",
+        "np.r_[T[0], x]",
+        "np.r_[0:4, i, [1, 2]]",
+        "np.r_[0:x:5j]",
+        "np.r_[A, F]",
+        "np.c_[v, k, w]",
+        "np.c_[np.ones(4), F]",
+        "np.c_[x, 1]",
+        "np.mgrid[0:3, 0:1:4j]",
+        "np.mgrid[0:x:3j, -x:1:4j]",
+        "np.mgrid[i:x:5j]",
+        "np.ogrid[0:x:3j, -x:1:4j]",
+        "np.asarray_chkfinite(v)",
+        "np.real_if_close(v + 0j)",
+        "np.real_if_close(A)",
+        "np.trim_zeros(np.r_[0, 0, w, 0])",
+        "np.diag(A, 1)",
+    ],
+}
+
+
+@pytest.mark.parametrize("topic", CALLS)
+def test_a_definition_is_traced_in_place_of_a_call(topic, called_out):
+    compiled(in_loop(CALLS[topic]))
+    assert not called_out
+
+
+DISTRIBUTIONS = {
+    "norm": "", "uniform": "", "expon": "", "cauchy": "", "laplace": "", "logistic": "",
+    "gamma": "w, ", "beta": "2, x, ", "lognorm": "x, ", "t": "4, ", "chi2": "w, ",
+}  # fmt: skip
+# These have three operands, which is one more than a native call takes.
+WIDE_UFUNCS = {"_beta_pdf", "betainc", "betaincc", "_binom_pmf", "_binom_cdf"}
+
+
+@pytest.mark.parametrize("method", ["pdf", "logpdf", "cdf", "sf"])
+def test_continuous_distributions(method, called_out):
+    points = "np.abs(v) / 9" if method == "logpdf" else "v"
+    calls = [f"stats.{name}.{method}({points}, {x}-0.1, x)" for name, x in DISTRIBUTIONS.items()]
+    compiled(in_loop(calls))
+    assert called_out <= WIDE_UFUNCS
+
+
+def test_discrete_distributions(called_out):
+    shapes = {"poisson": "w", "binom": "4, p", "bernoulli": "x"}
+    calls = [f"stats.{name}.{how}(k, {x})" for name, x in shapes.items() for how in ("pmf", "cdf")]
+    calls += [f"stats.{name}.logpmf(k % 2, {x})" for name, x in shapes.items()]
+    compiled(in_loop([*calls, "stats.poisson.pmf(v * 0 + x * 2, mu=3, loc=i)"]))
+    assert called_out <= WIDE_UFUNCS
+
+
+def test_the_ways_to_call_a_distribution(called_out):
+    setup = """
+prior, counts, density = stats.gamma(2.5, scale=3), stats.poisson(2), stats.norm.pdf
+pair = stats.multivariate_normal(X[0], S)
+"""
+    calls = [
+        "stats.norm.pdf(x)",
+        "stats.norm.logpdf(F, scale=x, loc=A[0])",
+        "stats.norm.cdf(T, np.float32(1), np.float32(x))",
+        "stats.norm.pdf(i, 0, [1, 2])",
+        "stats.norm.logpdf(v[v > 0], x).sum()",
+        "stats.gamma.logpdf(x, a=2)",
+        "density(v, x)",
+        "prior.logpdf(w)",
+        "counts.pmf(i)",
+        "stats.norm(x, scale=w).pdf(v)",
+        "stats.binom(5, x).logpmf(2)",
+        "pair.pdf(X)",
+        "pair.logpdf(X[i])",
+        "stats.multivariate_normal.pdf(X, X[i], S + x * np.eye(3))",
+        "stats.multivariate_normal.logpdf(X[0], cov=S)",
+        "stats.multivariate_normal.logpdf(B[..., :3], [0, 0, x], w[:3])",
+        "stats.multivariate_normal.pdf(v, x, 2)",
+        "stats.multivariate_normal(X[i], S).pdf(X)",
+    ]
+    compiled(in_loop(calls, setup))
+    assert called_out == {"dsyevr"}

@@ -1,0 +1,154 @@
+"""Running a definition beside its target on samples, before it is trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xla_launch.frontends.numpy.rules.definitions.samples import Draw, Sampler, sampler
+from xla_launch.frontends.numpy.rules.definitions.table import Entry, Function
+from xla_launch.frontends.numpy.rules.numeric.temporaries import MIN_ELIDED_BYTES
+from xla_launch.frontends.numpy.state.trace import Trace
+from xla_launch.frontends.numpy.symbolic.values import STORAGE, Value
+from xla_launch.frontends.pause import PAUSE
+from xla_launch.runtime.process.signals import signals_deferred
+from xla_launch.runtime.process.warning_filters import count_warning, no_warnings_on_this_thread
+
+# Sampling ends at the first of these: samples that agreed, elements in those, and attempts.
+ENOUGH_SAMPLES = 12
+ENOUGH_ELEMENTS = 2000
+MAX_ATTEMPTS = 32
+MAX_VERDICTS = 256
+
+
+class _Outcome(NamedTuple):
+    """What one call did. `inputs` has the arrays among its arguments."""
+
+    result: Any
+    error: Exception | None
+    has_warned: bool
+    inputs: list[np.ndarray]
+    has_changed_inputs: bool
+
+
+def difference(
+    t: Trace,
+    entry: Entry,
+    definition: Function,
+    args: Sequence[Value],
+    keywords: Mapping[str, Value],
+) -> str:
+    """How the definition differs from its target for arguments like these, or ""."""
+    samplers = [sampler(t, x) for x in (*args, *keywords.values())]
+    key = definition, tuple(keywords), *(x.key for x in samplers)
+    if key not in entry.verdicts:
+        if len(entry.verdicts) >= MAX_VERDICTS:
+            entry.verdicts.clear()
+        PAUSE.depth += 1
+        try:
+            with signals_deferred():
+                entry.verdicts[key] = _compare(entry.target, definition, samplers, tuple(keywords))
+        finally:
+            PAUSE.depth -= 1
+    return entry.verdicts[key]
+
+
+def _compare(
+    target: Function, definition: Function, samplers: Sequence[Sampler], names: tuple[str, ...]
+) -> str:
+    agreed = elements = 0
+    problem = "raises or warns on every sample"
+    for seed in range(MAX_ATTEMPTS):
+        draw = Draw(seed)
+        found = _run(definition, samplers, names, draw)
+        if found.error:  # Python would call the target.
+            problem = f"raises {found.error!r:.80} on the samples"
+            continue
+        if why := _how_outcomes_differ(_run(target, samplers, names, Draw(seed)), found):
+            return why
+        agreed, elements = agreed + (not found.has_warned), elements + draw.elements
+        if agreed >= ENOUGH_SAMPLES or (agreed > 1 and elements >= ENOUGH_ELEMENTS):
+            break
+    return "" if agreed else problem
+
+
+def _run(
+    function: Function, samplers: Sequence[Sampler], names: tuple[str, ...], draw: Draw
+) -> _Outcome:
+    result, error, inputs, before = None, None, list[np.ndarray](), list[bytes]()
+    reporting = np.errstate(all="call", under="ignore", call=lambda *_: count_warning())
+    with no_warnings_on_this_thread() as warned, reporting:
+        count = len(warned)
+        try:
+            arguments = [x.make(draw) for x in samplers]
+            inputs = list(_arrays_in(arguments))
+            before = [x.tobytes() for x in inputs]
+            split = len(arguments) - len(names)
+            named = dict(zip(names, arguments[split:], strict=True))
+            result = function(*arguments[:split], **named)
+        except Exception as raised:
+            error = raised.with_traceback(None)
+        has_warned = len(warned) > count
+    return _Outcome(result, error, has_warned, inputs, [x.tobytes() for x in inputs] != before)
+
+
+def _arrays_in(x: object) -> Iterator[np.ndarray]:
+    if type(x) is np.ndarray:
+        yield x
+    elif isinstance(x, tuple | list):
+        for item in x:
+            yield from _arrays_in(item)
+
+
+def _how_outcomes_differ(expected: _Outcome, found: _Outcome) -> str:
+    if expected.error:
+        return f"returns where that raises {type(expected.error).__name__}"
+    if expected.has_warned and not found.has_warned:
+        return "is silent where that warns"
+    if expected.has_changed_inputs or found.has_changed_inputs:
+        return "cannot stand for it, since one of them changes an argument"
+    if why := _how_results_differ(expected.result, found.result):
+        return why
+    return "" if _aliases(expected) == _aliases(found) else "returns other views of its arguments"
+
+
+def _aliases(outcome: _Outcome) -> list[tuple[bool, bool]]:
+    results = list(_arrays_in(outcome.result))
+    overlaps: Callable[[Any, Any], bool] = np.may_share_memory
+    return [(x is y, overlaps(x, y)) for x in results for y in (*outcome.inputs, *results)]
+
+
+def _how_results_differ(expected: Any, found: Any) -> str:
+    kind = type(expected)
+    if type(found) is not kind:
+        return f"gives a {type(found).__name__} in place of a {kind.__name__}"
+    if isinstance(expected, tuple | list):
+        if len(expected) != len(found):
+            return "gives another number of results"
+        return next(filter(None, map(_how_results_differ, expected, found)), "")
+    if kind is not np.ndarray and kind not in STORAGE:
+        return "" if expected is found else f"gives a {kind.__name__}, which cannot be compared"
+    if kind is int:
+        return "" if expected == found else f"gives {found} in place of {expected}"
+    a, b = np.asarray(expected), np.asarray(found)
+    if (a.dtype, a.shape) != (b.dtype, b.shape):
+        return f"gives {b.dtype}{list(b.shape)} in place of {a.dtype}{list(a.shape)}"
+    if _layout(a) != _layout(b):
+        return "gives an array in another memory order"
+    if a.tobytes() == b.tobytes():
+        return ""
+    for x, y in ((a.real, b.real), (a.imag, b.imag)):
+        # The sign of a NaN is left open.
+        is_same = ((x == y) & (np.signbit(x) == np.signbit(y))) | ((x != x) & (y != y))
+        if not is_same.all():
+            return f"gives {y[~is_same][0].item()!r} in place of {x[~is_same][0].item()!r}"
+    return ""
+
+
+def _layout(array: np.ndarray) -> tuple[object, ...]:
+    """What a script can tell of an array's memory. NumPy reuses a large one that owns it."""
+    steps = [step for step, size in zip(array.strides, array.shape, strict=True) if size > 1]
+    is_reusable = array.nbytes >= MIN_ELIDED_BYTES and array.flags.owndata
+    return array.size and steps, array.flags.writeable, is_reusable

@@ -1,0 +1,114 @@
+"""The few helpers of definitions that the tracer knows by heart, each with its rule."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from xla_launch.frontends.numpy.rules.numeric import operands
+from xla_launch.frontends.numpy.state.trace import Trace
+from xla_launch.frontends.numpy.symbolic import values
+from xla_launch.frontends.numpy.symbolic.frames import Closure
+from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call
+from xla_launch.frontends.numpy.symbolic.values import HostValue, TupleValue, Value
+
+UNCOVERED = "its definition does not cover these arguments"
+
+
+class Uncovered(Exception):
+    """A definition that runs on a sample has met a case that it leaves to the real function."""
+
+
+def require(condition: Any) -> None:
+    """Leave the call to the real function, unless the condition holds for every element."""
+    if not np.all(condition):
+        raise Uncovered
+
+
+def _require(t: Trace, condition: Value) -> Value:
+    if isinstance(condition, values.Gated) or values.number_kind(condition):
+        fails = t.g.negate(operands.truth(t, condition))
+    else:
+        data = operands.data_of(t, condition)
+        fails = t.g.both(t.g.negate(t.g.condition(data.symbol)), data.lanes(t))
+    if fails is True:
+        raise unsupported_call(UNCOVERED)
+    t.deopt_if(fails)
+    return values.NONE
+
+
+def constant(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)`, for options and shapes. It is called while tracing, and not traced.
+
+    An argument may also be one of the script's objects. Guards then repeat the call.
+    """
+    return function(*arguments)
+
+
+def _constant(t: Trace, function: HostValue, *arguments: Value) -> Value:
+    if all(isinstance(x, HostValue) and type(x.sample).__dictoffset__ for x in arguments):
+        return t.guards.require_identity(t.guards.read(function.sample, *arguments))  # type: ignore[arg-type]
+    options = [operands.static(t, x) for x in arguments]
+    with operands.would_raise_on(ArithmeticError, LookupError, TypeError, ValueError):
+        return _value_of(function.sample(*options))
+
+
+def _value_of(x: object) -> Value:
+    return TupleValue(tuple(map(_value_of, x))) if type(x) is tuple else HostValue(x)
+
+
+def is_function(x: object) -> bool:
+    return callable(x)
+
+
+def _is_function(t: Trace, x: Value) -> Value:
+    if isinstance(x, values.Gated):
+        raise unsupported_call(UNCOVERED)
+    is_object = isinstance(x, HostValue | values.Deferred)
+    return HostValue(callable(x.sample) if is_object else isinstance(x, Closure | values.Method))  # type: ignore[attr-defined]
+
+
+def is_slice(x: object) -> bool:
+    return type(x) is slice
+
+
+def _is_slice(t: Trace, x: Value) -> Value:
+    if operands.is_host(x, slice):
+        raise unsupported_call(UNCOVERED)
+    return HostValue(isinstance(x, values.SliceValue))
+
+
+def bounds_of(piece: slice) -> tuple[Any, Any, Any]:
+    return piece.start, piece.stop, piece.step
+
+
+def _bounds_of(t: Trace, piece: Value) -> Value:
+    if not isinstance(piece, values.SliceValue):
+        raise unsupported_call(UNCOVERED)
+    return TupleValue((piece.start, piece.stop, piece.step))
+
+
+def in_ufunc(function: Callable[..., Any], *args: Any) -> Any:
+    """Call the function as a ufunc does, which reports the errors of Python's floats too."""
+    return function(*args)
+
+
+@contextmanager
+def reporting_python_floats(t: Trace) -> Iterator[None]:
+    before, t.in_ufunc = t.in_ufunc, True
+    try:
+        yield
+    finally:
+        t.in_ufunc = before
+
+
+RULES: dict[int, Callable[..., Value]] = {
+    id(require): _require,
+    id(constant): _constant,
+    id(is_function): _is_function,
+    id(is_slice): _is_slice,
+    id(bounds_of): _bounds_of,
+}
