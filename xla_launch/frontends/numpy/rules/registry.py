@@ -21,7 +21,7 @@ import numpy as np
 from xla_launch.frontends import declarations
 from xla_launch.frontends.numpy.rules.calling import library_calls, native_ufuncs, objects, purity
 from xla_launch.frontends.numpy.rules.calling.purity import PureFunction
-from xla_launch.frontends.numpy.rules.definitions import applying, constructed, table
+from xla_launch.frontends.numpy.rules.definitions import applying, table
 from xla_launch.frontends.numpy.rules.definitions.applying import Inline
 from xla_launch.frontends.numpy.rules.numeric import temporaries
 from xla_launch.frontends.numpy.state import paths
@@ -158,8 +158,6 @@ def attribute(t: Trace, holder: Value, name: str) -> Value | None:
     """The value of `holder.name`, or None if it is nothing of a library's that compiles."""
     if isinstance(holder, HostValue) and table.is_ours(holder.sample):
         return HostValue(getattr(holder.sample, name))
-    if isinstance(holder, constructed.Constructed) and (found := holder.field(name)):
-        return found
     for owner in _owners(holder):
         if (owner, name) in ATTRIBUTES:
             return ATTRIBUTES[owner, name].handler(t, holder)

@@ -1,4 +1,4 @@
-"""Tracing calls. The user's own functions are inlined, and so are the definitions of a library's."""
+"""Tracing calls. The user's own functions are inlined, and so are definitions."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from xla_launch.frontends.numpy.symbolic.refusal import Refused
 from xla_launch.frontends.numpy.symbolic.values import NONE, Gated, HostValue, TupleValue, Value
 from xla_launch.frontends.numpy.tracer import attributes, expressions, names, statements
 from xla_launch.metrics.events import Reason
-from xla_launch.ownership import is_library_file, is_within
+from xla_launch.ownership import is_library_file, is_our_file, is_within
 
 Arguments = Sequence[Value]
 Keywords = dict[str, Value]
@@ -38,7 +38,24 @@ _CONSUMERS = (sum, min, max, tuple, list)
 
 def evaluate(t: Trace, frame: Frame, node: ast.Call) -> Value:
     """Trace a call expression: the callee, its arguments, and then the call."""
-    callee = expressions.evaluate(t, frame, node.func)
+    result = _evaluate(t, frame, node)
+    if not is_our_file(frame.file):
+        constructed.keep(result)
+    return result
+
+
+def _callee(t: Trace, frame: Frame, node: ast.Call) -> Value:
+    """In `norm(a, b).pdf(x)` the first result is not kept, unless computing `x` makes a call."""
+    match node.func:
+        case ast.Attribute(value=ast.Call() as first) as method:
+            arguments = [*node.args, *(x.value for x in node.keywords)]
+            if not any(isinstance(x, ast.Call) for each in arguments for x in ast.walk(each)):
+                return attributes.get(t, frame, method, _evaluate(t, frame, first))
+    return expressions.evaluate(t, frame, node.func)
+
+
+def _evaluate(t: Trace, frame: Frame, node: ast.Call) -> Value:
+    callee = _callee(t, frame, node)
     if isinstance(callee, HostValue) and not _may_be_compiled(t, callee):
         t.guards.require_identity(callee)
         raise refusal.unsupported_call(f"{excerpt(node.func)} is not compiled")
@@ -69,9 +86,9 @@ def subscript(t: Trace, frame: Frame, node: ast.Subscript, container: Value, ind
     """Trace `container[index]`, which for a library's object is a call."""
     if registry.has_method(t, container, "__getitem__"):
         return call(t, frame, node, values.Method(container, "__getitem__"), [index], {})
-    if keywords := constructed.entries_of(container):
-        if (key := static(t, index)) in keywords:
-            return keywords[key]
+    keywords = constructed.entries_of(container)
+    if keywords and (key := static(t, index)) in tuple(keywords):
+        return keywords[key]
     return containers.get(t, container, index)
 
 
@@ -153,14 +170,14 @@ def _call_ours(
 ) -> Value:
     """Inline a function of `rules.definitions`. Those never change, and so need no guards."""
     if rule := intrinsics.RULES.get(id(function)):
-        return rule(t, *args)
+        return rule(t, *args, **keywords)
     if function is intrinsics.in_ufunc:
         with intrinsics.reporting_python_floats(t):
             return call(t, frame, node, args[0], args[1:], {})
     if type(function) is MethodType:
         function, args = function.__func__, [HostValue(function.__self__), *args]
     if (definition := source_map.definition_of(function.__code__)) is None:
-        raise refusal.unsupported_call(intrinsics.UNCOVERED)
+        raise refusal.unsupported_call(table.UNCOVERED)
     parameters = inspect.signature(function).parameters
     defaults = {
         x.name: HostValue(x.default) for x in parameters.values() if x.default is not x.empty

@@ -6,8 +6,8 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 
-from xla_launch.frontends.numpy.rules.definitions import comparison, intrinsics
-from xla_launch.frontends.numpy.rules.definitions.table import Entry, Function
+from xla_launch.frontends.numpy.rules.definitions import comparison
+from xla_launch.frontends.numpy.rules.definitions.table import UNCOVERED, Entry, Function
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.refusal import Refused, unsupported_call
@@ -38,7 +38,7 @@ def call(
         except Refused as refused:
             roll_back()
             refusal = refused
-    if refusal.detail == intrinsics.UNCOVERED:
+    if refusal.detail == UNCOVERED:
         refusal.detail = uncovered
     raise refusal
 
@@ -93,7 +93,7 @@ def _inline(
     args, keywords = given[:split], dict(zip(names, given[split:], strict=True))
     if why := comparison.difference(t, entry, definition, args, keywords):
         if not entry.is_declared:
-            raise unsupported_call(intrinsics.UNCOVERED)
+            raise unsupported_call(UNCOVERED)
         detail = f"the definition of `{entry.name}` differs from that function: it {why}"
         raise Contradicted(Reason.UNSUPPORTED_CALL, detail)
     return inline(definition, args, keywords)

@@ -95,9 +95,8 @@ def _slope(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
         first, last, is_even = gaps[0], gaps[-1], (gaps == gaps[0]).all()
         spread = (..., *[None] * (f.ndim - 1 - axis))
         a, b = gaps[:-1][spread], gaps[1:][spread]
-        uneven = (
-            -b / (a * (a + b)) * before + (b - a) / (a * b) * middle + a / (b * (a + b)) * after
-        )
+        uneven = -b / (a * (a + b)) * before + (b - a) / (a * b) * middle
+        uneven = uneven + a / (b * (a + b)) * after
         slope[along(axis, _INNER)] = np.where(is_even, (after - before) / (2.0 * first), uneven)
         require(edge_order == 1)
     if edge_order == 1:

@@ -7,7 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xla_launch.frontends.numpy.rules.definitions.samples import Draw, Sampler, sampler
+from xla_launch.frontends.numpy.rules.calling import purity
+from xla_launch.frontends.numpy.rules.definitions.samples import (
+    MAX_ATTEMPTS,
+    Draw,
+    Sampler,
+    sampler,
+)
 from xla_launch.frontends.numpy.rules.definitions.table import Entry, Function
 from xla_launch.frontends.numpy.rules.numeric.temporaries import MIN_ELIDED_BYTES
 from xla_launch.frontends.numpy.state.trace import Trace
@@ -16,10 +22,9 @@ from xla_launch.frontends.pause import PAUSE
 from xla_launch.runtime.process.signals import signals_deferred
 from xla_launch.runtime.process.warning_filters import count_warning, no_warnings_on_this_thread
 
-# Sampling ends at the first of these: samples that agreed, elements in those, and attempts.
+# Sampling ends when this many samples have agreed, or two or more with this many elements.
 ENOUGH_SAMPLES = 12
 ENOUGH_ELEMENTS = 2000
-MAX_ATTEMPTS = 32
 MAX_VERDICTS = 256
 
 
@@ -68,6 +73,8 @@ def _compare(
             continue
         if why := _how_outcomes_differ(_run(target, samplers, names, Draw(seed)), found):
             return why
+        if hasattr(found.result, "__dict__"):  # It is the target's own result, made on the spot.
+            return ""
         agreed, elements = agreed + (not found.has_warned), elements + draw.elements
         if agreed >= ENOUGH_SAMPLES or (agreed > 1 and elements >= ENOUGH_ELEMENTS):
             break
@@ -129,7 +136,12 @@ def _how_results_differ(expected: Any, found: Any) -> str:
             return "gives another number of results"
         return next(filter(None, map(_how_results_differ, expected, found)), "")
     if kind is not np.ndarray and kind not in STORAGE:
-        return "" if expected is found else f"gives a {kind.__name__}, which cannot be compared"
+        is_made = hasattr(found, "__dict__") and purity.is_libraries(found)
+        return (
+            ""
+            if expected is found or is_made
+            else f"gives a {kind.__name__}, which cannot be compared"
+        )
     if kind is int:
         return "" if expected == found else f"gives {found} in place of {expected}"
     a, b = np.asarray(expected), np.asarray(found)

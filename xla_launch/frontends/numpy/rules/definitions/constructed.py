@@ -1,4 +1,4 @@
-"""Objects that a region makes without a call, and whose fields definitions can read."""
+"""Objects that only hold their arguments, and that a region therefore makes without a call."""
 
 from __future__ import annotations
 
@@ -6,35 +6,27 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xla_launch.frontends.numpy.symbolic.values import Deferred, TupleValue, Value
+from xla_launch.frontends.numpy.symbolic.values import Deferred, Value, buffers_in, options_of
 
 
 @dataclass(frozen=True, eq=False)
 class Constructed(Deferred):
-    """An object that only holds its arguments, of which the last went by these `names`.
+    """The result of calling `function`. Its last `arguments` went by these `names`."""
 
-    `fields` gives its attributes, from its positional arguments and its keywords.
-    """
-
+    function: Callable[..., Any]
     names: tuple[str, ...]
-    fields: Callable[[tuple[Value, ...], dict[str, Value]], Mapping[str, Value]]
+
+    @property
+    def positional(self) -> tuple[Value, ...]:
+        return self.arguments[: len(self.arguments) - len(self.names)]
 
     @property
     def keywords(self) -> dict[str, Value]:
-        named = self.arguments[len(self.arguments) - len(self.names) :]
-        return dict(zip(self.names, named, strict=True))
-
-    def field(self, name: str) -> Value | None:
-        positional = self.arguments[: len(self.arguments) - len(self.names)]
-        return self.fields(positional, self.keywords).get(name)
+        return dict(zip(self.names, self.arguments[len(self.positional) :], strict=True))
 
 
 def constructed(
-    function: Callable[..., Any],
-    args: Sequence[Value],
-    keywords: Mapping[str, Value],
-    sample: Any,
-    fields: Callable[[tuple[Value, ...], dict[str, Value]], Mapping[str, Value]] = lambda *_: {},
+    function: Callable[..., Any], args: Sequence[Value], keywords: Mapping[str, Value], sample: Any
 ) -> Constructed:
     """The result of a call that is certain to succeed, and to give an object like `sample`."""
     split, names = len(args), tuple(keywords)
@@ -42,7 +34,17 @@ def constructed(
     def build(arguments: Sequence[Any]) -> Any:
         return function(*arguments[:split], **dict(zip(names, arguments[split:], strict=True)))
 
-    return Constructed(build, (*args, *keywords.values()), sample, names, fields)
+    return Constructed(build, (*args, *keywords.values()), sample, function, names)
+
+
+def keep(value: Value) -> None:
+    """Forbid changes to the arguments of an object that is kept. It may have computed from them."""
+    for _, x in options_of(value):
+        if isinstance(x, Constructed) and x.function is not dict:
+            for buffer in buffers_in(x):
+                buffer.frozen = (
+                    f"an array is changed after a {type(x.sample).__name__} has taken it"
+                )
 
 
 def keyword_dict(keywords: Mapping[str, Value]) -> Constructed:
@@ -52,9 +54,4 @@ def keyword_dict(keywords: Mapping[str, Value]) -> Constructed:
 
 def entries_of(value: Value) -> dict[str, Value] | None:
     """The entries of such a dict, or None for any other value."""
-    return value.keywords if isinstance(value, Constructed) and type(value.sample) is dict else None
-
-
-def as_args_and_kwds(args: tuple[Value, ...], keywords: dict[str, Value]) -> dict[str, Value]:
-    """The fields of a frozen distribution, whose first argument is its generator."""
-    return {"dist": args[0], "args": TupleValue(args[1:]), "kwds": keyword_dict(keywords)}
+    return value.keywords if isinstance(value, Constructed) and value.function is dict else None

@@ -14,7 +14,12 @@ from scipy import special, stats
 from scipy.special import _ufuncs
 from scipy.stats import _distn_infrastructure
 
-from xla_launch.frontends.numpy.rules.definitions.intrinsics import constant, require
+from xla_launch.frontends.numpy.rules.definitions.intrinsics import (
+    constant,
+    construction,
+    deferred,
+    require,
+)
 from xla_launch.frontends.numpy.rules.definitions.table import defines
 
 _ROOT_TWO_PI = np.sqrt(2 * np.pi)
@@ -361,14 +366,24 @@ def family_of(generator: Any) -> Continuous | Discrete | None:
 
 def _method_of_frozen(name: str) -> Any:
     def method(self: Any, x: Any) -> Any:
-        family = constant(family_of, self.dist)
+        generator, args, keywords = construction(self) or (self.dist, self.args, self.kwds)
+        family = constant(family_of, generator)
         require(family is not None)
-        return constant(getattr, family, name)(x, *self.args, **self.kwds)
+        return constant(getattr, family, name)(x, *args, **keywords)
 
     return method
 
 
+def _freezing(generator: Any, family: Continuous | Discrete) -> Any:
+    def freeze(*args: Any, **keywords: Any) -> Any:
+        family.parameters(*args, **keywords)
+        return deferred(generator, *args, **keywords)
+
+    return freeze
+
+
 for _name, _family in FAMILIES.items():
+    defines(stats, f"{_name}.__call__")(_freezing(getattr(stats, _name), _family))
     for _method in _family.methods:
         defines(stats, f"{_name}.{_method}")(getattr(_family, _method))
 for _class, _kind in (("rv_continuous_frozen", Continuous), ("rv_discrete_frozen", Discrete)):

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from xla_launch.frontends.numpy.rules.definitions import samples
+from xla_launch.frontends.numpy.rules.definitions.constructed import (
+    Constructed,
+    constructed,
+    keyword_dict,
+)
+from xla_launch.frontends.numpy.rules.definitions.table import UNCOVERED
 from xla_launch.frontends.numpy.rules.numeric import operands
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.frames import Closure
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call
 from xla_launch.frontends.numpy.symbolic.values import HostValue, TupleValue, Value
-
-UNCOVERED = "its definition does not cover these arguments"
 
 
 class Uncovered(Exception):
@@ -91,6 +97,30 @@ def _bounds_of(t: Trace, piece: Value) -> Value:
     return TupleValue((piece.start, piece.stop, piece.step))
 
 
+def deferred(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    """The object that a call makes. The call is put off until someone needs the real object.
+
+    The caller must `require` all that it takes for the call to succeed.
+    """
+    return function(*args, **keywords)
+
+
+def _deferred(t: Trace, function: HostValue, /, *args: Value, **keywords: Value) -> Value:
+    value = constructed(function.sample, args, keywords, None)
+    return replace(value, sample=samples.example(t, value))
+
+
+def construction(x: Any) -> Any:
+    """The function, the arguments and the keywords of a deferred object, or None for another."""
+    return vars(x).get(samples.CONSTRUCTION)
+
+
+def _construction(t: Trace, x: Value) -> Value:
+    if not isinstance(x, Constructed):
+        return values.NONE
+    return TupleValue((HostValue(x.function), TupleValue(x.positional), keyword_dict(x.keywords)))
+
+
 def in_ufunc(function: Callable[..., Any], *args: Any) -> Any:
     """Call the function as a ufunc does, which reports the errors of Python's floats too."""
     return function(*args)
@@ -108,6 +138,8 @@ def reporting_python_floats(t: Trace) -> Iterator[None]:
 RULES: dict[int, Callable[..., Value]] = {
     id(require): _require,
     id(constant): _constant,
+    id(deferred): _deferred,
+    id(construction): _construction,
     id(is_function): _is_function,
     id(is_slice): _is_slice,
     id(bounds_of): _bounds_of,

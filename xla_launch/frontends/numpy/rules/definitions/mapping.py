@@ -27,34 +27,47 @@ def _unravelled(position: int, shape: tuple[int, ...]) -> Any:
 
 def _is_plain(vectorized: Any) -> bool:
     is_elementwise = vectorized.signature is None and not vectorized.excluded
-    return is_elementwise and not vectorized.cache and len(vectorized.otypes or "d") == 1
+    return is_elementwise and not vectorized.cache
 
 
 def _broadcast_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
     return np.broadcast_shapes(*shapes)
 
 
+@defines(np, "vectorize")
+def vectorized(pyfunc: Any, otypes: Any = None) -> Any:
+    require(is_function(pyfunc))
+    return deferred(np.vectorize, pyfunc, constant(_type_code, otypes))
+
+
+def _type_code(otypes: Any) -> str | None:
+    return np.vectorize(abs, otypes).otypes
+
+
 @defines(np, "vectorize.__call__")
-def vectorize(self: Any, *args: Any) -> Any:
+def call_vectorized(self: Any, *args: Any) -> Any:
     """NumPy learns the dtype from a call on NumPy scalars, and then passes Python's numbers."""
-    require(len(args) > 0 and constant(_is_plain, self))
+    made = construction(self)
+    require(len(args) > 0 and (made is not None or constant(_is_plain, self)))
+    function, otypes = made[1] if made else (self.pyfunc, self.otypes)
+    require(otypes is None or len(otypes) == 1)
     arrays = [np.asarray(x) for x in args]
-    require(min([isinstance(x, np.ndarray) or isinstance(x, (int, float)) for x in args]))
+    require(min([isinstance(x, (np.ndarray, np.generic, int, float)) for x in args]))
     shape = constant(_broadcast_shape, *[x.shape for x in arrays])
     size = constant(math.prod, shape)
     require(size > 0)
-    if self.otypes is None:
-        first = self.pyfunc(*[x[(0,) * x.ndim] for x in arrays])
+    if otypes is None:
+        first = function(*[x[(0,) * x.ndim] for x in arrays])
         require(np.isscalar(first))
         results = np.empty(size, np.asarray(first).dtype)
     else:
-        results = np.empty(size, self.otypes)
+        results = np.empty(size, otypes)
     flat = [(np.zeros(shape, x.dtype), x) for x in arrays]
     for copy, x in flat:
         copy[...] = x
     columns = [copy.ravel() for copy, _ in flat]
     for position in range(size):
-        result = in_ufunc(self.pyfunc, *[column[position].item() for column in columns])
+        result = in_ufunc(function, *[column[position].item() for column in columns])
         require(np.isscalar(result))
         results[position] = result
     return results.reshape(shape).copy()

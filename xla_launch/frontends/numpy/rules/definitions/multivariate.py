@@ -9,7 +9,7 @@ from scipy import linalg, stats
 from scipy.linalg import lapack
 from scipy.stats import _covariance, _multivariate
 
-from xla_launch.frontends.numpy.rules.definitions.intrinsics import require
+from xla_launch.frontends.numpy.rules.definitions.intrinsics import construction, deferred, require
 from xla_launch.frontends.numpy.rules.definitions.table import defines
 
 _LOG_TWO_PI = np.log(2 * np.pi)
@@ -68,8 +68,16 @@ def pdf(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) ->
     return _squeezed(np.exp(_log_density(x, *_whitened(mean, cov))))
 
 
+@defines(stats, "multivariate_normal.__call__")
+def freeze(mean: Any = None, cov: Any = 1) -> Any:
+    _whitened(mean, cov)
+    return deferred(stats.multivariate_normal, mean, cov)
+
+
 @defines(_multivariate, "multivariate_normal_frozen.logpdf")
 def frozen_logpdf(self: Any, x: Any) -> Any:
+    if made := construction(self):
+        return logpdf(x, *made[1], **made[2])
     cov = self.cov_object
     require(isinstance(cov, _covariance.CovViaPSD))
     require(cov._rank == self.dim)

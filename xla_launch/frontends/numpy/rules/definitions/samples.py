@@ -5,12 +5,15 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Hashable
+from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from xla_launch.frontends.numpy.rules.calling.opaque import _obstacle, members_of
-from xla_launch.frontends.numpy.rules.definitions import intrinsics
+from xla_launch.frontends.numpy.rules.definitions.constructed import Constructed
+from xla_launch.frontends.numpy.rules.definitions.table import UNCOVERED
 from xla_launch.frontends.numpy.rules.numeric.operands import MAX_LIST_ITEMS, data_of, is_host
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
@@ -18,7 +21,11 @@ from xla_launch.frontends.numpy.symbolic.frames import Closure
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call
 from xla_launch.frontends.numpy.symbolic.values import ArrayValue, HostValue, Value
 from xla_launch.ops.calls.layouts import Layout, canonical_strides, with_layout
+from xla_launch.runtime.process.warning_filters import no_warnings_on_this_thread
 
+MAX_ATTEMPTS = 32
+# The attribute in which the sample of a deferred object keeps how it was made.
+CONSTRUCTION = "_xla_launch_construction"
 # The length of an axis that varies. A longer array repeats its numbers after `PERIOD`.
 RAGGED_LENGTH = 11
 PERIOD = 4099
@@ -86,9 +93,9 @@ def sampler(t: Trace, value: Value) -> Sampler:
             return _composite(t, value.kind, value.items, values.constructor(value.kind))
         case values.SliceValue():
             return _composite(t, slice, (value.start, value.stop, value.step), lambda x: slice(*x))
-        case values.Deferred():
-            kind = type(value.sample), getattr(value, "names", ())
-            return _composite(t, kind, value.arguments, value.build)
+        case Constructed():
+            kind = id(value.function), value.names
+            return _composite(t, kind, value.arguments, partial(_construct, value))
         case values.Gated():
             options = [sampler(t, x) for _, x in value.options]
             keys = tuple(x.key for x in options)
@@ -97,7 +104,24 @@ def sampler(t: Trace, value: Value) -> Sampler:
             return Sampler("function", lambda draw: _any_function)
         case HostValue():
             return _host(value.sample, is_fixed=value.variable is None)
-    raise unsupported_call(intrinsics.UNCOVERED)
+    raise unsupported_call(UNCOVERED)
+
+
+def example(t: Trace, value: Value) -> Any:
+    """One sample of an object whose constructor may not take every sample."""
+    make = sampler(t, value).make
+    for seed in range(MAX_ATTEMPTS):
+        with suppress(Exception), no_warnings_on_this_thread(), np.errstate(all="ignore"):
+            return make(Draw(seed))
+    raise unsupported_call(UNCOVERED)
+
+
+def _construct(value: Constructed, arguments: list[Any]) -> Any:
+    made, split = value.build(arguments), len(value.positional)
+    if value.function is not dict:
+        keywords = dict(zip(value.names, arguments[split:], strict=True))
+        vars(made)[CONSTRUCTION] = value.function, tuple(arguments[:split]), keywords
+    return made
 
 
 def _number(t: Trace, value: values.Scalar) -> Sampler:
@@ -168,7 +192,7 @@ def _host(x: Any, *, is_fixed: bool) -> Sampler:
         return Sampler((kind, id(x)), lambda draw: x)
     if callable(x):
         return Sampler("function", lambda draw: _any_function)
-    raise unsupported_call(intrinsics.UNCOVERED)
+    raise unsupported_call(UNCOVERED)
 
 
 def _is_plain_library_object(x: object) -> bool:

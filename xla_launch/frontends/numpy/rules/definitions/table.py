@@ -15,6 +15,8 @@ Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
 PACKAGE = __name__.rpartition(".")[0]
+# The detail of a refusal that says nothing to the user, and so gives way to one that does.
+UNCOVERED = "its definition does not cover these arguments"
 _MODULES = {
     "numpy": ("calculus", "joining", "mapping", "statistics"),
     "scipy.special": ("special",),
