@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice, repeat
-from operator import eq, length_hint
+from itertools import chain, islice, product, repeat
+from math import prod
+from operator import attrgetter, eq, itemgetter, length_hint
 from typing import TYPE_CHECKING, Any
 
 from xla_launch.ownership import is_progress_bar
@@ -89,6 +91,18 @@ class IteratorCursor(Cursor):
         return map(eq, map(length_hint, self._sources), left)
 
 
+class FlatCursor(IteratorCursor):
+    """The cursor of the pairs of an index and an element that a `flatiter` goes through."""
+
+    def __init__(self, flat: Any, description: Any) -> None:
+        pairs = zip(map(attrgetter("coords"), repeat(flat)), flat, strict=False)
+        super().__init__(pairs, description, len(flat), [])
+        self._flat = flat
+
+    def _lengths_match(self) -> Iterator[bool]:
+        return map(eq, map(attrgetter("index"), [self._flat]), [self.position])
+
+
 class ProgressBarCursor(IteratorCursor):
     """The cursor of a tqdm bar. Its iterator is Python code, which cannot be part of a commit."""
 
@@ -109,12 +123,42 @@ def cursor_for(iterable: Any) -> Cursor | None:
     if _is_plain_progress_bar(iterable):
         items = iterable.iterable
         return ProgressBarCursor(iter(iterable), ("items", items), len(items), [])
+    if cursor := _index_cursor(iterable):
+        return cursor
     iterator = iter(iterable) if _is_sequence(iterable) else iterable
     sources: list[Any] = []
     description = _describe(iterator, sources)
     if description is None or not sources or len(set(map(id, sources))) < len(sources):
         return None
     return IteratorCursor(iterator, description, min(map(length_hint, sources)), sources)
+
+
+def _index_cursor(iterable: Any) -> Cursor | None:
+    """A cursor for an unused `np.ndindex` or `np.ndenumerate`.
+
+    Their `__next__` is Python code, which cannot be part of a commit. So the cursor draws on the
+    iterator inside, as they do.
+    """
+    kind, home = type(iterable), sys.modules.get("numpy.lib._index_tricks_impl")
+    if kind is getattr(home, "ndenumerate", None):
+        flat = vars(iterable).get("iter")
+        if type(flat).__name__ != "flatiter" or flat.index or not _is_sequence(flat.base):
+            return None
+        description = "zip", ("indices", flat.base.shape), ("elements", flat.base)
+        return FlatCursor(flat, description)
+    if (
+        kind is not getattr(home, "ndindex", None)
+        or type(vars(iterable).get("_iter")) is not product
+    ):
+        return None
+    # A product holds its pools, and from its first item on also its last result.
+    held = [x for x in gc.get_referents(iterable._iter) if type(x) is tuple]
+    shape = tuple(map(len, held[0])) if len(held) == 1 else ()
+    if not shape or not all(shape):
+        return None
+    counter = iter(range(prod(shape)))
+    iterable._iter = map(itemgetter(0), zip(iterable._iter, counter, strict=False))
+    return IteratorCursor(iterable._iter, ("indices", shape), prod(shape), [counter])
 
 
 def _is_sequence(value: Any) -> bool:

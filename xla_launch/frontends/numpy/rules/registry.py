@@ -13,7 +13,7 @@ import inspect
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
-from types import BuiltinFunctionType, MethodType
+from types import BuiltinFunctionType, CodeType, MethodType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -52,6 +52,8 @@ class Rule(NamedTuple):
 FUNCTIONS: dict[int, Rule] = {}
 METHODS: dict[tuple[type, str], Rule] = {}
 ATTRIBUTES: dict[tuple[type, str], Rule] = {}
+# The code of library functions that are traced as they are written.
+INLINED: set[CodeType] = set()
 
 
 def function(*targets: Any, takes_gated: bool = False) -> Callable[[H], H]:

@@ -32,6 +32,8 @@ Keywords = dict[str, Value]
 Defaults = Callable[[str], Value | None]
 
 MAX_CALL_DEPTH = 24
+# The file of a library's frame. As in any of our files, its statements keep the caller's line.
+_IN_LINE = __file__
 # These consume a whole generator at once, so a generator expression may be traced as a tuple.
 _CONSUMERS = (sum, min, max, tuple, list)
 
@@ -222,7 +224,7 @@ def _call_function(
     }
     inner = Frame(
         definition,
-        code.co_filename,
+        _IN_LINE if code in registry.INLINED else code.co_filename,
         t.guards.require_identity(part("__globals__")),
         HostValue(function.sample.__builtins__),
         t.scope.depth,
@@ -239,7 +241,8 @@ def _definition(t: Trace, function: FunctionType) -> source_map.Definition:
     name = f"`{code.co_qualname}`"
     if is_within(module, t.settings.exclude_modules):
         raise Refused(Reason.EXCLUDED, f"{name} is in an excluded module")
-    if is_library_file(code.co_filename) and not is_within(module, t.settings.include_modules):
+    is_wanted = code in registry.INLINED or is_within(module, t.settings.include_modules)
+    if is_library_file(code.co_filename) and not is_wanted:
         raise refusal.unsupported_call(f"{name} of {module} is not compiled")
     definition = source_map.definition_of(code)
     if definition is None:

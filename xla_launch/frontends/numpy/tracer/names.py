@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import ChainMap
 
+from xla_launch.frontends.numpy.rules.definitions import table
 from xla_launch.frontends.numpy.source.syntax import is_private
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.frames import Closure, Frame, Slot
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_syntax
 from xla_launch.frontends.numpy.symbolic.values import UNBOUND, HostValue, Value, options_of, parts
-from xla_launch.ownership import is_our_file
 
 
 def refuse_mangled(name: str) -> None:
@@ -44,7 +44,7 @@ def load(t: Trace, frame: Frame, name: str) -> Value:
 
 def _global_of_ours(frame: Frame, name: str) -> Value | None:
     """A global or a built-in that one of our definitions reads. It needs no guard."""
-    if not is_our_file(frame.file) or name in frame.local_names:
+    if not frame.file.startswith(table.FOLDER) or name in frame.local_names:
         return None
     if frame.enclosing:
         return _global_of_ours(frame.enclosing, name)

@@ -67,7 +67,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     f = np.asarray(f)
     require(f.dtype.kind != "b" and f.ndim > 0 and edge_order in (1, 2))
-    f = f if f.dtype.kind in "fc" else f.astype(float)
+    f = f if f.dtype.kind in ("f", "c") else f.astype(float)
     axes = constant(_axes, axis, f.ndim)
     if not varargs or (len(varargs) == 1 and np.ndim(varargs[0]) == 0):
         varargs = (varargs or (1.0,)) * len(axes)
@@ -90,7 +90,7 @@ def _slope(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
         first = last = spacing
     else:
         x = np.asarray(spacing)
-        require(x.ndim == 1 and x.dtype.kind in "if" and len(x) == f.shape[axis])
+        require(x.ndim == 1 and x.dtype.kind in ("i", "f") and len(x) == f.shape[axis])
         gaps = np.diff(x if x.dtype.kind == "f" else x.astype(float))
         first, last, is_even = gaps[0], gaps[-1], (gaps == gaps[0]).all()
         spread = (..., *[None] * (f.ndim - 1 - axis))
@@ -115,9 +115,9 @@ def _weighted(f: Any, axis: int, start: int, a: Any, b: Any, c: Any) -> Any:
 
 @defines(np, "interp")
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
-    """The search leaves a table that is not sorted to NumPy."""
     x, xp, fp = _floats(x), _floats(xp), _floats(fp)
     require(xp.ndim == fp.ndim == 1 and 1 < len(xp) <= MAX_INTERPOLATED and len(xp) == len(fp))
+    require(xp[:-1] <= xp[1:])
     cell = np.clip(np.searchsorted(xp, x, "right") - 1, 0, len(xp) - 2)
     x0, x1, y0, y1 = xp[cell], xp[cell + 1], fp[cell], fp[cell + 1]
     y = (y1 - y0) / np.where(x1 == x0, 1.0, x1 - x0) * (x - x0) + y0

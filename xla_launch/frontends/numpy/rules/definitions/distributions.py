@@ -6,7 +6,7 @@ inside, so that it raises no warning, and its result is then replaced.
 
 from __future__ import annotations
 
-import math
+from math import inf, nan, pi
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,9 @@ from xla_launch.frontends.numpy.rules.definitions.intrinsics import (
 )
 from xla_launch.frontends.numpy.rules.definitions.table import defines
 
-_ROOT_TWO_PI = np.sqrt(2 * np.pi)
+_ROOT_TWO_PI = np.sqrt(2 * pi)
 _LOG_ROOT_TWO_PI = np.log(_ROOT_TWO_PI)
-_LOG_PI, _LOG_TWO = np.log(np.pi), np.log(2)
+_LOG_PI, _LOG_TWO = np.log(pi), np.log(2)
 
 
 def _real(x: Any) -> Any:
@@ -48,7 +48,7 @@ def _probability(p: Any) -> Any:
 
 def _result(x: Any, y: Any) -> Any:
     """`y` as a new array in C order or as a scalar, with a NaN wherever `x` has one."""
-    y = np.array(np.where(x != x, np.nan, y), float, order="C")
+    y = np.array(np.where(x != x, nan, y), float, order="C")
     return y if y.ndim else y[()]
 
 
@@ -58,7 +58,7 @@ class Continuous:
     Its support runs from `low` to `high`, and holds the number 0.5.
     """
 
-    low, high = -math.inf, math.inf
+    low, high = -inf, inf
     is_open = False
     methods = ("pdf", "logpdf", "cdf", "sf")
     density: Any
@@ -79,7 +79,7 @@ class Continuous:
         x, shapes, scale = self._standardized(x, *self.parameters(*args, **keywords))
         inside = self._is_inside(x, self.is_open)
         y = self.log_density(np.where(inside, x, 0.5), *shapes) - np.log(scale)
-        return _result(x, np.where(inside, y, -np.inf))
+        return _result(x, np.where(inside, y, -inf))
 
     def cdf(self, x: Any, *args: Any, **keywords: Any) -> Any:
         x, shapes, _ = self._standardized(x, *self.parameters(*args, **keywords))
@@ -101,7 +101,7 @@ class Continuous:
     def _is_inside(self, x: Any, is_open: bool) -> Any:
         if is_open:
             return (self.low < x) & (x < self.high)
-        return (self.low <= x) & (x <= self.high) if self.low > -math.inf else True
+        return (self.low <= x) & (x <= self.high) if self.low > -inf else True
 
 
 class FromLogDensity(Continuous):
@@ -237,7 +237,7 @@ class ChiSquared(WithDegreesOfFreedom):
 
 class Cauchy(Continuous):
     def density(self, x: Any) -> Any:
-        return 1.0 / np.pi / (1.0 + x * x)
+        return 1.0 / pi / (1.0 + x * x)
 
     def log_density(self, x: Any) -> Any:
         size = np.abs(x)
@@ -246,10 +246,10 @@ class Cauchy(Continuous):
         return -_LOG_PI - (2 * np.log(large) + np.log1p(small * small))
 
     def below(self, x: Any) -> Any:
-        return np.arctan2(1, -x) / np.pi
+        return np.arctan2(1, -x) / pi
 
     def above(self, x: Any) -> Any:
-        return np.arctan2(1, x) / np.pi
+        return np.arctan2(1, x) / pi
 
 
 class Laplace(Continuous):
@@ -297,7 +297,7 @@ class Discrete:
         k, shapes, last = self._shifted(k, *self.parameters(*args, **keywords))
         inside = (k >= 0) & (k <= last) & (np.floor(k) == k)
         y = self.log_mass(np.where(inside, k, 0), *shapes)
-        return _result(k, np.where(inside, y, -np.inf))
+        return _result(k, np.where(inside, y, -inf))
 
     def cdf(self, k: Any, *args: Any, **keywords: Any) -> Any:
         k, shapes, last = self._shifted(k, *self.parameters(*args, **keywords))
@@ -313,7 +313,7 @@ class Poisson(Discrete):
     def parameters(self, mu: Any, loc: Any = 0) -> Any:
         mu = _real(mu)
         require(mu >= 0)
-        return (mu,), np.inf, loc
+        return (mu,), inf, loc
 
     def mass(self, k: Any, mu: Any) -> Any:
         return np.exp(self.log_mass(k, mu))
@@ -361,7 +361,7 @@ def family_of(generator: Any) -> Continuous | Discrete | None:
     """The family of one of SciPy's generators, or of the copy that a frozen distribution has."""
     original, family = _BY_CLASS.get(type(generator), (None, None))
     is_alike = original and (generator.a, generator.b) == (original.a, original.b)
-    return family if is_alike and math.isnan(generator.badvalue) else None
+    return family if is_alike and np.isnan(generator.badvalue) else None
 
 
 def _method_of_frozen(name: str) -> Any:

@@ -36,7 +36,8 @@ def _expanded(item: Any) -> Any:
 
 def _pieces(key: Any) -> Any:
     """The items as arrays of one dtype, which Python's numbers adapt to."""
-    items = [_expanded(item) for item in (key if isinstance(key, tuple) else (key,))]
+    is_single = is_slice(key) or not isinstance(key, tuple)
+    items = [_expanded(item) for item in ((key,) if is_single else key)]
     dtype = np.result_type(*items)
     return [np.asarray(item, dtype) for item in items]
 

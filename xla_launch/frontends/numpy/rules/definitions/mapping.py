@@ -9,6 +9,8 @@ import numpy as np
 
 from xla_launch.frontends.numpy.rules.definitions.intrinsics import (
     constant,
+    construction,
+    deferred,
     in_ufunc,
     is_function,
     require,

@@ -63,7 +63,7 @@ class Draw:
         else:
             # Every other sample has positive numbers only, which most functions take.
             x = _SPREADS[(0, 4, 2)[choice % 3] if self.seed % 2 == 0 else choice % len(_SPREADS)](u)
-            x = x + 1j * u[::-1] if dtype.kind == "c" else x
+            x = x + 1j * u[::-1] * (choice % 7 > 1) if dtype.kind == "c" else x
         x = np.resize(x.astype(dtype), shape) if size > PERIOD else x.astype(dtype).reshape(shape)
         if dtype.kind == "f" and len(shape) == 2 and shape[0] == shape[1] and self.seed % 2 == 0:
             x[np.diag_indices(len(x))] += len(x) * x.max(initial=0)  # Positive definite.

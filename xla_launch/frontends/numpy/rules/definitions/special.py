@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -28,10 +29,10 @@ def logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     """The largest terms are kept out of the sum, so that `log1p` can be used."""
     a = _real_floats(a)
     top = a.max(axis, keepdims=True)
-    require(top < np.inf)
+    require(top < inf)
     is_top = a == top
     count = is_top.astype(a.dtype).sum(axis, keepdims=True)
-    terms = np.exp(a - np.where(top == -np.inf, 0, top))
+    terms = np.exp(a - np.where(top == -inf, 0, top))
     rest = np.where(is_top, 0, terms).sum(axis, keepdims=True)
     return _reduced(np.log1p(rest / count) + np.log(count) + top, axis, keepdims)
 

@@ -115,6 +115,9 @@ def isin(element: Any, test_elements: Any, *, invert: bool = False) -> Any:
     wanted = wanted if wanted.ndim == 1 else wanted.ravel()
     require(len(wanted) <= 8 or element.size * len(wanted) <= MAX_PAIRS)
     # NumPy's ways of searching differ in how they compare an integer with a float.
-    require((element.dtype.kind in "iu") == (wanted.dtype.kind in "iu") or wanted.dtype.kind == "i")
+    require(
+        (element.dtype.kind in ("i", "u")) == (wanted.dtype.kind in ("i", "u"))
+        or wanted.dtype.kind == "i"
+    )
     found = (element[..., None] == wanted).any(axis=-1)
     return np.array(~found if invert else found, order="C")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -14,6 +15,7 @@ from xla_launch.frontends.numpy.rules.calling import purity
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
+FOLDER = os.path.dirname(__file__)
 PACKAGE = __name__.rpartition(".")[0]
 # The detail of a refusal that says nothing to the user, and so gives way to one that does.
 UNCOVERED = "its definition does not cover these arguments"
