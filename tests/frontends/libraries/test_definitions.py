@@ -140,7 +140,7 @@ WIDE_UFUNCS = {"_beta_pdf", "betainc", "betaincc", "_binom_pmf", "_binom_cdf"}
 
 @pytest.mark.parametrize("method", ["pdf", "logpdf", "cdf", "sf"])
 def test_continuous_distributions(method, called_out):
-    points = "np.abs(v) / 9" if method == "logpdf" else "v"
+    points = "p / 9" if method == "logpdf" else "v"
     calls = [f"stats.{name}.{method}({points}, {x}-0.1, x)" for name, x in DISTRIBUTIONS.items()]
     compiled(in_loop(calls))
     assert called_out <= WIDE_UFUNCS

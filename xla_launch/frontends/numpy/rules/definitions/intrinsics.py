@@ -15,7 +15,7 @@ from xla_launch.frontends.numpy.rules.definitions.constructed import (
     constructed,
     keyword_dict,
 )
-from xla_launch.frontends.numpy.rules.definitions.table import UNCOVERED
+from xla_launch.frontends.numpy.rules.definitions.table import UNCOVERED, is_ours
 from xla_launch.frontends.numpy.rules.numeric import operands
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
@@ -55,11 +55,20 @@ def constant(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _constant(t: Trace, function: HostValue, *arguments: Value) -> Value:
-    if all(isinstance(x, HostValue) and type(x.sample).__dictoffset__ for x in arguments):
+    if all(map(_is_instance, arguments)):
         return t.guards.require_identity(t.guards.read(function.sample, *arguments))  # type: ignore[arg-type]
-    options = [operands.static(t, x) for x in arguments]
+    options = [_option(t, x) for x in arguments]
     with operands.would_raise_on(ArithmeticError, LookupError, TypeError, ValueError):
         return _value_of(function.sample(*options))
+
+
+def _is_instance(x: Value) -> bool:
+    """Whether it is an object with attributes, such as a distribution."""
+    return isinstance(x, HostValue) and type(x.sample) is not type and hasattr(x.sample, "__dict__")
+
+
+def _option(t: Trace, x: Value) -> Any:
+    return x.sample if isinstance(x, HostValue) and is_ours(x.sample) else operands.static(t, x)
 
 
 def _value_of(x: object) -> Value:
