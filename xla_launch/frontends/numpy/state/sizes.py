@@ -37,8 +37,9 @@ def _bounds(t: Trace, x: Index, inputs: dict[Symbol, HostValue], depth: int) -> 
         return known
     op, operands = x.step.node.op, x.step.inputs
     if x in inputs:
-        found = 0, max(1 << (int(inputs[x].sample) - 1).bit_length(), MIN_CAPACITY)
-        t.guards.require(_is_within, inputs[x], HostValue(0), HostValue(found[1]))
+        sample = int(inputs[x].sample)
+        found = min(sample, 1), max(1 << (sample - 1).bit_length(), MIN_CAPACITY)
+        t.guards.require(_is_within, inputs[x], *map(HostValue, found))
     elif op in ("Add", "Subtract", "Multiply", "Maximum", "Minimum", "FloorDivide"):
         a, b = (_bounds(t, operand, inputs, depth - 1) for operand in operands)
         found = _combined(op, a, b) or known

@@ -37,15 +37,28 @@ def evaluate(t: Trace, frame: Frame, node: Comprehension) -> Value:
     inner = frame.nested(t.scope.depth, node, None, targets)
     source = iteration.iterable_of(t, expressions.evaluate(t, frame, clauses[0].iter))
     is_short = isinstance(source.count, int) and source.count <= iteration.MAX_UNPACKED_ITEMS
-    may_roll = len(clauses) == 1 and source.indexable
+    may_roll = len(clauses) == 1 and source.indexable and inner.call_path not in t.hints.unrolled
+    kind = list if isinstance(node, ast.ListComp) else tuple
     result: Value
-    if may_roll and (not is_short or inner.call_path in t.hints.rolled):
-        result = _RowFiller(t, inner, node, source).fill()
-    else:
-        kind = list if isinstance(node, ast.ListComp) else tuple
+    if not may_roll or (is_short and inner.call_path not in t.hints.rolled):
         result = values.TupleValue(_unrolled(t, inner, node, source, may_roll), kind)
+    elif is_short and not clauses[0].ifs:
+        result = values.TupleValue(_numbers(t, inner, node, source), kind)
+    else:
+        result = _RowFiller(t, inner, node, source).fill()
     names.forget(t, inner)
     return result
+
+
+def _numbers(
+    t: Trace, frame: Frame, node: Comprehension, source: IterableValue
+) -> tuple[Value, ...]:
+    """Return the few numbers of a costly comprehension, which is unrolled if a loop will not do."""
+    try:
+        return iteration.unpack(t, _RowFiller(t, frame, node, source).fill())
+    except refusal.Refused:
+        t.hints.unrolled.add(frame.call_path)
+        raise Restart from None
 
 
 def _unrolled(
@@ -76,9 +89,14 @@ def _unrolled(
         raise refusal.varying_shape("the length of a filtered list is known only at run time")
 
     # A generator's consumer sees each array as it was when yielded, not as it is at the end.
-    result, contents = [], []
+    result, contents, first_step = [], [], t.g.steps_built
     for item in produce(0):
         result.append(item)
+        if may_roll and values.number_kind(item) and isinstance(first.count, int):
+            expected_steps = (t.g.steps_built - first_step) * first.count // len(result)
+            if expected_steps > loops.MAX_UNROLLED_STEPS and first.count > 2 and not clauses[0].ifs:
+                t.hints.rolled.add(frame.call_path)
+                raise Restart
         contents += [(buffer, t.contents(buffer)) for buffer in values.buffers_in(item)]
     if isinstance(node, ast.GeneratorExp) and any(t.contents(b) is not x for b, x in contents):
         raise refusal.aliasing("a generator changes an array that it has already given out")
