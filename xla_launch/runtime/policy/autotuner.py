@@ -93,6 +93,10 @@ class Autotuner:
         """What Python last took for one unit."""
         return self._baseline.unit_seconds
 
+    @property
+    def is_timing_python(self) -> bool:
+        return not self._baseline.timing.is_conclusive
+
     def choose(self, visit: Visit) -> Candidate | None:
         """Who runs next. None stands for plain Python."""
         if incumbent := self._incumbent:
@@ -133,6 +137,8 @@ class Autotuner:
         self._baseline.total_seconds += plain_seconds
         if self._trial:
             EXCLUDED.seconds += plain_seconds  # It is about to be saved here, so by no one else.
+            if self._missed_seconds(self._policy.expected_gain) > self._start_cost:
+                self._note_promise()
         else:
             self._seconds_since_request += plain_seconds
 
@@ -165,6 +171,15 @@ class Autotuner:
                 self._judge(candidate)
         elif candidate is self._incumbent:
             self._monitor(candidate, seconds, units)
+
+    def _missed_seconds(self, gain: float) -> float:
+        """What compiling a function from the start would have saved. A loop can look ahead."""
+        return 0.0 if self._policy.record.kind == "loop" else gain * self._baseline.total_seconds
+
+    def _note_promise(self) -> None:
+        """Have the next run try a function at once, in case this one ends before the compiler."""
+        if not self._best_loser and not self._policy.profile:
+            self._policy.save_profile({"pays": True, "options": None})
 
     def _update_state(self) -> None:
         """Make the transition that a change of the candidates or of the baseline calls for."""
@@ -248,6 +263,10 @@ class Autotuner:
         to_beat = (self._incumbent or self._baseline).timing.unit_seconds
         limit = min(cost_model.WIN_MARGIN * to_beat, cost_model.MAX_UNIT_SECONDS)
         if trial.timing.unit_seconds < limit:
+            if not self._incumbent:  # A later run would save on what Python has run so far too.
+                self._unpaid_seconds -= self._missed_seconds(
+                    1 - trial.timing.unit_seconds / to_beat
+                )
             self._incumbent = trial
             self._policy.may_launch = True
             if self._policy.profile.get("fruitless"):

@@ -112,6 +112,10 @@ TINY_CALL_SECONDS = 1.2 * DIRECT_CALL_SECONDS
 # A hook is suspended after this many short visits: at first, and once it has been resumed.
 SHORT_VISITS = 100
 SHORT_VISITS_AFTER_RESUMING = 4
+# A function whose calls are shorter than this is timed once in an interval, and the rest cost less.
+SAMPLED_VISIT_SECONDS = 300e-6
+SAMPLE_INTERVAL_SECONDS = 0.003
+SKIPPED_CALL_SECONDS = 0.15e-6
 
 
 def suspension_seconds(earlier_suspensions: int, may_be_traced: bool) -> float:

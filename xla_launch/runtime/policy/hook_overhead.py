@@ -30,7 +30,8 @@ class HookPolicy:
     """Books a region's plain time, rations its guards, and suspends its hook.
 
     A hook whose visits are too short to bear it is switched off for growing intervals. It cannot
-    switch itself on again, so whichever hook next reports a plain run does that.
+    switch itself on again, so whichever hook next reports a plain run does that. A small function
+    that no other hook would wake is sampled instead: its hook lets most calls pass untimed.
     """
 
     _suspended: ClassVar[list[HookPolicy]] = []
@@ -46,6 +47,11 @@ class HookPolicy:
         self._tiny_seconds = (
             cost_model.TINY_VISIT_SECONDS if is_loop else cost_model.TINY_CALL_SECONDS
         )
+        self._may_sample = not is_loop
+        # The calls that the hook is to let pass now, and those that the next sample stands for.
+        self.calls_to_skip, self._weight = 0, 1
+        self._sampled_at, self._last_seconds = 0.0, inf
+        self._has_launched_lately = False
         self._suspensions = 0
         self._resumes_at = 0.0
         # The plain clock when the hook was last switched, and the unmatched time at its resumption.
@@ -63,12 +69,17 @@ class HookPolicy:
         if wasted_seconds:
             self._region.guard_debt += wasted_seconds
             BUDGET.charge(wasted_seconds)
+        else:
+            self._has_launched_lately, self._weight = True, 1
 
     def ran_plain(
         self, matched: Autotuner | None, wall_seconds: float, plain_seconds: float, units: int
     ) -> None:
         """Book a run in Python. `plain_seconds` is the part of it that compiling could save."""
         region = self._region
+        if self._weight > 1:
+            plain_seconds = min(plain_seconds * self._weight, plain_clock() - self._sampled_at)
+            self._weight = 1
         region.record.ran_plain(plain_seconds)
         if region.guard_debt > -cost_model.OPENING_GUARD_SECONDS:
             share = cost_model.GUARD_SHARE if region.may_launch else cost_model.REFUSED_GUARD_SHARE
@@ -86,6 +97,8 @@ class HookPolicy:
     def visited(self, seconds: float) -> None:
         """Charge for one visit, and suspend the hook after many short ones."""
         BUDGET.charge(cost_model.HOOK_SECONDS)
+        # One visit may have been held up, as by the scheduler or the garbage collector.
+        usual, self._last_seconds = min(seconds, self._last_seconds), seconds
         if not self._switched_at:
             self._switched_at = plain_clock() - seconds
         if seconds > cost_model.LONG_VISIT_SECONDS or self._region.always:
@@ -95,18 +108,35 @@ class HookPolicy:
         elif self._hook.on:
             if seconds <= self._tiny_seconds:
                 self._suspend(may_be_traced=False)
+            elif self._can_be_sampled(usual):
+                self._skip_calls(usual)
             elif self._must_stay_on():
                 self._short_visits_left = cost_model.SHORT_VISITS
+                self._has_launched_lately = False
             else:
                 self._suspend(self._region.may_launch)
+
+    def _can_be_sampled(self, seconds: float) -> bool:
+        region, autotuner = self._region, self._last_autotuner
+        if not self._may_sample or seconds > cost_model.SAMPLED_VISIT_SECONDS:
+            return False
+        if self._has_launched_lately or region.session.wants_reasons or not region.may_launch:
+            return False
+        return not autotuner.is_timing_python if autotuner else not _has_running_loop()
+
+    def _skip_calls(self, seconds: float) -> None:
+        self.calls_to_skip = int(
+            cost_model.SAMPLE_INTERVAL_SECONDS / max(seconds, self._tiny_seconds)
+        )
+        self._weight, self._sampled_at = self.calls_to_skip + 1, plain_clock()
+        BUDGET.charge(self.calls_to_skip * cost_model.SKIPPED_CALL_SECONDS)
 
     def _must_stay_on(self) -> bool:
         if self._region.session.wants_reasons:  # `--explain` wants the time of plain code.
             return True
         if not self._region.may_launch:
             return False
-        has_loop_to_resume_it = any(visit.total != 1 for visit in RUNNING.visits)
-        return self._last_autotuner is not None or (not has_loop_to_resume_it and BUDGET.allows())
+        return self._last_autotuner is not None or (not _has_running_loop() and BUDGET.allows())
 
     def _suspend(self, may_be_traced: bool) -> None:
         now = plain_clock()
@@ -136,3 +166,8 @@ class HookPolicy:
         for policy in suspended:
             if policy._resumes_at <= now:
                 policy._resume()
+
+
+def _has_running_loop() -> bool:
+    """Whether a loop's hook will go on reporting, and so can resume a suspended one."""
+    return any(visit.total != 1 for visit in RUNNING.visits)

@@ -79,6 +79,9 @@ class BlockSite(Site):
         self.direct_calls: DirectCalls | None = None
 
     def enter(self, cells: Cells) -> BlockRun | DirectRun | None:
+        if (policy := self.hook_policy).calls_to_skip > 0:
+            policy.calls_to_skip -= 1
+            return None
         if not self.is_available():
             return None
         if batch := self.direct_calls:
