@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.numeric import operators, temporaries
 from xla_launch.frontends.numpy.rules.numeric.operands import truth
 from xla_launch.frontends.numpy.rules.output import callees, effects, texts
-from xla_launch.frontends.numpy.source.syntax import excerpt, summarize
+from xla_launch.frontends.numpy.source.syntax import excerpt
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.effects import Call
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
 from xla_launch.frontends.numpy.symbolic.frames import Frame
-from xla_launch.frontends.numpy.symbolic.refusal import aliasing, unsupported_syntax, varying_shape
+from xla_launch.frontends.numpy.symbolic.refusal import unsupported_syntax
 from xla_launch.frontends.numpy.symbolic.values import HostValue, SliceValue, TupleValue, Value
-from xla_launch.frontends.numpy.tracer import attributes, calls, names, statements
-
-Comprehension = ast.ListComp | ast.GeneratorExp
+from xla_launch.frontends.numpy.tracer import attributes, calls, comprehensions, names
 
 
 def evaluate(t: Trace, frame: Frame, node: ast.expr) -> Value:
@@ -54,7 +52,7 @@ def evaluate(t: Trace, frame: Frame, node: ast.expr) -> Value:
         case ast.List():
             return TupleValue(evaluate_all(t, frame, node.elts), list)
         case ast.ListComp():
-            return TupleValue(comprehension(t, frame, node), list)
+            return comprehensions.evaluate(t, frame, node)
         case ast.UnaryOp(op=ast.Not()):
             return _as_bool(t, frame, node)
         case ast.UnaryOp():
@@ -85,7 +83,7 @@ def call(t: Trace, frame: Frame, node: ast.Call, *, is_statement: bool = False) 
                 ast.Attribute(ast.Constant(str()), "join"), [ast.GeneratorExp() as generator], []
             ):
                 join = evaluate(t, frame, node.func)
-                items = TupleValue(comprehension(t, frame, generator))
+                items = comprehensions.evaluate(t, frame, generator)
                 return calls.call(t, frame, node, join, [items], {})
         return calls.evaluate(t, frame, node)
     finally:
@@ -139,41 +137,9 @@ def test(t: Trace, frame: Frame, node: ast.expr) -> Condition:
     return result
 
 
-def comprehension(t: Trace, frame: Frame, node: Comprehension) -> tuple[Value, ...]:
-    """Unroll a list comprehension or a generator expression, and return all its items."""
-    clauses = node.generators
-    if any(clause.is_async for clause in clauses):
-        raise unsupported_syntax("an async comprehension is not compiled")
-    targets = frozenset(summarize(clause.target for clause in clauses).bound)
-    inner = frame.nested(t.scope.depth, node, None, targets)
-
-    def produce(level: int) -> Iterator[Value]:
-        if level == len(clauses):
-            yield evaluate(t, inner, node.elt)
-            return
-        clause = clauses[level]
-        source = evaluate(t, inner if level else frame, clause.iter)
-        for item in iteration.one_by_one(t, source):
-            t.count_statement()
-            statements.assign(t, inner, clause.target, item)
-            if all(holds(condition) for condition in clause.ifs):
-                yield from produce(level + 1)
-
-    def holds(condition: ast.expr) -> bool:
-        result = test(t, inner, condition)
-        if not isinstance(result, bool):
-            raise varying_shape("the length of a filtered list is known only at run time")
-        return result
-
-    # A generator's consumer sees each array as it was when yielded, not as it is at the end.
-    result, contents = [], []
-    for item in produce(0):
-        result.append(item)
-        contents += [(buffer, t.contents(buffer)) for buffer in values.buffers_in(item)]
-    if isinstance(node, ast.GeneratorExp) and any(t.contents(b) is not x for b, x in contents):
-        raise aliasing("a generator changes an array that it has already given out")
-    names.forget(t, inner)
-    return tuple(result)
+def comprehension(t: Trace, frame: Frame, node: ast.GeneratorExp) -> tuple[Value, ...]:
+    """Trace a generator expression, and return all its items."""
+    return iteration.unpack(t, comprehensions.evaluate(t, frame, node))
 
 
 def _as_bool(t: Trace, frame: Frame, node: ast.expr) -> Value:

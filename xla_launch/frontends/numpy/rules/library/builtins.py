@@ -119,6 +119,8 @@ function(min, takes_gated=True)(partial(_extreme, ast.Lt))
 
 @function(sum)
 def _sum(t: Trace, iterable: Value, /, start: Value = ZERO) -> Value:
+    if isinstance(iterable, values.Rows):
+        return summation.sum_of_rows(t, start, iterable)
     return summation.builtin_sum(t, start, *iteration.unpack(t, iterable))
 
 
