@@ -165,7 +165,9 @@ class Autotuner:
             loss = -saved - 2 * self.costs.launch_seconds
             if loss < max(seconds / 2, cost_model.MAX_LOSS_SECONDS):
                 return
-        if candidate is self._trial:
+        if launches > 1 and not candidate.has_run_batch:  # Its launches so far were slower ones.
+            candidate.has_run_batch, candidate.timing = True, Timing()
+        elif candidate is self._trial:
             candidate.timing.add(seconds, units)
             if candidate.timing.is_conclusive or self._is_losing(candidate.timing):
                 self._judge(candidate)

@@ -60,6 +60,8 @@ class Candidate:
     timing: Timing = field(default_factory=Timing)
     window: Timing = field(default_factory=Timing)
     is_warm: bool = False
+    # Whether it has been launched by direct calls.
+    has_run_batch: bool = False
 
 
 def search_space(traits: FunctionTraits, has_slow_ops: bool) -> list[CompileOptions]:
