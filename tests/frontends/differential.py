@@ -12,6 +12,8 @@ import ast
 import contextlib
 import io
 import itertools
+import marshal
+import random
 import textwrap
 import types
 import warnings
@@ -130,10 +132,8 @@ class Comparison:
                 assert self.twins[id(expected)][1] is found, f"{name} is no longer an alias"
                 return
             self.twins[id(expected)] = expected, found
-        if isinstance(expected, np.random.Generator | np.random.RandomState):
-            assert expected.random(3).tolist() == found.random(3).tolist(), (
-                f"{name} is in another state"
-            )
+        if isinstance(expected, np.random.Generator | np.random.RandomState | random.Random):
+            assert state_of(expected) == state_of(found), f"{name} is in another state"
         elif isinstance(expected, np.ndarray):
             self.arrays.append((expected, found, name))
             assert layout(expected) == layout(found), (
@@ -184,6 +184,15 @@ class Comparison:
         same_sign = np.signbit(a) == np.signbit(b)
         is_close = np.isfinite(a) & np.isfinite(b) & (np.abs(a - b) <= slack)
         return np.where(a == b, same_sign, is_close | (np.isnan(a) & np.isnan(b)))
+
+
+def state_of(generator):
+    """All of a generator's state, with the normal number and the half word that it may keep."""
+    if isinstance(generator, random.Random):
+        return None if isinstance(generator, random.SystemRandom) else generator.getstate()
+    if isinstance(generator, np.random.Generator):
+        return marshal.dumps(generator.bit_generator.state, 2)
+    return marshal.dumps(generator.get_state(legacy=False), 2)
 
 
 def layout(array):

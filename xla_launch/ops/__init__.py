@@ -23,6 +23,7 @@ from xla_launch.ops.pointwise import (  # noqa: F401
     transcendental,
     trigonometry,
 )
+from xla_launch.ops.random import generators, logarithm  # noqa: F401
 from xla_launch.ops.registry import OPS, Op, lookup
 
 __all__ = ["OPS", "Op", "lookup"]

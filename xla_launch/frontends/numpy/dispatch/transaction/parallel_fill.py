@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.random import PCG64, PCG64DXSM, Generator
 
-from xla_launch.frontends.numpy.rules.numeric.draws import Family
+from xla_launch.frontends.numpy.rules.drawing.tables import Family
 from xla_launch.runtime.process.background import BACKGROUND
 from xla_launch.runtime.session import shared_thread_limit
 

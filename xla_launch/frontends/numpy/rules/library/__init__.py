@@ -3,6 +3,7 @@
 Importing this package fills the registry. The docstring of `rules` says how to write a rule.
 """
 
+from xla_launch.frontends.numpy.rules.drawing import numpy_methods, standard_library  # noqa: F401
 from xla_launch.frontends.numpy.rules.library import (  # noqa: F401
     array_members,
     builtins,
@@ -13,7 +14,6 @@ from xla_launch.frontends.numpy.rules.library import (  # noqa: F401
     histograms,
     linear_algebra,
     math_module,
-    random,
     rearranging,
     reductions,
     shapes,

@@ -1,0 +1,125 @@
+"""Numbers that are drawn ahead into tables, which the graph reads in order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xla_launch.frontends.numpy.state.scope import Scope
+from xla_launch.frontends.numpy.state.trace import Trace, type_of
+from xla_launch.frontends.numpy.symbolic.hints import Restart
+from xla_launch.frontends.numpy.symbolic.refusal import too_large
+from xla_launch.frontends.numpy.symbolic.values import Buffer
+from xla_launch.ops.builder import Symbol
+
+# Numbers drawn for one launch of a loop, and the limit for code that cannot be split.
+CHUNK_DRAWS, MAX_DRAWS = 1 << 18, 1 << 23
+
+
+class Family(NamedTuple):
+    """A method of a generator, whose numbers are the same however they are split between calls.
+
+    The method `permutation` has no size, and gives as many numbers as its argument says.
+    """
+
+    method: str
+    arguments: tuple[Any, ...]
+    dtype: np.dtype[Any]
+
+
+@dataclass
+class Schedule:
+    """The draws of one loop in the program's order, each as its family and its size.
+
+    `repeats` is None for the launched loop, whose number of iterations varies.
+    """
+
+    repeats: int | None = 1
+    steps: list[tuple[Family, int] | Schedule] = field(default_factory=list)
+
+
+@dataclass
+class Supply:
+    """The numbers of one family that are drawn ahead, and how many of them have been read."""
+
+    table: Symbol
+    position: Buffer
+    # The most that is needed outside the launched loop, and in each of its iterations.
+    once: int = 0
+    per_trip: int = 0
+
+
+@dataclass
+class Tables:
+    """All that is drawn ahead from the generator whose bits have this `id`."""
+
+    identity: int
+    supplies: dict[Family, Supply] = field(default_factory=dict)
+    schedule: Schedule = field(default_factory=Schedule)
+    schedules: dict[Scope, Schedule] = field(default_factory=dict)
+    # Whether the order of the draws is known before the launch.
+    is_regular: bool = True
+
+    def can_supply(self, t: Trace, family: Family, size: int) -> bool:
+        """Whether it is known ahead how many numbers to draw, and of which families in turn."""
+        repetitions = t.repetitions()
+        if repetitions is None or size * repetitions > MAX_DRAWS:
+            return False
+        return self.supplies.keys() <= {family} or (self.is_regular and _is_certain(t))
+
+    def read(self, t: Trace, family: Family, shape: tuple[int, ...]) -> Symbol:
+        """The generator's next numbers of this family."""
+        size, key = math.prod(shape), (self.identity, family)
+        if family not in self.supplies:
+            capacity = t.hints.draws.get(key, MAX_DRAWS)
+            table = t.g.placeholder(type_of(family.dtype, [capacity]), 0)
+            self.supplies[family] = Supply(table, t.new_counter())
+        supply, needed = self.supplies[family], size * (t.repetitions() or 0)
+        if any(scope.is_launched_loop for scope in t.scopes()):
+            supply.per_trip += needed
+        else:
+            supply.once += needed
+        self.is_regular &= _is_certain(t)
+        self._schedule(t.scope).steps.append((family, size))
+        if size > supply.table.shape[0]:
+            del t.hints.draws[key]
+            raise Restart
+        numbers = t.g.slice(supply.table, [t.advance(supply.position, size)], [size])
+        return t.g.reshape(numbers, shape)
+
+    def _schedule(self, scope: Scope) -> Schedule:
+        """The schedule of a scope, which is added to its parent's when first needed."""
+        if scope.parent is None:
+            return self.schedule
+        if scope not in self.schedules:
+            self.schedules[scope] = Schedule(None if scope.is_launched_loop else scope.most_trips)
+            self._schedule(scope.parent).steps.append(self.schedules[scope])
+        return self.schedules[scope]
+
+
+def _is_certain(t: Trace) -> bool:
+    """Whether the current code runs a fixed number of times, in each call or launched iteration."""
+    return t.path.condition is True and all(
+        scope.entry.condition is True and (scope.has_fixed_trips or scope.is_launched_loop)
+        for scope in t.scopes()
+    )
+
+
+def fit(t: Trace, all_tables: Collection[Tables]) -> bool:
+    """Work out the sizes that the finished trace needs, and return whether its tables have them."""
+    supplies = {
+        (tables.identity, family): supply
+        for tables in all_tables
+        for family, supply in tables.supplies.items()
+    }
+    if per_trip := sum(supply.per_trip for supply in supplies.values()):
+        t.most_trips = min(t.most_trips, max(CHUNK_DRAWS // per_trip, 4))
+    needed = {key: max(s.once + s.per_trip * t.most_trips, 1) for key, s in supplies.items()}
+    if sum(needed.values()) > 4 * MAX_DRAWS:
+        raise too_large("one launch would draw too many random numbers")
+    t.hints.draws.update(needed)
+    return all(supplies[key].table.shape == (size,) for key, size in needed.items())

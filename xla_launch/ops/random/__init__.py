@@ -1,0 +1,1 @@
+"""The ops from which a graph computes random numbers itself."""
