@@ -181,3 +181,39 @@ pair = stats.multivariate_normal(X[0], S)
     ]
     compiled(in_loop(calls, setup))
     assert called_out == {"dsyevr"}
+
+
+MAPPED = """
+def ramp(x, y=1):
+    return x * y if x > 0 else 0.0
+
+def steps(x):
+    count = 0
+    while x > 1:
+        x, count = x / 2, count + 1
+    return count
+
+smooth, whole = np.vectorize(ramp), np.vectorize(ramp, otypes=[int])
+"""
+
+
+def test_the_scripts_own_function_is_traced_in_line(called_out):
+    calls = [
+        "smooth(v)",
+        "smooth(A, x)",
+        "smooth(w[:, None], k)",
+        "smooth(x)",
+        "whole(w, 3)",
+        "np.vectorize(steps)(w * 9)",
+        "np.vectorize(lambda a: math.sin(a) + x, otypes=[np.float32])(k)",
+        "np.apply_along_axis(lambda row: row.max() * x, 0, A)",
+        "np.apply_along_axis(np.cumsum, 1, B)",
+        "np.apply_along_axis(np.outer, -1, F, w)",
+        "np.apply_along_axis(special.softmax, 1, X)",
+        "np.apply_over_axes(np.sum, B, [0, -1])",
+        "np.fromfunction(lambda i, j, c: i * x - j * c, (3, 4), c=2)",
+        "np.piecewise(v, [v < 0, v > x], [-1, np.sqrt, lambda y: y * x])",
+        "np.piecewise(F, [F > 9], [lambda y, c: y + c], 2)",
+    ]
+    compiled(in_loop(calls, MAPPED))
+    assert not called_out

@@ -39,11 +39,16 @@ def _broadcast_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
 @defines(np, "vectorize")
 def vectorized(pyfunc: Any, otypes: Any = None) -> Any:
     require(is_function(pyfunc))
-    return deferred(np.vectorize, pyfunc, constant(_type_code, otypes))
+    return deferred(np.vectorize, pyfunc, constant(_immutable, otypes))
 
 
-def _type_code(otypes: Any) -> str | None:
-    return np.vectorize(abs, otypes).otypes
+def _immutable(otypes: Any) -> Any:
+    return otypes if otypes is None or isinstance(otypes, str) else tuple(otypes)
+
+
+def _only_dtype(otypes: Any) -> Any:
+    (name,) = otypes
+    return np.dtype(name)
 
 
 @defines(np, "vectorize.__call__")
@@ -52,7 +57,6 @@ def call_vectorized(self: Any, *args: Any) -> Any:
     made = construction(self)
     require(len(args) > 0 and (made is not None or constant(_is_plain, self)))
     function, otypes = made[1] if made else (self.pyfunc, self.otypes)
-    require(otypes is None or len(otypes) == 1)
     arrays = [np.asarray(x) for x in args]
     require(min([isinstance(x, (np.ndarray, np.generic, int, float)) for x in args]))
     shape = constant(_broadcast_shape, *[x.shape for x in arrays])
@@ -63,7 +67,7 @@ def call_vectorized(self: Any, *args: Any) -> Any:
         require(np.isscalar(first))
         results = np.empty(size, np.asarray(first).dtype)
     else:
-        results = np.empty(size, otypes)
+        results = np.empty(size, constant(_only_dtype, otypes))
     flat = [(np.zeros(shape, x.dtype), x) for x in arrays]
     for copy, x in flat:
         copy[...] = x
@@ -98,7 +102,7 @@ def _with_inner_at(position: int, outer: int, rank: int) -> tuple[int, ...]:
 @defines(np, "apply_over_axes")
 def apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
     require(isinstance(a, np.ndarray))
-    for axis in constant(_listed, axes):
+    for (axis,) in constant(_listed, axes):
         positive = axis + a.ndim if axis < 0 else axis
         result = func(a, positive)
         require(a.ndim - 1 <= result.ndim <= a.ndim)
@@ -106,8 +110,9 @@ def apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
     return a
 
 
-def _listed(axes: Any) -> tuple[int, ...]:
-    return tuple(axes) if np.ndim(axes) else (axes,)
+def _listed(axes: Any) -> tuple[tuple[int], ...]:
+    """Each axis in a tuple of its own, since a loop over plain numbers may not be unrolled."""
+    return tuple((axis,) for axis in (axes if np.ndim(axes) else [axes]))
 
 
 @defines(np, "fromfunction")

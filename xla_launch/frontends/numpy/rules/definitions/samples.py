@@ -187,7 +187,7 @@ def _host(x: Any, *, is_fixed: bool) -> Sampler:
     if kind in (list, tuple) and set(map(type, x)) <= values.STORAGE.keys():
         return Sampler((kind, len(x), type(x[0])), lambda draw: kind(x))
     if kind is np.vectorize:
-        return Sampler((kind, x.otypes), lambda draw: _with_any_function(x))
+        return Sampler((kind, repr(x.otypes)), lambda draw: _with_any_function(x))
     if kind is type or isinstance(x, np.dtype) or _is_plain_library_object(x):
         return Sampler((kind, id(x)), lambda draw: x)
     if callable(x):
