@@ -180,7 +180,7 @@ pair = stats.multivariate_normal(X[0], S)
         "stats.multivariate_normal(X[i], S).pdf(X)",
     ]
     compiled(in_loop(calls, setup))
-    assert called_out == {"dsyevr"}
+    assert called_out == {"small_eigh"}
 
 
 MAPPED = """

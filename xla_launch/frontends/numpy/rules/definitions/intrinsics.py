@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from xla_launch.frontends.numpy.rules.calling import library_calls
+from xla_launch.frontends.numpy.rules.calling.purity import PureFunction
 from xla_launch.frontends.numpy.rules.definitions import samples
 from xla_launch.frontends.numpy.rules.definitions.constructed import (
     Constructed,
@@ -106,6 +108,15 @@ def _bounds_of(t: Trace, piece: Value) -> Value:
     return TupleValue((piece.start, piece.stop, piece.step))
 
 
+def called_out(function: Callable[..., Any], /, *args: Any) -> Any:
+    """`function(*args)`, for a pure function that is called from the executable, and not traced."""
+    return function(*args)
+
+
+def _called_out(t: Trace, function: HostValue, /, *args: Value) -> Value:
+    return library_calls.call(t, PureFunction(function.sample, function.sample.__name__), args)
+
+
 def deferred(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     """The object that a call makes. The call is put off until someone needs the real object.
 
@@ -147,6 +158,7 @@ def reporting_python_floats(t: Trace) -> Iterator[None]:
 RULES: dict[int, Callable[..., Value]] = {
     id(require): _require,
     id(constant): _constant,
+    id(called_out): _called_out,
     id(deferred): _deferred,
     id(construction): _construction,
     id(is_function): _is_function,

@@ -9,7 +9,7 @@ from scipy import linalg, stats
 from scipy.linalg import lapack
 from scipy.stats import _covariance, _multivariate
 
-from xla_launch.frontends.numpy.rules.definitions.intrinsics import construction, deferred, require
+from xla_launch.frontends.numpy.rules.definitions.intrinsics import called_out, construction, deferred, require
 from xla_launch.frontends.numpy.rules.definitions.table import defines
 
 _LOG_TWO_PI = np.log(2 * np.pi)
@@ -19,12 +19,11 @@ _CUTOFF = 1e6 * np.finfo(float).eps
 _MAX_UNBLOCKED = 16
 
 
-def _eigenpairs(matrix: Any) -> Any:
-    require(np.isfinite(matrix))
-    if len(matrix) > _MAX_UNBLOCKED:
-        return linalg.eigh(matrix)
+def small_eigh(matrix: Any) -> Any:
+    """`scipy.linalg.eigh`, without its checks of the arguments."""
     spectrum, vectors, _, _, info = lapack.dsyevr(matrix, lower=1)
-    require(info == 0)
+    if info:
+        raise linalg.LinAlgError("the eigenvalues did not converge")
     return spectrum, vectors
 
 
@@ -38,7 +37,8 @@ def _whitened(mean: Any, cov: Any) -> Any:
     elif cov.ndim < 2:
         cov = np.diag(cov) if cov.ndim else cov * np.eye(size)
     require(mean.ndim == 1 and size > 0 and cov.shape == (size, size))
-    spectrum, vectors = _eigenpairs(cov)
+    require(np.isfinite(cov))
+    spectrum, vectors = linalg.eigh(cov) if size > _MAX_UNBLOCKED else called_out(small_eigh, cov)
     require(spectrum > _CUTOFF * np.abs(spectrum).max())
     return mean, np.multiply(vectors, np.sqrt(1 / spectrum)), np.log(spectrum).sum()
 
