@@ -94,7 +94,9 @@ def test_random_views_agree_with_numpy():
     ],
 )
 def test_a_loop_over_indices_is_launched(header):
-    report = compiled(f"{INPUTS}total = 0.0\n{header}\n    total += x * i\n    A[i - 3, j] += total")
+    report = compiled(
+        f"{INPUTS}total = 0.0\n{header}\n    total += x * i\n    A[i - 3, j] += total"
+    )
     assert ("loop", 9) in report.regions
 
 
@@ -111,7 +113,8 @@ for step in range(3):
 
 @pytest.mark.parametrize("iterator", ["np.ndindex(9, 8)", "np.ndenumerate(np.ones((9, 8)))"])
 def test_an_iterator_of_indices_is_left_where_python_leaves_it(iterator):
-    report = run_both(f"""
+    report = run_both(
+        f"""
 v, items, seen = np.zeros(3), {iterator}, []
 for item in items:
     v = v * 0.5 + 1
@@ -129,5 +132,6 @@ for item in items:
     if v[0] % 16 < 1:
         seen.append(next(items, None))
 del items
-""".replace("len(seen) == 0 or ", ""))
+""".replace("len(seen) == 0 or ", "")
+    )
     assert report.launches

@@ -22,7 +22,7 @@ from xla_launch.frontends.numpy.symbolic import refusal, values
 from xla_launch.frontends.numpy.symbolic.frames import RESULT, Closure, Frame
 from xla_launch.frontends.numpy.symbolic.refusal import Refused
 from xla_launch.frontends.numpy.symbolic.values import NONE, Gated, HostValue, TupleValue, Value
-from xla_launch.frontends.numpy.tracer import attributes, expressions, names, statements
+from xla_launch.frontends.numpy.tracer import attributes, comprehensions, expressions, names, statements
 from xla_launch.metrics.events import Reason
 from xla_launch.ownership import is_library_file, is_our_file, is_within
 
@@ -64,7 +64,7 @@ def _evaluate(t: Trace, frame: Frame, node: ast.Call) -> Value:
     only = node.args[0] if len(node.args) == 1 and not node.keywords else None
     consumes = isinstance(callee, HostValue) and any(callee.sample is x for x in _CONSUMERS)
     if consumes and isinstance(only, ast.GeneratorExp):
-        items = TupleValue(expressions.comprehension(t, frame, only))
+        items = comprehensions.evaluate(t, frame, only)
         return call(t, frame, node, callee, [items], {})
     arguments = expressions.evaluate_all(t, frame, node.args)
     return call(t, frame, node, callee, arguments, keyword_arguments(t, frame, node))

@@ -137,11 +137,6 @@ def test(t: Trace, frame: Frame, node: ast.expr) -> Condition:
     return result
 
 
-def comprehension(t: Trace, frame: Frame, node: ast.GeneratorExp) -> tuple[Value, ...]:
-    """Trace a generator expression, and return all its items."""
-    return iteration.unpack(t, comprehensions.evaluate(t, frame, node))
-
-
 def _as_bool(t: Trace, frame: Frame, node: ast.expr) -> Value:
     return t.scalar(test(t, frame, node), bool)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xla_launch.frontends.numpy.rules.definitions.intrinsics import constant, require
+from xla_launch.frontends.numpy.rules.definitions.intrinsics import at_most, constant, require
 from xla_launch.frontends.numpy.rules.definitions.table import defines
 
 # In a longer table NumPy's search is faster, since it starts from the last position.
@@ -116,7 +116,8 @@ def _weighted(f: Any, axis: int, start: int, a: Any, b: Any, c: Any) -> Any:
 @defines(np, "interp")
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     x, xp, fp = _floats(x), _floats(xp), _floats(fp)
-    require(xp.ndim == fp.ndim == 1 and 1 < len(xp) <= MAX_INTERPOLATED and len(xp) == len(fp))
+    require(xp.ndim == fp.ndim == 1 and at_most(len(xp)) <= MAX_INTERPOLATED)
+    require(1 < len(xp) == len(fp))
     require(xp[:-1] <= xp[1:])
     cell = np.clip(np.searchsorted(xp, x, "right") - 1, 0, len(xp) - 2)
     x0, x1, y0, y1 = xp[cell], xp[cell + 1], fp[cell], fp[cell + 1]

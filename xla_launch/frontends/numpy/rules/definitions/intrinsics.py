@@ -77,6 +77,15 @@ def _value_of(x: object) -> Value:
     return TupleValue(tuple(map(_value_of, x))) if type(x) is tuple else HostValue(x)
 
 
+def at_most(size: int) -> int:
+    """An upper bound on a size that may vary at run time. Compiled work goes by that bound."""
+    return size
+
+
+def _at_most(t: Trace, size: Value) -> Value:
+    return HostValue(t.ints.bounds(operands.index_of(t, size))[1])
+
+
 def is_function(x: object) -> bool:
     return callable(x)
 
@@ -159,6 +168,7 @@ RULES: dict[int, Callable[..., Value]] = {
     id(require): _require,
     id(constant): _constant,
     id(called_out): _called_out,
+    id(at_most): _at_most,
     id(deferred): _deferred,
     id(construction): _construction,
     id(is_function): _is_function,

@@ -9,7 +9,12 @@ from scipy import linalg, stats
 from scipy.linalg import lapack
 from scipy.stats import _covariance, _multivariate
 
-from xla_launch.frontends.numpy.rules.definitions.intrinsics import called_out, construction, deferred, require
+from xla_launch.frontends.numpy.rules.definitions.intrinsics import (
+    called_out,
+    construction,
+    deferred,
+    require,
+)
 from xla_launch.frontends.numpy.rules.definitions.table import defines
 
 _LOG_TWO_PI = np.log(2 * np.pi)

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from xla_launch.frontends.numpy.rules.definitions.calculus import along
-from xla_launch.frontends.numpy.rules.definitions.intrinsics import require
+from xla_launch.frontends.numpy.rules.definitions.intrinsics import at_most, require
 from xla_launch.frontends.numpy.rules.definitions.table import defines
 
+# Up to this many numbers, comparing all pairs beats a call of the sort.
+MAX_COUNTED = 256
 # For more numbers than this, NumPy's partition beats a sort.
 MAX_SORTED = 2048
 # The most pairs that `isin` compares. For more, NumPy's sort or table is faster.
@@ -69,36 +70,51 @@ def average(
     return (mean, total) if returned else mean
 
 
-def _sorted(a: Any, axis: Any) -> Any:
-    """The sorted numbers, and the axis that they run along."""
+def _lines(a: Any, axis: Any) -> Any:
+    """The numbers, none of which is NaN, with the axis that is reduced moved to the front."""
     a = np.asarray(a)
-    a, axis = (a.ravel(), 0) if axis is None else (a, axis)
-    require(a.dtype.kind == "f" and a.size > 0 and a.shape[axis] <= MAX_SORTED)
+    require(a.dtype.kind in ("i", "f") and a.dtype.itemsize >= 4 and a.ndim > 0)
+    if axis is None:
+        a = a if a.ndim == 1 else a.ravel()
+    elif a.ndim > 1 or axis not in (0, -1):
+        a = np.moveaxis(a, axis, 0)
+    require(a.size > 0 and at_most(len(a)) <= MAX_SORTED)
     require(a == a)
-    return np.sort(a, axis), axis % a.ndim
+    return a
+
+
+def _ranked(a: Any, first: Any, second: Any) -> Any:
+    """`np.sort(a, 0)[k]` for two `k`. In a short vector, counting the smaller numbers is faster."""
+    if a.ndim > 1 or at_most(len(a)) > MAX_COUNTED:
+        require(a.dtype.kind == "f")
+        ordered = np.sort(a, 0)
+        return ordered[first], ordered[second]
+    smaller, least = (a[:, None] < a).sum(axis=0), a.min()
+    return [
+        np.where(smaller <= np.asarray(k)[..., None], a, least).max(axis=-1)
+        for k in (first, second)
+    ]
 
 
 @defines(np, "median")
 def median(a: Any, axis: Any = None) -> Any:
-    """A sum makes any zero positive, so the order of `0.0` and `-0.0` does not matter."""
-    ordered, axis = _sorted(a, axis)
-    count = ordered.shape[axis]
-    return ordered[along(axis, slice((count - 1) // 2, count // 2 + 1))].mean(axis)
+    """NumPy's sum makes a zero positive, so the order of `0.0` and `-0.0` does not matter."""
+    a = _lines(a, axis)
+    a = a if a.dtype.kind == "f" else a.astype(float)
+    low, high = _ranked(a, (len(a) - 1) // 2, len(a) // 2)
+    return low + 0.0 if len(a) % 2 else (low + high + 0.0) / 2
 
 
 @defines(np, "quantile")
 def quantile(a: Any, q: Any, axis: Any = None) -> Any:
-    q = np.asarray(q)
-    ordered, axis = _sorted(a, axis)
-    require(q.dtype == float and ordered.dtype == float and q.ndim <= 1)
+    a, q = _lines(a, axis), np.asarray(q)
+    require(q.dtype == float and a.dtype.itemsize == 8 and q.ndim <= 1)
     require((q >= 0) & (q <= 1))
-    require((ordered != 0) | ~np.signbit(ordered))
-    ordered = np.moveaxis(ordered, axis, 0)
-    last = len(ordered) - 1
-    position = last * q
+    position = (len(a) - 1) * q
     before = np.floor(position).astype(int)
-    low, high = ordered[before], ordered[np.minimum(before + 1, last)]
-    share = np.asarray(position - before)[(..., *[None] * (ordered.ndim - 1))]
+    low, high = _ranked(a, before, np.minimum(before + 1, len(a) - 1))
+    require((high != 0) | ~((a == 0) & np.signbit(a)).any())  # Their order is open.
+    share = np.asarray(position - before)[(..., *[None] * (a.ndim - 1))]
     gap = high - low
     result = np.where(share >= 0.5, high - gap * (1 - share), low + gap * share)
     return result if result.ndim else result[()]
@@ -113,7 +129,7 @@ def percentile(a: Any, q: Any, axis: Any = None) -> Any:
 def isin(element: Any, test_elements: Any, *, invert: bool = False) -> Any:
     element, wanted = np.asarray(element), np.asarray(test_elements)
     wanted = wanted if wanted.ndim == 1 else wanted.ravel()
-    require(len(wanted) <= 8 or element.size * len(wanted) <= MAX_PAIRS)
+    require(at_most(len(wanted)) <= 8 or at_most(element.size * len(wanted)) <= MAX_PAIRS)
     # NumPy's ways of searching differ in how they compare an integer with a float.
     require(
         (element.dtype.kind in ("i", "u")) == (wanted.dtype.kind in ("i", "u"))
