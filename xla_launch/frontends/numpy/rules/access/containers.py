@@ -4,18 +4,14 @@ from __future__ import annotations
 
 from functools import partial
 
-import numpy as np
-
 from xla_launch.frontends.numpy.rules.access import appends, indexing, iteration, slicing, stores
-from xla_launch.frontends.numpy.rules.numeric import operands, tables
+from xla_launch.frontends.numpy.rules.numeric import operands
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.frames import Slot
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_type
 from xla_launch.frontends.numpy.symbolic.values import UNBOUND, ArrayValue, Gated, HostValue, Value
-
-_GRIDS = (np.mgrid, np.ogrid)
 
 
 def get(t: Trace, container: Value, index: Value) -> Value:
@@ -35,9 +31,6 @@ def _get(t: Trace, container: Value, index: Value) -> Value:
         return indexing.get_from_selection(t, container, index)
     if operands.is_host(container, dict):
         return paths.require_bound(t, paths.load(t, dict_slot(t, container, index)), "the key")
-    if isinstance(container, HostValue) and any(container.sample is grid for grid in _GRIDS):
-        grid = t.guards.require_identity(container).sample
-        return tables.constant(t, grid.__getitem__, operands.static(t, index))
     if not operands.is_sequence(container):
         raise unsupported_type(f"{values.describe(container)} is indexed")
     if isinstance(index, values.SliceValue):
