@@ -79,7 +79,7 @@ def result_strides(operands: Sequence[ArrayData], shape: tuple[int, ...], itemsi
 
 
 def _ufunc_output(*arrays: np.ndarray) -> np.ndarray:
-    return np.nditer([*arrays, None]).operands[-1]
+    return np.nditer([*arrays, None], flags=["zerosize_ok"]).operands[-1]
 
 
 def array_like(
