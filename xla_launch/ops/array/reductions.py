@@ -334,3 +334,42 @@ class Fold(Computation):
         x, is_product = LaxExpr(xla, inputs[0]), node.attr("is_product", bool)
         combine = _multiply if is_product else LaxExpr.__add__
         return xla.reductions.fold(x, combine, x.like(int(is_product))).array
+
+
+@register
+class SumOfRows(Computation):
+    """The sum of the rows `x[rows[:count]]` of a matrix, added one by one to zeros.
+
+    Its time grows with the count alone. The count and the row numbers are clamped.
+    """
+
+    exact_kinds = EVERY_KIND
+    raises_fp_errors = True
+    element_cost = 0.1
+    calls_library = False
+
+    def infer(self, node: Node, *inputs: TensorType) -> TensorType:
+        return TensorType(inputs[0].dtype, inputs[0].shape[1:])
+
+    def accepts(self, *inputs: TensorType) -> bool:
+        return inputs[0].dtype.char in "fdFD"
+
+    def run(self, node: Node, host: Host, *inputs: Array) -> Array:
+        x, rows, count = inputs
+        terms = np.take(x, rows[: max(int(count), 0)], axis=0, mode="clip")
+        return np.add.accumulate(np.vstack([np.zeros_like(x[:1]), terms]))[-1]
+
+    def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
+        def loop(xla: Lowering, x: Array, rows: Array, count: Array) -> Array:
+            def at(array: Array, i: Array) -> Array:
+                return xla.lax.dynamic_index_in_dim(
+                    array, i, 0, False, allow_negative_indices=False
+                )
+
+            def step(i: Array, so_far: Array) -> Array:
+                return (LaxExpr(xla, so_far) + LaxExpr(xla, at(x, at(rows, i)))).array
+
+            end = xla.lax.min(count, np.int64(len(rows)))
+            return xla.lax.fori_loop(np.int64(0), end, step, xla.lax.full(x.shape[1:], 0, x.dtype))
+
+        return xla.as_one_kernel(loop, *inputs) if xla.platform == "cpu" else loop(xla, *inputs)

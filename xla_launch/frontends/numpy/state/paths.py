@@ -7,6 +7,7 @@ be traced becomes a side exit: Python runs any iteration that takes it.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from xla_launch.frontends.numpy.state.scope import Scope
@@ -218,7 +219,17 @@ def distribute(t: Trace, operation: Callable[..., Value | None], *operands: Valu
         (condition, partial(distribute, t, operation, *before, option, *after))
         for condition, option in options_of(operands[position])
     ]
-    return _merge_new_arrays(t, fork(t, cases), first_serial)
+    return _merge_new_arrays(t, _merge_selections(t, fork(t, cases)), first_serial)
+
+
+def _merge_selections(t: Trace, value: Value) -> Value:
+    """Merge a gated value into one selection, if its options are like ones that nothing holds."""
+    options = options_of(value)
+    new = [(c, x) for c, x in options if isinstance(x, values.Selection) and x not in t.depths]
+    kinds = {(x.symbol.type, x.mask, x.origin) for _, x in new}
+    if len(new) < max(len(options), 2) or len(kinds) > 1:
+        return value
+    return replace(new[0][1], symbol=select(t, [(c, x.symbol) for c, x in new]))
 
 
 def _merge_new_arrays(t: Trace, value: Value, serial: int) -> Value:

@@ -43,19 +43,19 @@ def evaluate(t: Trace, frame: Frame, node: Comprehension) -> Value:
     if not may_roll or (is_short and inner.call_path not in t.hints.rolled):
         result = values.TupleValue(_unrolled(t, inner, node, source, may_roll), kind)
     elif is_short and not clauses[0].ifs:
-        result = values.TupleValue(_numbers(t, inner, node, source), kind)
+        result = _numbers(t, inner, node, source)
     else:
         result = _RowFiller(t, inner, node, source).fill()
     names.forget(t, inner)
     return result
 
 
-def _numbers(
-    t: Trace, frame: Frame, node: Comprehension, source: IterableValue
-) -> tuple[Value, ...]:
+def _numbers(t: Trace, frame: Frame, node: Comprehension, source: IterableValue) -> Value:
     """Return the few numbers of a costly comprehension, which is unrolled if a loop will not do."""
     try:
-        return iteration.unpack(t, _RowFiller(t, frame, node, source).fill())
+        rows = _RowFiller(t, frame, node, source).fill()
+        items = iteration.unpack(t, rows)
+        return values.TupleValue(items, list) if isinstance(node, ast.ListComp) else rows
     except refusal.Refused:
         t.hints.unrolled.add(frame.call_path)
         raise Restart from None

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from xla_launch.frontends.numpy.rules.numeric import layouts, ufuncs
+from xla_launch.frontends.numpy.rules.numeric import layouts, masks, ufuncs
 from xla_launch.frontends.numpy.rules.numeric.broadcasting import strides_from
 from xla_launch.frontends.numpy.rules.numeric.operands import (
     FALSE,
@@ -20,6 +20,7 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
     convert,
     data_of,
     fixed_data,
+    index_of,
     static_axes,
     static_axis,
     static_bool,
@@ -29,14 +30,17 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
 )
 from xla_launch.frontends.numpy.rules.registry import Handler, function, method
 from xla_launch.frontends.numpy.state import fp_checks
-from xla_launch.frontends.numpy.state.trace import Trace
+from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.symbolic.emitter import BOOL, FLOAT, INT, made_by
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call, varying_shape, would_raise
-from xla_launch.frontends.numpy.symbolic.values import NONE, Value, is_none
+from xla_launch.frontends.numpy.symbolic.values import NONE, Rows, Value, is_none
 from xla_launch.frontends.numpy.symbolic.views import is_row_major
 from xla_launch.ops.builder import Symbol
 from xla_launch.ops.registry import OPS
+
+# With fewer rows, finding those that a mask picks takes longer than adding zeros for the others.
+MIN_SKIPPED_ROWS = 128
 
 
 class ReductionCall:
@@ -97,6 +101,12 @@ class ReductionCall:
         """A sum or a product, told the layout and the lengths that NumPy's order depends on."""
         t, g, data, axes = self.t, self.t.g, self.data, self.axes
         innermost = max((a for a, size in enumerate(x.shape) if size > 1), default=0)
+        if data.mask and axes == tuple(range(len(data.mask.shape))) and self._skips_rows(op, x):
+            rows, count = masks.positions(t, data.mask)
+            table = g.reshape(x, (data.mask.type.size, x.type.size // data.mask.type.size))
+            if not rows.type.size:
+                return g.zeros(type_of(x.dtype, table.shape[1:]))
+            return fp_checks.compute(t, "SumOfRows", table, rows, count or g.symbol(rows.type.size))
         if (
             data.mask
             and self._takes_mask
@@ -114,6 +124,13 @@ class ReductionCall:
             x, data = self.filled(x, neutral), ArrayData.dense(data.symbol)
         inputs, attrs = layouts.described([data], [x])
         return fp_checks.compute(t, op, *inputs, lanes=True, axes=axes, **attrs)
+
+    def _skips_rows(self, op: str, x: Symbol) -> bool:
+        """Whether a selection's rows are best added by their numbers, which skips all others."""
+        assert self.data.mask
+        rows = self.data.mask.type.size
+        is_long = MIN_SKIPPED_ROWS <= rows < x.type.size
+        return op == "Sum" and x.dtype.char in "fdFD" and is_long
 
     def _takes_whole_rows(self, dtype: DType) -> bool:
         """Whether only the last axes are reduced, which are dense, fixed and need no cast."""
@@ -265,6 +282,14 @@ def _arg_extreme(op: str, t: Trace, a: Value, axis: Value = NONE) -> Value:
     result = fp_checks.compute(t, op, x, axis=along)
     lengths = () if is_none(axis) else data.lengths[:along] + data.lengths[along + 1 :]
     return value_of(t, ArrayData.dense(t.ints.bounded(result, (0, x.shape[along] - 1)), lengths))
+
+
+def extreme_of_rows(t: Trace, op: str, rows: Rows) -> Value:
+    """Python's `max` or `min` of a list of numbers, by the op "ArgMax" or "ArgMin"."""
+    data = data_of(t, rows)
+    if data.dtype.kind == "f":  # What Python makes of a NaN depends on its place.
+        t.deopt_if(t.g.both(t.g.op("Isnan", data.symbol), data.lanes(t)))
+    return rows.item(index_of(t, _arg_extreme(op, t, rows)))
 
 
 def _cumulative(op: str, t: Trace, a: Value, axis: Value = NONE, dtype: Value = NONE) -> Value:

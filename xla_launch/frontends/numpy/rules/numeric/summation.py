@@ -15,12 +15,13 @@ from functools import partial, reduce
 
 import numpy as np
 
+from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.numeric import operators
 from xla_launch.frontends.numpy.rules.numeric.operands import ZERO
 from xla_launch.frontends.numpy.state import fp_checks, paths
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.emitter import FLOAT, Emitter
-from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call, varying_shape
+from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call
 from xla_launch.frontends.numpy.symbolic.values import Rows, Value, number_kind, options_of
 from xla_launch.ops.builder import Symbol
 
@@ -44,10 +45,10 @@ def builtin_sum(t: Trace, start: Value, *items: Value) -> Value:
 
 
 def sum_of_rows(t: Trace, start: Value, rows: Rows) -> Value:
-    """Trace `sum(rows)`, for a list of floats whose length is known only at run time."""
+    """Trace `sum(rows)`, without unrolling it if they are floats that Python adds plainly."""
     g, x, kind = t.g, rows.symbol, rows.item_kind
     if start is not ZERO or kind not in (float, np.float64, np.float32) or kind in _COMPENSATED:
-        raise varying_shape("the number of terms of this `sum` is known only at run time")
+        return builtin_sum(t, start, *iteration.unpack(t, rows))
     terms = g.select(
         g.op("Less", g.positions(x.shape[0]), g.symbol(rows.count)), x, g.zeros(x.type)
     )

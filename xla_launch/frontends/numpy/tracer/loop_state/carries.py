@@ -183,8 +183,8 @@ class LoopState:
 
 def _expected_trips(scope: Scope, count: Index | None) -> int:
     """The iterations that a cost estimate counts. The region's own loop is costed for one."""
-    if isinstance(count, int):
-        return count
+    if isinstance(count, int):  # With a `break`, the count is mostly a limit that is not reached.
+        return count if scope.has_fixed_trips else min(count, GUESSED_TRIPS)
     if scope.is_launched_loop:
         return 1
     return GUESSED_TRIPS if scope.most_trips is None else scope.most_trips // 2
