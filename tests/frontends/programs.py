@@ -264,7 +264,8 @@ def check(seed):
     return any(line > helpers.count("\n") + 2 for _, line in report.regions)
 
 
-if __name__ == "__main__":
+def main(check):
+    """Check the range of seeds that the command line gives."""
     import jax
 
     jax.devices()  # Now this process compiles, so no server hides an abort of XLA.
@@ -277,3 +278,7 @@ if __name__ == "__main__":
             print(f"seed {seed}: {str(error).strip()[:300]}", flush=True)
     print(f"{len(seeds)} programs, {launched} launched, {len(failed)} differ")
     sys.exit(bool(failed))
+
+
+if __name__ == "__main__":
+    main(check)

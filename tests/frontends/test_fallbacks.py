@@ -18,19 +18,19 @@ RATE = 0.5
 """
 
 
-def test_a_progress_print_is_a_side_exit_with_a_record():
+def test_a_rare_call_that_is_not_compiled_is_a_side_exit_with_a_record():
     report = run_both("""
         u = np.ones(5)
         for step in range(400):
             u = u * 0.5 + step
             if step % 50 == 49:
-                print(step, u[0])
+                hash(step + u[0])
     """)
     (refusal,) = report.refusals
     assert (refusal.reason, refusal.line, refusal.detail) == (
         Reason.UNSUPPORTED_CALL,
         8,
-        "`print` is not compiled",
+        "`hash` is not compiled",
     )
     assert report.regions == {("loop", 5)}
     assert report.fallbacks[Reason.SIDE_EXIT] == 2, "the later exits are foreseen"
@@ -38,12 +38,12 @@ def test_a_progress_print_is_a_side_exit_with_a_record():
 
 def test_the_statements_between_foreign_calls_are_launched():
     report = run_both("""
-        from scipy.special import erf
+        from zlib import crc32
         u = np.linspace(0, 1, 5)
         for step in range(6):
             w = u * 0.5 + u[::-1] * 0.25
             u = w * w - 1
-            print(erf(u))
+            print(crc32(u))
     """)
     assert report.launches == 6 and {kind for kind, _ in report.regions} == {"statements"}
 
@@ -123,7 +123,7 @@ def test_inputs_that_never_settle_are_left_alone():
             Reason.UNSTABLE_TYPE,
             "changes its shape",
         ),
-        ("for i in range(20):\n    x[:2] = np.unique(x)[:2]", Reason.UNSUPPORTED_CALL, "np.unique"),
+        ("for i in range(20):\n    x += np.getbufsize()", Reason.UNSUPPORTED_CALL, "getbufsize"),
         ("y = x[1:]\nfor i in range(20):\n    x[1:] += y * 0.5", Reason.ALIASING, "overlaps"),
         (
             "x = np.ma.array(x)\nfor i in range(20):\n    x += x * 0.5",
@@ -137,11 +137,10 @@ def test_inputs_that_never_settle_are_left_alone():
         ),
         ("for i in {1: 2}:\n    x += x * i", Reason.UNSUPPORTED_TYPE, "dict"),
         ("for i in range(20):\n    x += len({i})", Reason.UNSUPPORTED_SYNTAX, "{i}"),
-        ("for i in range(20):\n    x[: i % 3] = x[x > 0]", Reason.DATA_DEPENDENT_SHAPE, "masked"),
         (
             "for i in range(40):\n    x += x[i::2].sum()",
             Reason.DATA_DEPENDENT_SHAPE,
-            "a slice with a step has a length known only at run time",
+            "is sliced at a position known only at run time",
         ),
         (
             "def f(n):\n    return f(n - 1) if n else 0\nfor i in range(20):\n    x += f(3)",

@@ -182,8 +182,8 @@ def test_a_result_of_another_type_is_traced_again():
         ("y = linalg.inv(M.T, overwrite_a=True)", "overwrite_a"),
         ("ndimage.laplace(M, S)", "output"),
         ("y = blas.daxpy(grid, x)", "changes an argument"),
-        ("y = np.real_if_close(x)", "view of an argument"),
-        ("y = np.piecewise(x, [x > 0.5], [lambda v: 2 * v, 0.0])", "is passed to a library"),
+        ("y = np.nan_to_num(x > 0.5, copy=False)", "view of an argument"),
+        ("y = distance.pdist(M, lambda a, b: a @ b)", "is passed to a library"),
         ("y = stats.gamma.rvs(2, random_state=1)", "rvs"),
     ],
 )

@@ -13,8 +13,9 @@ from xla_launch.frontends.numpy.dispatch.specialization import Specialization
 from xla_launch.frontends.numpy.rules import library  # noqa: F401
 from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.calling import opaque
+from xla_launch.frontends.numpy.rules.drawing import streams
 from xla_launch.frontends.numpy.rules.library.builtins import enumerated, zipped
-from xla_launch.frontends.numpy.rules.numeric import draws, error_state
+from xla_launch.frontends.numpy.rules.numeric import error_state
 from xla_launch.frontends.numpy.rules.numeric.operands import static
 from xla_launch.frontends.numpy.source.source_map import Region, always_returns
 from xla_launch.frontends.numpy.state import paging
@@ -86,7 +87,7 @@ def _attempt(t: Trace, region: Region, place: Location) -> Specialization:
         live = liveness.after(last) if liveness else live
     if t.path.condition is False:
         raise t.side_exits[-1]
-    draws.settle_capacities(t)
+    streams.settle(t)
     opaque.settle(t)
     paging.settle(t)
     slots = {

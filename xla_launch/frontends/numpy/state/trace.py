@@ -30,7 +30,7 @@ from xla_launch.passes.pipeline import Target
 
 if TYPE_CHECKING:
     from xla_launch.frontends.numpy.rules.access.appends import AppendLog
-    from xla_launch.frontends.numpy.rules.numeric.draws import Stream
+    from xla_launch.frontends.numpy.rules.drawing.streams import Stream
     from xla_launch.settings import Settings
 
 MAX_STEPS = 10_000

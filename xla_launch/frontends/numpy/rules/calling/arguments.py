@@ -103,9 +103,7 @@ class Arguments:
             case HostValue() if is_host(value, list, tuple):
                 return self._host_sequence(value)
             case HostValue() if is_host(value, *values.STORAGE):
-                if values.STORAGE[type(value.sample)].kind in "biu":  # It may decide a shape.
-                    t.guards.prefer_constant(value)
-                return self._object(value)
+                return self._host_number(value)
             case HostValue():
                 self._admit(value)
                 if is_host(value, *_CONSTANT_TYPES) or isinstance(value.sample, np.dtype):
@@ -188,6 +186,15 @@ class Arguments:
             return lambda given: unpack(given.buffers[position])[0]
         tensor = self._tensor(symbol)
         return lambda given: kind(tensor(given)[()])
+
+    def _host_number(self, value: HostValue) -> Maker:
+        """An int may decide a shape, so it is pinned, or else is an operand that trials vary."""
+        t, kind = self._t, type(value.sample)
+        may_be_size = values.STORAGE[kind].kind in "biu"
+        if may_be_size and not t.guards.prefer_constant(value) and kind is int:
+            self._position(Operand(t.number(value), "data", np.array(value.sample), True))
+            return self._number(t.number(value), int)
+        return self._object(value)
 
     def _object(self, value: HostValue | LaunchObject) -> Maker:
         self.objects.append(value)

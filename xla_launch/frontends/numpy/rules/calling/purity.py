@@ -42,6 +42,8 @@ class PureFunction(NamedTuple):
     # Whether it may write to a read-only array, and so must be given copies.
     needs_copies: bool = False
     has_unchecked_indices: bool = False
+    # Whether its time grows with the value of an int, and the type of its result does not.
+    is_arithmetic: bool = False
     # Whether it is pure by the user's word, and not by our review.
     is_declared: bool = False
 
@@ -84,7 +86,12 @@ def _functions_of(module_name: str, module: ModuleType) -> dict[int, PureFunctio
             label = f"{module_name}.{name}".removeprefix("builtins.")
             changes = 0 if name in in_place else None
             found[id(x)] = PureFunction(
-                x, label, changes, is_fortran, is_fortran or name in unchecked
+                x,
+                label,
+                changes,
+                needs_copies=is_fortran,
+                has_unchecked_indices=is_fortran or name in unchecked,
+                is_arithmetic=module_name in ("builtins", "math"),
             )
     return found
 

@@ -23,8 +23,9 @@ from xla_launch.frontends.numpy.rules.calling.arguments import (
 from xla_launch.frontends.numpy.rules.calling.invocation import Impure, Invocation
 from xla_launch.frontends.numpy.rules.calling.purity import PureFunction
 from xla_launch.frontends.numpy.rules.calling.results import ResultType, type_of_result
+from xla_launch.frontends.numpy.state import sizes
 from xla_launch.frontends.numpy.state.trace import Trace
-from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call
+from xla_launch.frontends.numpy.symbolic.refusal import too_large, unsupported_call
 from xla_launch.ops.calls.library_call import bytes_of
 from xla_launch.runtime.process.signals import signals_deferred
 from xla_launch.runtime.process.warning_filters import no_warnings_on_this_thread
@@ -32,6 +33,9 @@ from xla_launch.runtime.process.warning_filters import no_warnings_on_this_threa
 # After a call this slow, no second one looks for a length that varies.
 SLOW_SECONDS = 0.02
 MIN_CAPACITY = 16
+SMALL_INT = 7
+# Under a branch that may never be taken, a call on more elements than this is not tried.
+MAX_SPECULATIVE_ELEMENTS = 1 << 20
 # The most elements that a capacity takes over from the arguments.
 MAX_INHERITED_CAPACITY = 1 << 20
 
@@ -81,13 +85,18 @@ def run(t: Trace, pure: PureFunction, call: Invocation, arguments: Arguments) ->
     operands = arguments.operands
     if pure.has_unchecked_indices and any(map(_is_made_up_index, operands)):
         raise unsupported_call(f"`{pure.name}` is not compiled for indices that the loop computes")
+    is_certain = all(x.condition is True for x in (t.path, *(y.entry for y in t.scopes())))
+    if not is_certain and any(x.symbol.type.size > MAX_SPECULATIVE_ELEMENTS for x in operands):
+        raise too_large(f"`{pure.name}` is called on a very large array under a condition")
     errors: list[Exception] = []
 
     def attempt(families: Sequence[Family], copies: bool) -> Trial | None:
         found = None
         for family in families:
             try:
-                trial = _trial(call, arguments, _stand_ins(t, operands, family, pure), copies)
+                trial = _trial(
+                    call, _objects(pure, arguments), _stand_ins(t, operands, family, pure), copies
+                )
             except Exception as error:
                 errors.append(error.with_traceback(None))
                 continue
@@ -121,7 +130,7 @@ def capacity(t: Trace, operands: Sequence[Operand], length: int, rank: int) -> i
     longest = max((size for shape in shapes for size in shape), default=0)
     inherited = sum(math.prod(shape) for shape in shapes if shape) if rank == 1 else longest
     counts = [x.symbol for x in operands if x.symbol.dtype.kind in "iu" and not x.symbol.shape]
-    limits = [inherited, *(t.ints.bounds(count)[1] for count in counts)]
+    limits = [inherited, *(sizes.capacity(t, count) or 0 for count in counts)]
     limit = max((x for x in limits if x**rank <= MAX_INHERITED_CAPACITY), default=0)
     return limit if length <= limit else max(2 * length, MIN_CAPACITY)
 
@@ -138,10 +147,7 @@ def _why(name: str, errors: Sequence[Exception]) -> str:
     return f"`{name}` is not compiled, since a trial call raised {errors[0]!r:.100}"
 
 
-def _trial(
-    call: Invocation, arguments: Arguments, tensors: list[np.ndarray], copies: bool
-) -> Trial:
-    objects = [x.sample() if isinstance(x, LaunchObject) else x.sample for x in arguments.objects]
+def _trial(call: Invocation, objects: list[Any], tensors: list[np.ndarray], copies: bool) -> Trial:
     given = Given([bytes_of(x).toreadonly() for x in tensors], objects, {}, copies)
     with no_warnings_on_this_thread() as warned:
         count, started = len(warned), perf_counter()
@@ -151,6 +157,17 @@ def _trial(
     stored = [np.zeros(shape, dtype) for dtype, shape in type_.tensors()]
     invocation.store(type_, result, given, [*map(bytes_of, stored)])
     return Trial(result, type_, stored, seconds, copies, has_warned)
+
+
+def _objects(pure: PureFunction, arguments: Arguments) -> list[Any]:
+    objects = [x.sample() if isinstance(x, LaunchObject) else x.sample for x in arguments.objects]
+    return [*map(_small, objects)] if pure.is_arithmetic else objects
+
+
+def _small(x: Any) -> Any:
+    """A small int in place of a large one, whose factorial or power could take hours."""
+    is_large = isinstance(x, int | np.integer) and not -SMALL_INT <= x <= SMALL_INT
+    return type(x)(SMALL_INT if x > 0 else -SMALL_INT) if is_large else x
 
 
 def _stand_ins(
@@ -168,6 +185,9 @@ def _stand_ins(
         (dtype, shape), positions = symbol.type, np.arange(symbol.type.size)
         is_index = pure.has_unchecked_indices and dtype.kind in "iu"
         is_replaced = may_change and family is not _FAMILIES[0] and not is_index
+        if sample is not None and not shape and dtype.kind in "iu" and role == "data":
+            number = sample[()] + (may_change and family.is_contrast)
+            return _small(number) if pure.is_arithmetic else number
         if sample is not None and not is_replaced:
             return sample
         if role == "mask":
