@@ -1,12 +1,15 @@
 """Definitions in plain NumPy: each is traced in place of a call, and has its target's very bits."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
+from scipy import special, stats  # noqa: F401
 
 from tests.frontends.differential import compiled, run_both
 from xla_launch.frontends.numpy.rules.calling import library_calls
-from xla_launch.frontends.numpy.rules.definitions import table
-from xla_launch.metrics.events import Reason
+from xla_launch.frontends.numpy.rules.definitions import samples, table
 
 INPUTS = """
 from scipy import special, stats
@@ -223,3 +226,146 @@ def test_the_scripts_own_function_is_traced_in_line(called_out):
     ]
     compiled(in_loop(calls, MAPPED))
     assert not called_out
+
+
+def test_a_vectorized_function_gets_the_types_and_gives_the_warnings_of_numpy():
+    report = run_both(f"""{INPUTS}
+kind = np.vectorize(lambda a, b: isinstance(a, np.floating) + 2 * isinstance(b, np.floating))
+hidden = np.vectorize(lambda a, b: 1 / (a * b))
+for i in range(40):
+    kinds = kind(v, v[i % 9])
+    v = v + hidden(w, 1e308 if i == 30 else 9.0)
+""")
+    assert report.launches and not report.refusals
+
+
+def test_large_arrays_are_sampled_smaller(called_out, monkeypatch):
+    sizes, numbers = [], samples.Draw.numbers
+    monkeypatch.setattr(
+        samples.Draw, "numbers", lambda *a: sizes.append(np.prod(a[2])) or numbers(*a)
+    )
+    setup = f"{MAPPED}big = np.asfortranarray(rng.normal(size=(700, 500)))"
+    calls = ["np.gradient(big, x)", "np.cov(big[:, :3].T)", "special.softmax(big, 0)"]
+    compiled(in_loop([*calls, "smooth(big[:, 0])", "np.linspace(0, x, 10**6).sum()"], setup))
+    assert not called_out and max(sizes) <= samples.MAX_ELEMENTS
+
+
+@pytest.mark.parametrize("errors", ["warn", "ignore"])
+def test_edge_values_give_the_results_and_the_warnings_of_the_real_function(errors):
+    report = run_both(f"""{INPUTS}
+np.seterr(all="{errors}", under="ignore")
+edges, seen = np.array([1.0] * 8 + [0, -1, np.nan, np.inf, -np.inf, 1e308, -0.0, 1e-320]), []
+for e in edges:
+    u = np.r_[v, e]
+    seen.append((special.logsumexp(holes * np.abs(v[0]), 1), special.logsumexp(u), np.median(u)))
+    seen.append((stats.gamma.logpdf(u, 2, scale=e), stats.poisson.pmf(k, e), np.linspace(0, e, 3)))
+    seen.append((np.corrcoef(u, u * e), np.interp(u, grid, w), special.softmax(u)))
+""")
+    assert report.launches and not report.refusals
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "stats.multivariate_normal.pdf(X, X[0], S * (5 - i))",
+        "stats.multivariate_normal(X[0], S * (5 - i))",
+        "np.percentile(v, 20 * i)",
+        "np.asarray_chkfinite(holes[i // 5 - 1])",
+    ],
+)
+def test_an_error_is_raised_by_the_real_function(call):
+    assert run_both(f"{INPUTS}for i in range(8):\n    v += 1\n    r = {call}").launches
+
+
+def test_what_no_definition_covers_is_called(called_out):
+    calls = ["special.logsumexp(v, b=w)", "np.cov(A + 1j)", "np.median(k.astype(np.int8))"]
+    compiled(in_loop([*calls, "np.linspace(v, x, 4)", "stats.norm(x, 2).ppf(p)"]))
+    assert called_out == {"logsumexp", "cov", "median", "linspace", "ppf"}
+
+
+def test_a_definition_that_differs_gives_way_to_the_next_or_to_the_call(called_out, monkeypatch):
+    entry = table.of_function(special.logsumexp)
+    program = in_loop(["special.logsumexp(A * x, axis=0)"])
+    monkeypatch.setattr(entry, "definitions", entry.definitions[::-1])
+    compiled(program)
+    assert not called_out
+    (wrong,) = {key[0] for key, why in entry.verdicts.items() if why}
+    monkeypatch.setattr(entry, "definitions", [wrong])
+    compiled(program)
+    assert called_out == {"logsumexp"}
+
+
+def test_a_refusal_names_the_scripts_line():
+    report = run_both("""
+def parse(x):
+    return float(open("/dev/null").close() or x)
+v = np.ones(4)
+for i in range(3):
+    v = np.vectorize(parse)(v)
+for i in range(3):
+    v = np.vectorize(abs)(v.reshape(2, 2).T)
+""")
+    assert {(x.file, x.line) for x in report.refusals} >= {("program.py", 5), ("program.py", 10)}
+    assert all(x.file == "program.py" and "definition" not in x.detail for x in report.refusals)
+
+
+def test_a_frozen_distribution_is_kept_and_followed():
+    report = run_both(f"""{INPUTS}
+prior, covs = stats.norm(1, scale=2), [S.copy(), S * 2]
+for i in range(12):
+    d = stats.norm(v, scale=i + 1)
+    y = d.pdf(w) + prior.cdf(w)
+    for j in range(2):
+        z = stats.multivariate_normal(X[j], covs[j]).logpdf(X)
+        X[j] += z[0] / 99
+        covs[j] += np.eye(3)
+    if i == 5:
+        prior.kwds.update(scale=3)
+    if i == 8:
+        setattr(prior, "cdf", np.sin)
+d, prior = (d.args[0] is v, d.kwds), None
+""")
+    assert ("loop", 13) in report.regions
+
+
+def test_a_function_may_take_and_pass_on_keywords():
+    compiled("""
+def scaled(x, /, by=1, **options):
+    return np.sum(x, **options) * by + options["axis"]
+def both(x, **options):
+    return scaled(x, **options), options
+A = np.ones((3, 4))
+for i in range(5):
+    y, kept = both(A, by=i, axis=1, keepdims=True)
+    A += y
+""")
+
+
+def test_definitions_launch_under_the_default_policy():
+    report = run_both(
+        """
+from scipy import stats
+v, total, i = np.linspace(-1, 1, 50), 0.0, 0
+for i in range(40_000):
+    total += stats.norm.logpdf(v, i / 1e5, 2).sum()
+""",
+        compile="auto",
+    )
+    assert report.launches
+
+
+def test_numpys_definitions_do_not_import_scipy(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import sys, numpy as np, xla_launch\n"
+        "v = np.arange(9.0)\n"
+        "for i in range(9):\n    v = v + np.gradient(v) / np.median(v)\n"
+        "print(xla_launch.stats().launches > 0, 'scipy.stats' in sys.modules)\n"
+    )
+    command = [sys.executable, "-m", "xla_launch", "run", "--compile", "always", str(script)]
+    assert subprocess.check_output(command, text=True).split() == ["True", "False"]
+
+
+def test_the_table_lists_what_has_a_definition():
+    names = table.defined_names()
+    assert {"numpy.cov", "scipy.special.softmax", "scipy.stats.norm.pdf"} <= set(names)

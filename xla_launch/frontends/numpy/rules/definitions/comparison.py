@@ -12,7 +12,7 @@ from xla_launch.frontends.numpy.rules.definitions.samples import (
     MAX_ATTEMPTS,
     Draw,
     Sampler,
-    sampler,
+    Samplers,
 )
 from xla_launch.frontends.numpy.rules.definitions.table import Entry, Function
 from xla_launch.frontends.numpy.rules.numeric.temporaries import MIN_ELIDED_BYTES
@@ -46,7 +46,8 @@ def difference(
     keywords: Mapping[str, Value],
 ) -> str:
     """How the definition differs from its target for arguments like these, or ""."""
-    samplers = [sampler(t, x) for x in (*args, *keywords.values())]
+    given = [*args, *keywords.values()]
+    samplers = [*map(Samplers(t, given, entry.is_declared).of, given)]
     key = definition, tuple(keywords), *(x.key for x in samplers)
     if key not in entry.verdicts:
         if len(entry.verdicts) >= MAX_VERDICTS:
@@ -66,16 +67,16 @@ def _compare(
     agreed = elements = 0
     problem = "raises or warns on every sample"
     for seed in range(MAX_ATTEMPTS):
-        draw = Draw(seed)
-        found = _run(definition, samplers, names, draw)
+        found = _run(definition, samplers, names, Draw(seed))
         if found.error:  # Python would call the target.
             problem = f"raises {found.error!r:.80} on the samples"
             continue
         if why := _how_outcomes_differ(_run(target, samplers, names, Draw(seed)), found):
             return why
-        if hasattr(found.result, "__dict__"):  # It is the target's own result, made on the spot.
+        if _is_made_by_target(found.result):
             return ""
-        agreed, elements = agreed + (not found.has_warned), elements + draw.elements
+        agreed += not found.has_warned
+        elements += sum(x.size for x in _arrays_in([found.inputs, found.result]))
         if agreed >= ENOUGH_SAMPLES or (agreed > 1 and elements >= ENOUGH_ELEMENTS):
             break
     return "" if agreed else problem
@@ -121,6 +122,11 @@ def _how_outcomes_differ(expected: _Outcome, found: _Outcome) -> str:
     return "" if _aliases(expected) == _aliases(found) else "returns other views of its arguments"
 
 
+def _is_made_by_target(result: object) -> bool:
+    """Whether it is a deferred object, which the definition has the target itself make."""
+    return hasattr(result, "__dict__") and purity.is_libraries(result)
+
+
 def _aliases(outcome: _Outcome) -> list[tuple[bool, bool]]:
     results = list(_arrays_in(outcome.result))
     overlaps: Callable[[Any, Any], bool] = np.may_share_memory
@@ -136,7 +142,7 @@ def _how_results_differ(expected: Any, found: Any) -> str:
             return "gives another number of results"
         return next(filter(None, map(_how_results_differ, expected, found)), "")
     if kind is not np.ndarray and kind not in STORAGE:
-        is_made = hasattr(found, "__dict__") and purity.is_libraries(found)
+        is_made = _is_made_by_target(found)
         return (
             ""
             if expected is found or is_made

@@ -51,6 +51,15 @@ def _only_dtype(otypes: Any) -> Any:
     return np.dtype(name)
 
 
+def _column(x: Any, shape: tuple[int, ...]) -> Any:
+    """A copy of an array's elements, one for each call. A number stays as it is."""
+    return x if np.isscalar(x) else np.broadcast_to(x, shape).flatten()
+
+
+def _item(column: Any, position: int) -> Any:
+    return column if np.isscalar(column) else column[position].item()
+
+
 @defines(np, "vectorize.__call__")
 def call_vectorized(self: Any, *args: Any) -> Any:
     """NumPy learns the dtype from a call on NumPy scalars, and then passes Python's numbers."""
@@ -58,7 +67,7 @@ def call_vectorized(self: Any, *args: Any) -> Any:
     require(len(args) > 0 and (made is not None or constant(_is_plain, self)))
     function, otypes = made[1] if made else (self.pyfunc, self.otypes)
     arrays = [np.asarray(x) for x in args]
-    require(min([isinstance(x, (np.ndarray, np.generic, int, float)) for x in args]))
+    require(min([np.isscalar(x) or isinstance(x, np.ndarray) for x in args]))
     shape = constant(_broadcast_shape, *[x.shape for x in arrays])
     size = constant(math.prod, shape)
     require(size > 0)
@@ -68,12 +77,9 @@ def call_vectorized(self: Any, *args: Any) -> Any:
         results = np.empty(size, np.asarray(first).dtype)
     else:
         results = np.empty(size, constant(_only_dtype, otypes))
-    flat = [(np.zeros(shape, x.dtype), x) for x in arrays]
-    for copy, x in flat:
-        copy[...] = x
-    columns = [copy.ravel() for copy, _ in flat]
+    columns = [_column(x, shape) for x in args]
     for position in range(size):
-        result = in_ufunc(function, *[column[position].item() for column in columns])
+        result = in_ufunc(function, *[_item(column, position) for column in columns])
         require(np.isscalar(result))
         results[position] = result
     return results.reshape(shape).copy()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import import_module
 from types import MethodType
@@ -119,5 +120,6 @@ def _load(x: object) -> None:
 def _load_library(library: str) -> None:
     if library == "numpy" or purity.loaded_module(library):
         for name in _MODULES[library]:
-            import_module(f"{PACKAGE}.{name}")
+            with suppress(ImportError):  # This version lacks a private module that they use.
+                import_module(f"{PACKAGE}.{name}")
         _loaded.add(library)
