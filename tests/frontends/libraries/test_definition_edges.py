@@ -77,10 +77,10 @@ def differences(entry, codes):
             return Sampler(None, make)
 
         samplers = [made(*x) for x in enumerate(codes.split())]
-        found = comparison._run(entry.definitions[0], samplers, (), Draw(0))
+        found = comparison.outcome_of(entry.definitions[0], samplers, (), Draw(0))
         if not found.error:
-            expected = comparison._run(entry.target, samplers, (), Draw(0))
-            why = comparison._how_outcomes_differ(expected, found)
+            expected = comparison.outcome_of(entry.target, samplers, (), Draw(0))
+            why = comparison.how_outcomes_differ(expected, found)
             yield why and (entry.name, why, [x.make(Draw(0)) for x in samplers])
 
 

@@ -289,7 +289,7 @@ def test_a_definition_that_differs_gives_way_to_the_next_or_to_the_call(called_o
     monkeypatch.setattr(entry, "definitions", entry.definitions[::-1])
     compiled(program)
     assert not called_out
-    (wrong,) = {key[0] for key, why in entry.verdicts.items() if why}
+    (wrong,) = {key[0] for key, x in entry.verdicts.items() if x.difference}
     monkeypatch.setattr(entry, "definitions", [wrong])
     compiled(program)
     assert called_out == {"logsumexp"}
@@ -325,7 +325,7 @@ for i in range(12):
         setattr(prior, "cdf", np.sin)
 d, prior = (d.args[0] is v, d.kwds), None
 """)
-    assert ("loop", 13) in report.regions
+    assert ("loop", 14) in report.regions
 
 
 def test_a_function_may_take_and_pass_on_keywords():

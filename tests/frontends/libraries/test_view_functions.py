@@ -16,11 +16,12 @@ np.split(v, 3); np.split(A, [1, 1, 5, 9], axis=1); np.array_split(v[::-1], 4); n
 np.vsplit(A[:, ::2], [3]); np.dsplit(B, 3); np.unstack(B, axis=-2); np.atleast_1d(v, x)
 np.atleast_2d(A[i]); np.atleast_2d(x); np.atleast_3d(F, v); np.ascontiguousarray(A)
 np.ascontiguousarray(F); np.ascontiguousarray(x); np.asfortranarray(A.T); np.asfortranarray(B)
-np.require(F, float, ["C", "A"]); np.require(A, np.float32, "F"); np.rot90(A); np.rot90(B, 3, (2, 0))
-np.rot90(F, 0); np.rollaxis(B, 2, 1); np.permute_dims(B, (1, 0, 2)); np.matrix_transpose(B); Z.real.mT
+np.require(F, float, ["C", "A"]); np.require(A, np.float32, "F"); np.rot90(A)
+np.rot90(F, 0); np.rollaxis(B, 2, 1); np.permute_dims(B, (1, 0, 2)); np.matrix_transpose(B)
+np.rot90(B, 3, (2, 0)); Z.real.mT; np.broadcast_to(x, 3)
 np.linalg.matrix_transpose(F); np.diagonal(A, -1); np.linalg.diagonal(B); B.diagonal(1, 2, 0)
 np.diagonal(A[::-1]); np.diagonal(A, 7); np.diag(Z.imag); np.broadcast_to(A[i], (2, 3, 6))
-np.broadcast_to(x, 3); np.broadcast_to(A, A.shape); np.broadcast_to(A[:, i, None], (4, 5))[1:, ::2].T
+np.broadcast_to(A, A.shape); np.broadcast_to(A[:, i, None], (4, 5))[1:, ::2].T
 np.broadcast_arrays(A, F); np.ix_(v, A[i]); windows(v, 3); windows(F, (2, 3))[::2, 1]
 windows(B[i], 4, axis=1).reshape(-1)
 """
@@ -135,3 +136,16 @@ del items
 """.replace("len(seen) == 0 or ", "")
     )
     assert report.launches
+
+
+def test_a_vector_of_varying_length_is_reshaped():
+    compiled(f"""{INPUTS}
+def step(i):
+    picked = v[v > i - 2]
+    column, row, flat = picked.reshape(-1, 1), v[:i].reshape(1, -1), picked.ravel()
+    flat += 1
+    return (column * 2).sum() + row.sum() + A[A[:, 0] > i - 2].flatten().sum()
+total = 0.0
+for i in range(8):
+    total += step(i)
+""")

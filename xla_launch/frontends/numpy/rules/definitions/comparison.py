@@ -14,8 +14,7 @@ from xla_launch.frontends.numpy.rules.definitions.samples import (
     Sampler,
     Samplers,
 )
-from xla_launch.frontends.numpy.rules.definitions.table import Entry, Function
-from xla_launch.frontends.numpy.rules.numeric.temporaries import MIN_ELIDED_BYTES
+from xla_launch.frontends.numpy.rules.definitions.table import Entry, Function, Verdict
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.values import STORAGE, Value
 from xla_launch.frontends.pause import PAUSE
@@ -28,7 +27,7 @@ ENOUGH_ELEMENTS = 2000
 MAX_VERDICTS = 256
 
 
-class _Outcome(NamedTuple):
+class Outcome(NamedTuple):
     """What one call did. `inputs` has the arrays among its arguments."""
 
     result: Any
@@ -38,14 +37,14 @@ class _Outcome(NamedTuple):
     has_changed_inputs: bool
 
 
-def difference(
+def verdict(
     t: Trace,
     entry: Entry,
     definition: Function,
     args: Sequence[Value],
     keywords: Mapping[str, Value],
-) -> str:
-    """How the definition differs from its target for arguments like these, or ""."""
+) -> Verdict:
+    """Whether the definition agrees with its target for arguments like these."""
     given = [*args, *keywords.values()]
     samplers = [*map(Samplers(t, given, entry.is_declared).of, given)]
     key = definition, tuple(keywords), *(x.key for x in samplers)
@@ -63,28 +62,33 @@ def difference(
 
 def _compare(
     target: Function, definition: Function, samplers: Sequence[Sampler], names: tuple[str, ...]
-) -> str:
+) -> Verdict:
     agreed = elements = 0
-    problem = "raises or warns on every sample"
+    answer = Verdict("warns on every sample")
     for seed in range(MAX_ATTEMPTS):
-        found = _run(definition, samplers, names, Draw(seed))
+        found = outcome_of(definition, samplers, names, Draw(seed))
         if found.error:  # Python would call the target.
-            problem = f"raises {found.error!r:.80} on the samples"
+            answer = answer if agreed else Verdict(f"raises {found.error!r:.80} on the samples")
             continue
-        if why := _how_outcomes_differ(_run(target, samplers, names, Draw(seed)), found):
-            return why
-        if _is_made_by_target(found.result):
-            return ""
-        agreed += not found.has_warned
+        expected = outcome_of(target, samplers, names, Draw(seed))
+        if why := how_outcomes_differ(expected, found):
+            return Verdict(why)
+        if not found.has_warned:
+            results = (
+                expected.result if type(expected.result) in (tuple, list) else [expected.result]
+            )
+            answer = Verdict("", tuple(x.flags.owndata for x in results if type(x) is np.ndarray))
+            agreed += 1
         elements += sum(x.size for x in _arrays_in([found.inputs, found.result]))
-        if agreed >= ENOUGH_SAMPLES or (agreed > 1 and elements >= ENOUGH_ELEMENTS):
+        is_enough = agreed >= ENOUGH_SAMPLES or (agreed > 1 and elements >= ENOUGH_ELEMENTS)
+        if is_enough or _is_made_by_target(found.result):
             break
-    return "" if agreed else problem
+    return answer
 
 
-def _run(
+def outcome_of(
     function: Function, samplers: Sequence[Sampler], names: tuple[str, ...], draw: Draw
-) -> _Outcome:
+) -> Outcome:
     result, error, inputs, before = None, None, list[np.ndarray](), list[bytes]()
     reporting = np.errstate(all="call", under="ignore", call=lambda *_: count_warning())
     with no_warnings_on_this_thread() as warned, reporting:
@@ -99,7 +103,7 @@ def _run(
         except Exception as raised:
             error = raised.with_traceback(None)
         has_warned = len(warned) > count
-    return _Outcome(result, error, has_warned, inputs, [x.tobytes() for x in inputs] != before)
+    return Outcome(result, error, has_warned, inputs, [x.tobytes() for x in inputs] != before)
 
 
 def _arrays_in(x: object) -> Iterator[np.ndarray]:
@@ -110,7 +114,7 @@ def _arrays_in(x: object) -> Iterator[np.ndarray]:
             yield from _arrays_in(item)
 
 
-def _how_outcomes_differ(expected: _Outcome, found: _Outcome) -> str:
+def how_outcomes_differ(expected: Outcome, found: Outcome) -> str:
     if expected.error:
         return f"returns where that raises {type(expected.error).__name__}"
     if expected.has_warned and not found.has_warned:
@@ -127,7 +131,7 @@ def _is_made_by_target(result: object) -> bool:
     return hasattr(result, "__dict__") and purity.is_libraries(result)
 
 
-def _aliases(outcome: _Outcome) -> list[tuple[bool, bool]]:
+def _aliases(outcome: Outcome) -> list[tuple[bool, bool]]:
     results = list(_arrays_in(outcome.result))
     overlaps: Callable[[Any, Any], bool] = np.may_share_memory
     return [(x is y, overlaps(x, y)) for x in results for y in (*outcome.inputs, *results)]
@@ -166,7 +170,6 @@ def _how_results_differ(expected: Any, found: Any) -> str:
 
 
 def _layout(array: np.ndarray) -> tuple[object, ...]:
-    """What a script can tell of an array's memory. NumPy reuses a large one that owns it."""
+    """What a script can tell of an array's memory."""
     steps = [step for step, size in zip(array.strides, array.shape, strict=True) if size > 1]
-    is_reusable = array.nbytes >= MIN_ELIDED_BYTES and array.flags.owndata
-    return array.size and steps, array.flags.writeable, is_reusable
+    return array.size and steps, array.flags.writeable

@@ -94,7 +94,7 @@ class Samplers:
     def __init__(self, t: Trace, given: Sequence[Value], takes_objects: bool = False) -> None:
         self._t, self._takes_objects = t, takes_objects
         parts = [part for value in given for part in values.parts(value)]
-        is_mapped = not takes_objects and any(map(_is_or_holds_function, parts))
+        is_mapped = not takes_objects and has_function(given)
         limit = MAX_MAPPED_ELEMENTS if is_mapped else MAX_ELEMENTS
         shapes = [x for part in parts for x in _shapes_in(part, counts_ints=not takes_objects)]
         self._sizes = _shrunk(shapes, limit)
@@ -195,6 +195,11 @@ class Samplers:
         if callable(x):
             return Sampler("function", lambda draw: _any_function)
         raise unsupported_call(UNCOVERED)
+
+
+def has_function(given: Sequence[Value]) -> bool:
+    """Whether a function is among the arguments."""
+    return any(_is_or_holds_function(part) for value in given for part in values.parts(value))
 
 
 def example(t: Trace, value: Value) -> Any:

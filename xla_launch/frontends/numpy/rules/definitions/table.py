@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import import_module
 from types import MethodType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from xla_launch.frontends import declarations
 from xla_launch.frontends.numpy.rules.calling import purity
@@ -27,6 +27,13 @@ _MODULES = {
 }
 
 
+class Verdict(NamedTuple):
+    """How a definition differed from its target, or "". Then, which of its arrays own memory."""
+
+    difference: str
+    owns_memory: tuple[bool, ...] = ()
+
+
 @dataclass
 class Entry:
     """A function, and the definitions that may stand for it, in the order in which they are tried.
@@ -39,8 +46,8 @@ class Entry:
     definitions: list[Function] = field(default_factory=list)
     # Whether the user has given the definition.
     is_declared: bool = False
-    # For each kind of arguments so far, how a definition differed, or "".
-    verdicts: dict[object, str] = field(default_factory=dict)
+    # What each comparison so far has found, by the definition and the kind of arguments.
+    verdicts: dict[object, Verdict] = field(default_factory=dict)
 
     @property
     def is_bound(self) -> bool:

@@ -94,6 +94,8 @@ def _copied(t: Trace, array: ArrayValue, shape: tuple[int, ...]) -> ArrayValue:
 def _reshape(t: Trace, a: Value, /, shape: Value) -> Value:
     array, sizes = _array(t, a), operands.static_ints(t, shape)
     view = array.view
+    if view.is_ragged and len(view.axes) == 1 and sorted(sizes) == [-1, *[1] * (len(sizes) - 1)]:
+        return slicing.view_of(t, array, [slicing.ALL if size < 0 else NONE for size in sizes])
     with operands.would_raise_on(ValueError):
         target = np.broadcast_to(False, array.shape).reshape(sizes).shape
     if view.is_ragged:
@@ -115,6 +117,8 @@ def _reshape_method(t: Trace, a: Value, first: Value, /, *others: Value) -> Valu
 
 @method(np.ndarray, "flatten")
 def _flatten(t: Trace, a: Value) -> Value:
+    if isinstance(a, values.Selection) or (isinstance(a, ArrayValue) and a.view.is_ragged):
+        return operands.value_of(t, operands.data_of(t, a).flattened(t))
     array = _array(t, a)
     return _copied(t, array, (math.prod(array.shape),))
 
@@ -124,6 +128,8 @@ def _flatten(t: Trace, a: Value) -> Value:
 def _ravel(t: Trace, a: Value) -> Value:
     array = _array(t, a)
     strides = array.view.strides
+    if array.view.is_ragged and strides != (array.dtype.itemsize,):
+        raise varying_shape("whether `ravel` copies depends on a length known only at run time")
     if strides is None or unbacked_array(array.shape, strides, array.dtype).flags.c_contiguous:
         return _reshape(t, array, HostValue(-1))
     return _flatten(t, array)
