@@ -56,7 +56,7 @@ def argument(code, rng, dtypes):
     if code not in "xvsmq":
         return eval(code)
     shape = {"x": (), "m": (3, 4), "q": (4, 4)}.get(code, (4,))
-    dtype = dtypes.choice([np.float64, np.float64, np.float64, np.float32, np.int64, np.uint8])
+    dtype = dtypes.choice([*[np.float64] * 5, np.float32, np.int64, np.uint8])
     x = rng.choice([rng.random(shape), 4 * rng.normal(size=shape), rng.integers(0, 4, shape)])
     if np.dtype(dtype).kind == "f":
         x = np.where(rng.random(shape) < rng.choice([0, 0.2, 0.8]), rng.choice(EDGES, shape), x)
@@ -72,7 +72,7 @@ def differences(entry, codes):
         def made(position, code, seed=seed):
             def make(draw):
                 rng = np.random.default_rng([seed, position, draw.seed])
-                return argument(code, rng, np.random.default_rng([seed // 5, position]))
+                return argument(code, rng, np.random.default_rng([seed // 3, position]))
 
             return Sampler(None, make)
 

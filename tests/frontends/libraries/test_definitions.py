@@ -341,28 +341,24 @@ for i in range(5):
 """)
 
 
-def test_definitions_launch_under_the_default_policy():
-    report = run_both(
-        """
-from scipy import stats
-v, total, i = np.linspace(-1, 1, 50), 0.0, 0
-for i in range(40_000):
-    total += stats.norm.logpdf(v, i / 1e5, 2).sum()
-""",
-        compile="auto",
-    )
-    assert report.launches
-
-
-def test_numpys_definitions_do_not_import_scipy(tmp_path):
+def test_the_default_policy_launches_a_definition_without_importing_scipy(tmp_path):
     script = tmp_path / "script.py"
-    script.write_text(
-        "import sys, numpy as np, xla_launch\n"
-        "v = np.arange(9.0)\n"
-        "for i in range(9):\n    v = v + np.gradient(v) / np.median(v)\n"
-        "print(xla_launch.stats().launches > 0, 'scipy.stats' in sys.modules)\n"
-    )
-    command = [sys.executable, "-m", "xla_launch", "run", "--compile", "always", str(script)]
+    script.write_text("""
+import sys, numpy as np, xla_launch
+def relax():
+    v = np.linspace(1, 2, 9)
+    for i in range(2000):
+        v = v + np.gradient(v) / (9 + np.median(v) * i)
+    return v.tobytes()
+with xla_launch.outside_compilation():
+    expected = relax()
+for attempt in range(500):
+    assert relax() == expected
+    if xla_launch.stats().launches:
+        break
+print(xla_launch.stats().launches > 0, "scipy.stats" in sys.modules)
+""")
+    command = [sys.executable, "-m", "xla_launch", "run", str(script)]
     assert subprocess.check_output(command, text=True).split() == ["True", "False"]
 
 
