@@ -39,7 +39,10 @@ GRAMMAR = {
         "M[{again}].sum(axis=1)", "{picked}[::-1].copy()", "np.sort({picked})",
         "np.cumsum({picked})", "M[{again}][:, 2]", "W[:, {again}].max(axis=0)",
         "np.where({picked} > 0, {picked}, 1.0)", "M[{again}].argmin(axis=1)",
-        "np.log({picked} + 2.5)",
+        "np.log({picked} + 2.5)", "np.array([q * q for q in {picked}])",
+        "np.abs({picked} * 1j + 1)",
+        "np.linalg.norm(M[{again}] - column, axis=1)", "np.array([y[j] for j in {index}])",
+        "np.square(M[:, None] - M[{again}]).sum(axis=2).min(axis=0)",
     ],
     "vector": [
         "{picked}", "{picked}", "{picked}[1:]", "{picked}[:3]", "{picked}[::2]", "x[:k]", "y[k:]",
@@ -47,6 +50,7 @@ GRAMMAR = {
         "np.concatenate(({vector}, {vector}))", "np.append({vector}, 1.0)", "x[alive]",
         "M[M > np.cos(i)]", "M[np.nonzero(M < np.sin(i))]", "np.unique(labels[{same}])",
         "({picked} if i % 2 else y[:k])", "{picked}[np.argsort({picked})]", "x[:k][y[:k] > 0]",
+        "np.array([q for q in y if q > x[i % n]])", "x[range(k)]", "crowd[crowd > 0]",
     ],
     "matrix": [
         "M[{again}]", "M[{index}]", "W[:, {again}].T", "M[:k]", "np.vstack([{matrix}, column])",
@@ -76,6 +80,8 @@ GRAMMAR = {
         "alive = alive[alive != i]", "alive = alive[x[alive] < 2]", "few[i % n] = i % 2",
         "crowd += 0.05\nif i % 3 == 0: crowd = crowd[crowd[:, 0] < 1.5]",
         "crowd = np.vstack([crowd[crowd[:, 1] < 1], M[:2]])",
+        "total += sum(q for q in {picked})", "column = M[{same}].sum(axis=0) / n",
+        "for j in range(i % 3):\n    crowd = crowd[crowd[:, j] < 1.8]\n    crowd *= 1.01",
         "if total > 0:\n    x[{index}] = np.cos({picked})",
     ],
 }  # fmt: skip

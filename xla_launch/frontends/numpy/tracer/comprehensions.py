@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from xla_launch.frontends.numpy.rules.access import iteration
-from xla_launch.frontends.numpy.rules.numeric.operands import fixed_data
+from xla_launch.frontends.numpy.rules.numeric.operands import fixed_data, is_host
 from xla_launch.frontends.numpy.source.syntax import summarize
 from xla_launch.frontends.numpy.state import paths, sizes
 from xla_launch.frontends.numpy.state.trace import Trace, type_of
@@ -156,6 +156,8 @@ class _RowFiller:
         kinds = {values.number_kind(option) for _, option in values.options_of(item)}
         if len(kinds) > 1:
             raise refusal.unstable_type("the items of a list differ in type")
+        if any(is_host(part, list) for part in values.parts(item)):
+            raise refusal.aliasing("a list that may change is an item of one of varying length")
         x = fixed_data(t, item).symbol
         type_ = type_of(x.dtype, (self._capacity, *x.shape))
         if type_.nbytes > MAX_ROWS_BYTES:

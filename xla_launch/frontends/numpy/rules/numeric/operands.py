@@ -497,6 +497,8 @@ def truth(t: Trace, value: Value) -> Condition:
         return t.g.any_of(t.g.both(condition, holds) for condition, holds in truths)
     if isinstance(value, TupleValue):
         return bool(value.items)
+    if isinstance(value, Rows):
+        return t.ints.less(0, value.count)
     if isinstance(value, HostValue):
         kind = type(value.sample)
         if kind is list:
