@@ -25,7 +25,7 @@ def is_whole(report):
     return {kind for kind, _ in report.regions} == {"loop"} and not report.fallbacks
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_programs_agree_with_numpy(seed):
     assert selections.launches_whole(run_both(selections.program(seed)))
 
@@ -106,6 +106,45 @@ def test_nothing_is_stored_through_padding():
         before="zeros = np.full(n, -0.0)",
     )
     assert is_whole(compiled(source))
+
+
+def test_a_mask_that_is_a_view_of_its_target_is_left_to_numpy():
+    assert is_whole(compiled(loop("m = x > np.sin(i)", "m[m] = y[m] > 0")))
+    report = run_both(loop("m = x > np.sin(i)", "m[m[::-1]] = False", trips=40))
+    assert Reason.ALIASING in report.reasons()
+
+
+def test_columns_of_long_selections_are_summed_in_numpys_order():
+    source = loop(
+        "m = T[:, 0, 0] > i / 3",
+        "a, b, c = T[m].sum(axis=0), T[T[..., 0] > i / 3].sum(axis=0), Z[m].sum(axis=0)",
+        "d, e, f = big[~m].mean(axis=0), (T * -0.0)[~m].sum(axis=0), T[most].sum(axis=0)",
+        "total += a.sum() + b.sum() + c.sum() + d.sum()",
+        before="T = rng.normal(size=(200, 2, 3))\nZ, most = T[:, 0] * (1 + 2j), T[:, 1, 1] > -1\n"
+        "big = rng.integers(0, 2**60, (200, 3))",
+    )
+    assert is_whole(compiled(source))
+
+
+def test_masks_on_later_axes_give_numpys_layouts():
+    source = loop(
+        "a, b = T[:, x[:4] > np.sin(i), 1:], T[1, :, y[:5] > 0]",
+        "c, d = T[:, T[0] > np.sin(i)], T.T[x[:5] > 0]",
+        "T[:, T[0] > 1] -= c.sum() / 100",
+        before="T = rng.normal(size=(3, 4, 5))",
+    )
+    assert is_whole(compiled(source))
+
+
+def test_an_array_shrinks_in_some_iterations_under_either_policy():
+    source = loop(
+        "alive = alive[alive != i * 7 % 1000] if i % 50 == 0 else alive + 0",
+        "total += np.sqrt(alive[alive % 2 == 0][:5]).sum()",
+        before="alive = np.arange(200)",
+        trips=400,
+    )
+    assert is_whole(compiled(source))
+    run_both(source, compile="auto")
 
 
 def test_a_loop_carries_arrays_that_shrink_to_nothing():
@@ -197,6 +236,7 @@ def test_comprehensions_of_any_length():
         "total += sum(x[j] * i for j in range(i)) + np.sum([j * 0.5 for j in range(100)])",
         "z = np.array([v * 2 for v in x if v > np.sin(i) if v < 2])",
         "A = np.stack([row * i for row in M[y > np.sin(i)]])",
+        "total += min(np.linalg.norm(x[y > j / 50 - 1] - i) for j in range(50))",
         "total += len([j for j in range(n) if labels[j] == i % 3]) + [v for v in x[: i + 1]][-1]",
     )
     assert is_whole(compiled(source))

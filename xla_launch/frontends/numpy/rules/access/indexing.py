@@ -14,7 +14,12 @@ from xla_launch.frontends.numpy.state import sizes
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.integers import combined_bounds
-from xla_launch.frontends.numpy.symbolic.refusal import unsupported_type, varying_shape, would_raise
+from xla_launch.frontends.numpy.symbolic.refusal import (
+    aliasing,
+    unsupported_type,
+    varying_shape,
+    would_raise,
+)
 from xla_launch.frontends.numpy.symbolic.values import ArrayValue, HostValue, Selection, Value
 from xla_launch.frontends.numpy.symbolic.views import is_row_major
 from xla_launch.ops.builder import Symbol
@@ -138,6 +143,10 @@ def put(t: Trace, array: ArrayValue, index: Value, value: Value) -> None:
         return
     if parsed.is_masked and array.buffer in values.buffers_in(value):
         raise unsupported_type("a view of an array is stored in it through a mask")
+    is_own_mask = parsed.is_masked and values.same(index, array)
+    if array.buffer in values.buffers_in(index) and not is_own_mask:
+        # NumPy may read the index while it writes.
+        raise aliasing("an array is stored in at an index that is a view of that array")
     if len(parsed.components) == 1 and parsed.is_masked and operands.data_of(t, value).ndim > 1:
         raise would_raise("a matrix is stored through a mask that covers every axis")
     picked = _only_mask(t, view, parsed)
