@@ -33,6 +33,9 @@ class XlaLowering(Lowering):
     reductions = cast(ReductionKernels, reduction_kernels)
     sincos = staticmethod(sincos.sin_or_cos)
 
+    def stored(self, x: Array) -> Array:
+        return fusion_barriers.materialized(self.jax, x)
+
     def as_one_kernel(
         self, lower: Callable[..., Any], *operands: Array, updated: Sequence[int] = ()
     ) -> Any:

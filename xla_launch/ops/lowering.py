@@ -68,6 +68,10 @@ class Lowering(ABC):
         return self.lax.mul(x, self.lax.convert_element_type(self.one, x.dtype))
 
     @abstractmethod
+    def stored(self, x: Array) -> Array:
+        """A fusion barrier: `x`, computed once into memory."""
+
+    @abstractmethod
     def as_one_kernel(self, lower: Callable[..., Any], *operands: Array) -> Any:
         """Call `lower(xla, *operands)`, and have all that it emits compiled as one CPU kernel."""
 

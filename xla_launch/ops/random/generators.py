@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -17,6 +18,8 @@ MERSENNE_WORDS, _MERSENNE_LAG = 624, 397
 PCG_MULTIPLIER = 0x2360ED051FC65DA44385DF649FCCF645
 # The states in a window of PCG64.
 PCG_STATES = 384
+
+Barrier = Callable[[Array], Array]
 
 
 class _Recurrence(Op):
@@ -35,12 +38,13 @@ class _Recurrence(Op):
         return TensorType(self.operand.dtype, (self.result_size,))
 
     def run(self, node: Node, host: Host, *inputs: Array) -> Array:
-        return self.formula(np, inputs[0])
+        return self.formula(np, lambda x: x, inputs[0])
 
     def lower(self, node: Node, xla: Lowering, *inputs: Array) -> Array:
-        return self.formula(xla.jnp, inputs[0])
+        return self.formula(xla.jnp, xla.stored, inputs[0])
 
-    def formula(self, xp: Any, x: Array) -> Array:
+    def formula(self, xp: Any, stored: Barrier, x: Array) -> Array:
+        """XLA vectorises no concatenation that computes, so its parts go through `stored`."""
         raise NotImplementedError
 
 
@@ -51,23 +55,23 @@ class MersenneWindow(_Recurrence):
     operand = TensorType(np.dtype(np.uint32), (MERSENNE_WORDS,))
     result_size = 4 * MERSENNE_WORDS
 
-    def formula(self, xp: Any, x: Array) -> Array:
+    def formula(self, xp: Any, stored: Barrier, x: Array) -> Array:
         def twisted(word: Array, following: Array) -> Array:
             joined = word & np.uint32(1 << 31) | following & np.uint32((1 << 31) - 1)
             return joined >> 1 ^ (joined & 1) * np.uint32(0x9908B0DF)
 
         # A new word needs the one that came this far before it, so they are made in runs.
         run, terms = MERSENNE_WORDS - _MERSENNE_LAG, twisted(x[:-1], x[1:])
-        first = x[_MERSENNE_LAG:] ^ terms[:run]
-        second = first ^ terms[run : 2 * run]
+        first = stored(x[_MERSENNE_LAG:] ^ terms[:run])
+        second = stored(first ^ terms[run : 2 * run])
         rest = _MERSENNE_LAG - run - 1
-        third = second[:rest] ^ terms[2 * run :]
-        last = second[rest : rest + 1] ^ twisted(x[-1:], first[:1])
-        y = states = xp.concatenate([x, first, second, third, last])
+        third = stored(second[:rest] ^ terms[2 * run :])
+        last = stored(second[rest : rest + 1] ^ twisted(x[-1:], first[:1]))
+        y = states = stored(xp.concatenate([stored(x), first, second, third, last]))
         y = y ^ y >> 11
         y = y ^ y << 7 & np.uint32(0x9D2C5680)
         y = y ^ y << 15 & np.uint32(0xEFC60000)
-        return xp.concatenate([states, y ^ y >> 18])
+        return xp.concatenate([states, stored(y ^ y >> 18)])
 
 
 @register
@@ -80,14 +84,15 @@ class PcgWindow(_Recurrence):
     operand = TensorType(np.dtype(np.uint64), (4,))
     result_size = 3 * PCG_STATES + 2
 
-    def formula(self, xp: Any, x: Array) -> Array:
+    def formula(self, xp: Any, stored: Barrier, x: Array) -> Array:
         # After k steps the state has moved by its first step, times the sum of k powers.
+        x = stored(x)
         state, increment = (x[0:1], x[1:2]), (x[2:3], x[3:4])
-        first_step = _multiply_add(_halves([PCG_MULTIPLIER - 1]), state, increment)
-        low, high = _multiply_add(_power_sums(), first_step, state)
+        low, high = map(stored, _multiply_add(_halves([PCG_MULTIPLIER - 1]), state, increment))
+        low, high = map(stored, _multiply_add(_power_sums(), (low, high), state))
         mixed, turn = low ^ high, high >> 58
         words = mixed >> turn | mixed << (64 - turn & 63)
-        return xp.concatenate([low, high, words, x[2:]])
+        return xp.concatenate([low, high, stored(words), stored(x[2:])])
 
 
 def _halves(numbers: list[int]) -> tuple[Array, Array]:

@@ -31,6 +31,19 @@ MAX_MASK_ELEMENTS = 1 << 22
 MAX_CONDITIONS = 4
 # The most rounds of the search for a loop's fixed point.
 MAX_ROUNDS = 6
+# The largest float64 whose exponential is finite.
+_MAX_EXPONENT = 709.782712893384
+
+
+def is_finite(g: Emitter, x: Symbol) -> Condition:
+    """The condition that `x` is finite. A lone `exp` or `log` need not be computed for that."""
+    if not x.shape and x.dtype == np.float64:
+        if made_by(x, "Exp"):
+            return g.op("LessEqual", x.step.inputs[0], g.const(_MAX_EXPONENT))
+        if made_by(x, "Log"):
+            operand = x.step.inputs[0]
+            return g.both(g.op("Less", g.const(0.0), operand), g.op("Isfinite", operand))
+    return g.op("Isfinite", x)
 
 
 class CheckPlacement:
@@ -51,7 +64,7 @@ class CheckPlacement:
             if isinstance(where, Symbol) and where.shape:
                 errors.append(g.negate(g.op("FiniteWhere", symbol, where)))
             else:
-                finite = g.op("AllFinite" if symbol.shape else "Isfinite", symbol)
+                finite = g.op("AllFinite", symbol) if symbol.shape else is_finite(g, symbol)
                 errors.append(g.both(where, g.negate(finite)))
         return g.any_of(errors)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from xla_launch.frontends.numpy.state.fp_check_placement import is_finite
 from xla_launch.frontends.numpy.state.scope import DeferredCheck
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.emitter import Condition, Emitter
@@ -90,7 +91,7 @@ def is_suspect(t: Trace, x: Symbol) -> bool:
 
 
 def not_finite(g: Emitter, x: Symbol) -> Condition:
-    return g.negate(g.op("Isfinite", x))
+    return g.negate(is_finite(g, x))
 
 
 def _exact_check(t: Trace, result: Symbol, inputs: Sequence[Symbol]) -> Condition:

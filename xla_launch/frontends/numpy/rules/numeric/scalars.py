@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from xla_launch.frontends.numpy.rules.drawing import acceptance
 from xla_launch.frontends.numpy.rules.numeric import complex_scalars, ufuncs
 from xla_launch.frontends.numpy.rules.numeric.operands import convert, data_of, would_raise_on
 from xla_launch.frontends.numpy.state import fp_checks
@@ -42,8 +43,12 @@ def apply(t: Trace, function: Operator, ufunc: np.ufunc, *operands: Value) -> Va
     if kind not in STORAGE:
         raise unsupported_type(f"the result is of type {kind.__name__}")
     if kind in PYTHON_NUMBERS:
-        return _python(t, UFUNC_OPS[ufunc].name, operands, kind)
-    return _numpy(t, ufunc, operands, kind)
+        result = _python(t, UFUNC_OPS[ufunc].name, operands, kind)
+    else:
+        result = _numpy(t, ufunc, operands, kind)
+    if isinstance(result, values.Scalar) and isinstance(UFUNC_OPS[ufunc], Comparison):
+        return t.scalar(acceptance.estimated(t, result.symbol), kind)
+    return result
 
 
 def _numpy(t: Trace, ufunc: np.ufunc, operands: tuple[Value, ...], kind: type) -> Value:
@@ -93,10 +98,13 @@ def _python_float(t: Trace, op: str, *operands: Symbol) -> Symbol:
     """An operator on Python floats, which never warns. Where it would raise, Python takes over."""
     if op in ("Divide", "FloorDivide", "Remainder"):
         t.deopt_if(_is_zero(t, operands[1]), "division by zero")
-    if op != "Power":
-        return t.g.op(op, *operands)
-    result = t.g.op(op, *operands, function="c.pow")
-    t.deopt_if(fp_checks.not_finite(t.g, result))
+    result = t.g.op(op, *operands, **({"function": "c.pow"} if op == "Power" else {}))
+    # A ufunc that calls Python reports the floating-point flags that Python leaves set.
+    is_reported = t.in_ufunc and bool(t.watched)
+    if is_reported and isinstance(OPS[op], Comparison):
+        t.deopt_if(t.g.any_of(t.g.op("Isnan", x) for x in operands))
+    elif is_reported or op == "Power":
+        t.deopt_if(fp_checks.not_finite(t.g, result))
     return result
 
 
