@@ -1,14 +1,29 @@
-"""The C extension. `callees.py` and `plans.py` are its only safe callers."""
+"""The C extension. `callees.py`, `draws.py` and `plans.py` are its only safe callers."""
 
 # The handlers for XLA's FFI, as capsules.
 native_call: object
 host_call: object
 keep_subnormals: object
+# The capsule of a bit generator that reads the words given to the kernel of `draws.c`.
+tape_source: object
 # The exceptions of Python callees, by the number that the launch's error names.
 failures: dict[int, BaseException]
 
 def bind(key: int, kernel: str | None, owner: object, /) -> None:
     """Add a callee: our kernel with `owner` as its context, or the loop or function `owner`."""
+
+def bind_draw(
+    key: int,
+    method: object,
+    function: int,
+    types: str,
+    is_wide: bool,
+    lows: tuple[float, ...],
+    highs: tuple[float, ...],
+    gauss: tuple[int, int],
+    /,
+) -> None:
+    """Add a callee that makes one draw. `function` and `gauss` are addresses, or 0."""
 
 def run(plan: object, *buffers: object) -> None:
     """Run an encoded plan on dense buffers, of which the last is the result."""

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xla_launch.native import _calls
+from xla_launch.native import _calls, draws
 
 CHECKED = "checked."
 # Our other kernels are elementwise.
@@ -29,6 +29,7 @@ class StridedLoop(NamedTuple):
     The module `c` stands for our own kernels, and `math` for a function of Python floats. Any
     other holds a ufunc. `types` has a character for each operand's dtype, and for the result's.
     After the prefix `checked.`, an elementwise ufunc first takes a byte, which it sets if it fails.
+    After `draw.` comes a class of generator: see `draws`.
     """
 
     module: str
@@ -64,6 +65,10 @@ def core_dimensions(loop: StridedLoop) -> list[tuple[int, ...]]:
         if not re.fullmatch(pattern, loop.types):
             raise ValueError(f"there is no kernel {loop}")
         signature = _KERNEL_SIGNATURES.get(loop.name) or "()" * len(loop.types)
+    elif loop.module.startswith(draws.MODULE):
+        if not re.fullmatch("[ILQ]dd", loop.types):
+            raise ValueError(f"there is no kernel {loop}")
+        signature = draws.SIGNATURE
     elif loop.module.startswith(CHECKED):
         signature = "()" * len(loop.types)
     else:
@@ -79,6 +84,8 @@ def _bind(loop: StridedLoop) -> None:
     key = key_of(str(loop))
     if loop.module == "math":
         _calls.bind(key, "python" if len(loop.types) == 3 else "python_unary", _member(loop))
+    elif loop.module.startswith(draws.MODULE):
+        draws.bind(key, loop.module.removeprefix(draws.MODULE), loop.name, loop.types)
     elif loop.module.startswith(CHECKED):
         ufunc = _member(loop._replace(module=loop.module.removeprefix(CHECKED)))
         if ufunc.signature:

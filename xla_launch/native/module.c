@@ -191,6 +191,7 @@ static PyObject *is_checking(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(no
 
 static PyMethodDef functions[] = {
     {"bind", bind, METH_VARARGS, NULL},
+    {"bind_draw", bind_draw, METH_VARARGS, NULL},
     {"run", run, METH_VARARGS, NULL},
     {"forget_pools", forget, METH_NOARGS, NULL},
     {"is_in_checked_loop", is_checking, METH_NOARGS, NULL},
@@ -213,6 +214,7 @@ PyMODINIT_FUNC PyInit__calls(void)
     if (module && !failures)
         failures = PyDict_New();
     if (module && (PyModule_AddObjectRef(module, "failures", failures) < 0
+                   || add_tape_source(module) < 0
                    || add_handler(module, "native_call", native_call) < 0
                    || add_handler(module, "host_call", host_call) < 0
                    || add_handler(module, "keep_subnormals", keep_subnormals_call) < 0))

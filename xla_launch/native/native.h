@@ -55,6 +55,10 @@ extern _Thread_local int is_in_checked_loop;
 /* rounded.c: likewise. It has none unless the processor has AVX2 and the C library is glibc. */
 Loop *find_rounded_kernel(const char *name);
 
+/* draws.c: the module's function `bind_draw`, and its bit generator `tape_source`. */
+PyObject *bind_draw(PyObject *module, PyObject *arguments);
+int add_tape_source(PyObject *module);
+
 /* sums.c: the sum of each row. */
 Loop sum_loop, sumf_loop;
 

@@ -37,6 +37,7 @@ from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call, would_raise
 from xla_launch.frontends.numpy.symbolic.values import (
     NONE,
+    STORAGE,
     ArrayValue,
     HostValue,
     TupleValue,
@@ -44,6 +45,7 @@ from xla_launch.frontends.numpy.symbolic.values import (
     is_none,
     number_kind,
 )
+from xla_launch.native.draws import DISTRIBUTIONS, Parameter
 from xla_launch.ops.builder import Symbol
 
 ZERO, ONE = HostValue(0.0), HostValue(1.0)
@@ -177,6 +179,25 @@ def _lognormal(
     return _result(t, t.g.op("Exp", power, function="c.exp"), size)
 
 
+def _by_kernel(name: str, t: Trace, stream: Stream, /, *args: Value, **keywords: Value) -> Value:
+    """The rule for one number of a distribution that NumPy's code draws from the graph's words."""
+    result, parameters, _ = DISTRIBUTIONS[name]
+    named = dict(zip((x.name for x in parameters), args, strict=False))
+    rest = dict(keywords)
+    given = [named.get(x.name) or rest.pop(x.name, HostValue(x.default)) for x in parameters]
+    is_plain = len(args) <= len(parameters) and not rest
+    if not (is_plain and all(map(_fits, parameters, given)) and (decoder := stream.decoder(t, name))):
+        return stream.call(t, name, args, keywords)
+    numbers = [t.g.cast(t.number(x), FLOAT) for x in given]
+    return t.scalar(stream.decode(t, decoder, *numbers), result)
+
+
+def _fits(parameter: Parameter, value: Value) -> bool:
+    """Whether it is a number that NumPy takes for this parameter, as the float that it equals."""
+    kind = number_kind(value)
+    return bool(kind and np.can_cast(STORAGE[kind], INT if parameter.is_integer else FLOAT))
+
+
 def _between(t: Trace, stream: Stream, start: Index, stop: Index, size: Value) -> Symbol:
     return stream.integers(t, _INTEGERS[stream.kind.api], start, stop, _shape(t, size))
 
@@ -286,6 +307,7 @@ _RULES: dict[str, DrawRule] = {
     "standard_exponential": partial(_standard, "standard_exponential"),
     "standard_normal": partial(_standard, "standard_normal"),
     "uniform": _uniform,
+    **{name: partial(_by_kernel, name) for name in DISTRIBUTIONS},
 }
 for _api in (Generator, RandomState):
     for _name in filter(partial(hasattr, _api), _DRAWS):

@@ -14,14 +14,15 @@ import numpy as np
 from numpy.random import PCG64, Generator, RandomState
 
 from xla_launch.frontends.numpy.rules.drawing import states
-from xla_launch.frontends.numpy.rules.drawing.decoding import ziggurats
-from xla_launch.frontends.numpy.rules.drawing.decoding.engines import ENGINES, UINT32, UINT64
+from xla_launch.frontends.numpy.rules.drawing.decoding import natives, ziggurats
+from xla_launch.frontends.numpy.rules.drawing.decoding.engines import ENGINES, LOOKAHEAD, UINT32, UINT64
 from xla_launch.frontends.numpy.rules.drawing.decoding.reader import LOW_HALF, Reader
 from xla_launch.frontends.numpy.rules.drawing.samples import run_on_host
 from xla_launch.frontends.numpy.rules.drawing.states import Kind
 from xla_launch.frontends.numpy.state.trace import type_of
 from xla_launch.frontends.numpy.symbolic.emitter import INT, Condition, Emitter
 from xla_launch.graph import TensorType
+from xla_launch.native.draws import DISTRIBUTIONS
 from xla_launch.ops.builder import Symbol, build_function
 
 # Integers are decoded for ranges of up to this many.
@@ -31,7 +32,7 @@ MAX_SAMPLE, _MAX_POOL = 5, 21
 
 
 class Decoder(NamedTuple):
-    """How one method draws a number, given a reader and the method's int arguments.
+    """How one method draws a number, given a reader and the method's arguments.
 
     `words` is what it seldom reads more of. `cases` are the arguments that it is checked with.
     `real` makes the real draw, if that is not just a call of the method.
@@ -192,6 +193,11 @@ DECODERS: dict[tuple[type, str], Decoder] = {
     (random.Random, "randrange"): Decoder(_by_shifting, 4, _COUNTS),
     (random.Random, "getrandbits"): Decoder(_high_bits, 1, [(1,), (13,), (32,)]),
     **{(random.Random, f"sample of {k}"): _of_sample(k) for k in range(1, MAX_SAMPLE + 1)},
+    **{
+        (api, name): Decoder(partial(natives.decode, api, name), LOOKAHEAD, natives.cases(name))
+        for api in (Generator, RandomState)
+        for name in DISTRIBUTIONS
+    },
 }
 
 
@@ -203,8 +209,11 @@ def trusted(kind: Kind, method: str) -> Decoder | None:
         return None
     if (ziggurat := decoder.ziggurat) and not _has_ziggurat(ziggurat):
         return None
-    generator = kind.seeded(0)
-    return decoder if all(check(decoder, method, [generator] * len(decoder.cases))) else None
+    generators = [kind.seeded(0)] * len(decoder.cases)
+    try:
+        return decoder if all(check(decoder, method, generators)) else None
+    except (TypeError, ValueError):  # This NumPy does not take our bit generator.
+        return None
 
 
 @cache
