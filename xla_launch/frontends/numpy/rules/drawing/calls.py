@@ -98,6 +98,7 @@ def _draw_from_state(method: str, copy: Copy, image: Any, /, *args: Any, **keywo
 def _tried(result: Any) -> Any:
     """The result of a trial, unless tensors cannot hold it."""
     is_array = type(result) is np.ndarray and values.is_supported(result.dtype)
-    if not (is_array or result is None or type(result) in values.STORAGE):
+    items = result if type(result) is list else [result]
+    if not (is_array or result is None or all(type(x) in values.STORAGE for x in items)):
         raise Impure("gives something other than numbers")
     return result

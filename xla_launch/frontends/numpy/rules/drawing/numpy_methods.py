@@ -186,7 +186,9 @@ def _by_kernel(name: str, t: Trace, stream: Stream, /, *args: Value, **keywords:
     rest = dict(keywords)
     given = [named.get(x.name) or rest.pop(x.name, HostValue(x.default)) for x in parameters]
     is_plain = len(args) <= len(parameters) and not rest
-    if not (is_plain and all(map(_fits, parameters, given)) and (decoder := stream.decoder(t, name))):
+    if not (
+        is_plain and all(map(_fits, parameters, given)) and (decoder := stream.decoder(t, name))
+    ):
         return stream.call(t, name, args, keywords)
     numbers = [t.g.cast(t.number(x), FLOAT) for x in given]
     return t.scalar(stream.decode(t, decoder, *numbers), result)

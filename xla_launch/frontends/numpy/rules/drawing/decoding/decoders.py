@@ -15,7 +15,12 @@ from numpy.random import PCG64, Generator, RandomState
 
 from xla_launch.frontends.numpy.rules.drawing import states
 from xla_launch.frontends.numpy.rules.drawing.decoding import natives, ziggurats
-from xla_launch.frontends.numpy.rules.drawing.decoding.engines import ENGINES, LOOKAHEAD, UINT32, UINT64
+from xla_launch.frontends.numpy.rules.drawing.decoding.engines import (
+    ENGINES,
+    LOOKAHEAD,
+    UINT32,
+    UINT64,
+)
 from xla_launch.frontends.numpy.rules.drawing.decoding.reader import LOW_HALF, Reader
 from xla_launch.frontends.numpy.rules.drawing.samples import run_on_host
 from xla_launch.frontends.numpy.rules.drawing.states import Kind

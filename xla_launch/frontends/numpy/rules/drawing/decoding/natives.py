@@ -36,16 +36,23 @@ def decode(api: type, name: str, r: Reader, *parameters: Symbol) -> Symbol:
     g, state, zero = r.g, r.state, r.g.const(0.0)
     unused = [zero] * (draws.MAX_PARAMETERS - len(parameters))
     given = g.symbol(r.runs), zero, state.half, state.has_gauss, state.gauss, *parameters, *unused
-    operands = r.words(LOOKAHEAD), g.concatenate([g.reshape(g.cast(x, FLOAT), [1]) for x in given], 0)
+    operands = (
+        r.words(LOOKAHEAD),
+        g.concatenate([g.reshape(g.cast(x, FLOAT), [1]) for x in given], 0),
+    )
     word = operands[0].dtype
     plan = CallPlan(
         StridedLoop(f"{draws.MODULE}{api.__name__}", name, f"{word.char}dd"),
         (1, LOOKAHEAD, len(given), draws.RESULTS),
         (FIXED,) * 4,
-        tuple(StridedView(i, 0, (0, size)) for i, size in ((0, word.itemsize), (1, 8), (RESULT, 8))),
+        tuple(
+            StridedView(i, 0, (0, size)) for i, size in ((0, word.itemsize), (1, 8), (RESULT, 8))
+        ),
     )
     result = g.op("NativeCall", *operands, **attributes_of(plan, type_of(FLOAT, [draws.RESULTS])))
-    number, used, half, has_gauss, gauss = (r.item(result, g.symbol(i)) for i in range(draws.RESULTS))
+    number, used, half, has_gauss, gauss = (
+        r.item(result, g.symbol(i)) for i in range(draws.RESULTS)
+    )
     r.state = state._replace(half=g.cast(half, INT), has_gauss=g.cast(has_gauss, BOOL), gauss=gauss)
     r.skip(g.cast(used, INT))
     r.doubt = g.either(r.doubt, g.op("Isnan", number))
