@@ -168,7 +168,8 @@ class _RowFiller:
             else:
                 self._shown.append(buffer)
         self._rows, self._kind = self._new_buffer(type_), kinds.pop()
-        rows, corner = t.contents(self._rows), [t.advance(self._count, 1), *(0 for _ in x.shape)]
+        rows = t.contents(self._rows)
+        corner: list[Index] = [t.advance(self._count, 1), *(0 for _ in x.shape)]
         x = g.reshape(x, (1, *x.shape))
         x = g.select(t.path.condition, x, g.slice(rows, corner, x.shape))
         t.write(self._rows, g.update_slice(rows, x, corner))

@@ -1,4 +1,7 @@
-"""`array[index]`, read and written: which kind of indexing it is, and boolean masks."""
+"""`array[index]`, read and written: which kind of indexing it is, and boolean masks.
+
+A single mask on the first axes is applied at full size. Any other becomes arrays of indices.
+"""
 
 from __future__ import annotations
 

@@ -86,8 +86,8 @@ def _sliced(t: Trace, piece: SliceValue, axis: Axis) -> tuple[Index, int, int, S
         default if x is None else ints.minimum(ints.maximum(_from_front(t, x, count), low), high)
         for x, default in zip((start, stop), ends, strict=True)
     )
-    span = ints.maximum(ints.multiply(ints.subtract(last, first), 1 if step > 0 else -1), 0)
-    length = ints.floor_divide(ints.add(span, abs(step) - 1), abs(step))
+    reach = ints.maximum(ints.multiply(ints.subtract(last, first), 1 if step > 0 else -1), 0)
+    length = ints.floor_divide(ints.add(reach, abs(step) - 1), abs(step))
     least, most = ints.bounds(length)
     if least == most:
         return first, step, most, None

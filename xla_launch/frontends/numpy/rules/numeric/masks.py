@@ -67,8 +67,10 @@ def is_sparse_constant(t: Trace, mask: Symbol) -> bool:
 def fixed_positions(t: Trace, mask: Symbol) -> Symbol | None:
     """The positions as a vector of fixed length, unless their number may change."""
     g, size = t.g, mask.type.size
-    if not size or mask.constant is not None:
-        return g.const(np.flatnonzero(mask.constant) if size else [], INT)
+    if not size:
+        return g.const([], INT)
+    if mask.constant is not None:
+        return g.const(np.flatnonzero(mask.constant), INT)
     if not (origin := _origin(t, mask)):
         return None
     buffer, is_inverted = origin
