@@ -72,7 +72,9 @@ def differences(entry, codes):
         def made(position, code, seed=seed):
             def make(draw):
                 rng = np.random.default_rng([seed, position, draw.seed])
-                return argument(code, rng, np.random.default_rng([seed // 3, position]))
+                return argument(
+                    code, rng, np.random.default_rng([seed // 2, position * (seed % 2)])
+                )
 
             return Sampler(None, make)
 

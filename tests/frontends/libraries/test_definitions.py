@@ -365,3 +365,24 @@ print(xla_launch.stats().launches > 0, "scipy.stats" in sys.modules)
 def test_the_table_lists_what_has_a_definition():
     names = table.defined_names()
     assert {"numpy.cov", "scipy.special.softmax", "scipy.stats.norm.pdf"} <= set(names)
+
+
+def test_a_function_that_the_script_replaces_is_called():
+    report = run_both(f"""{INPUTS}
+from unittest.mock import patch
+prior = stats.poisson(2)
+def total():
+    t = 0.0
+    for i in range(9):
+        t += stats.norm.pdf(v * i).sum() + prior.logpmf(i)
+    return t
+found = [total()]
+for owner, name in [
+    (stats.norm, "pdf"), (stats.norm, "_pdf"), (type(stats.norm), "_pdf"), (special, "gammaln"),
+    (prior.dist, "_logpmf"), (np, "exp"),
+]:
+    with patch.object(owner, name, lambda *given: given[-1] * 1.0):
+        found.append(total())
+del owner, prior
+""")
+    assert report.launches and len(set(report.variables["found"])) > 3

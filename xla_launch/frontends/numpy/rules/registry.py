@@ -21,7 +21,7 @@ import numpy as np
 from xla_launch.frontends import declarations
 from xla_launch.frontends.numpy.rules.calling import library_calls, native_ufuncs, objects, purity
 from xla_launch.frontends.numpy.rules.calling.purity import PureFunction
-from xla_launch.frontends.numpy.rules.definitions import applying, table
+from xla_launch.frontends.numpy.rules.definitions import applying, replacements, table
 from xla_launch.frontends.numpy.rules.definitions.applying import Inline
 from xla_launch.frontends.numpy.rules.numeric import temporaries
 from xla_launch.frontends.numpy.state import paths
@@ -147,8 +147,8 @@ def call_method(
     given = [receiver, *args]
 
     def by_definition() -> Value:
-        assert entry
-        applying.require_method(t, entry, receiver, name)
+        assert entry and isinstance(receiver, HostValue | values.Deferred)
+        replacements.require_method(t, entry, receiver, name)
         return _apply_definition(t, entry, args if entry.is_bound else given, keywords, inline)
 
     by_rule = rule and partial(_apply, t, rule, given, keywords)
@@ -227,8 +227,8 @@ def _apply_definition(
     keywords: Mapping[str, Value],
     inline: Inline,
 ) -> Value:
-    if entry.name.startswith("scipy."):  # It finds NumPy's functions by their names.
-        library_calls.require_defaults(t, entry.name)
+    if entry.name.startswith("scipy."):
+        replacements.require_scipy(t, entry)
     elif not entry.is_declared:
         _require_genuine_callees(t, getattr(entry.target, "__func__", entry.target), entry.name)
     return applying.call(t, entry, args, keywords, inline)

@@ -16,7 +16,6 @@ from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.refusal import Refused, unsupported_call
 from xla_launch.frontends.numpy.symbolic.values import (
     ArrayValue,
-    HostValue,
     TupleValue,
     Value,
 )
@@ -55,23 +54,6 @@ def call(
     if refusal.detail == UNCOVERED:
         refusal.detail = uncovered
     raise refusal
-
-
-def require_method(t: Trace, entry: Entry, receiver: Value, name: str) -> None:
-    """Guard that the receiver's method is the entry's target, or refuse."""
-    member = t.heap.class_member(type(receiver.sample), name)  # type: ignore[attr-defined]
-    function = getattr(entry.target, "__func__", entry.target)
-    is_same = isinstance(member, HostValue) and t.guards.require_identity(member).sample is function
-    if isinstance(receiver, HostValue):
-        if entry.is_bound:
-            t.guards.require_identity(receiver)
-        is_same &= not t.guards.pin(t.guards.read(_has_own, receiver, HostValue(name)))
-    if not is_same:
-        raise unsupported_call(f"the script has replaced `{entry.name}`")
-
-
-def _has_own(instance: object, name: str) -> bool:
-    return name in getattr(instance, "__dict__", ())
 
 
 def checkpoint(t: Trace) -> Callable[[], None]:

@@ -139,10 +139,12 @@ def _ravel(t: Trace, a: Value) -> Value:
 @method(np.ndarray, "squeeze")
 def _squeeze(t: Trace, a: Value, axis: Value = NONE) -> Value:
     array = _array(t, a)
-    ones = [i for i, size in enumerate(array.shape) if size == 1]
+    ones = [i for i, x in enumerate(array.view.axes) if x.size == 1 and not x.length]
     axes = ones if values.is_none(axis) else operands.static_axes(t, axis, len(array.shape))
-    if array.view.is_ragged or not set(axes) <= set(ones):
+    if not set(axes) <= set(ones):
         raise varying_shape("the axes to squeeze may not be of length one")
+    for length in filter(None, array.view.lengths if values.is_none(axis) else ()):
+        t.deopt_if(t.g.negate(t.ints.differ(length, 1)))
     if not axes:
         return array
     components = [HostValue(0) if i in axes else slicing.ALL for i in range(len(array.shape))]
