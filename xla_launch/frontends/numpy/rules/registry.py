@@ -117,7 +117,7 @@ def call(
     if rule:
         _require_genuine_callees(t, target, rule.name)
     by_rule = rule and partial(_apply, t, rule, args, keywords)
-    by_definition = entry and partial(_apply_definition, t, entry, args, keywords, inline)
+    by_definition = partial(_apply_definition, t, entry, args, keywords, inline) if entry else None
     return _best_of(t, by_rule, by_definition, partial(purity.lookup, target), args, keywords)
 
 
@@ -153,7 +153,7 @@ def call_method(
 
     by_rule = rule and partial(_apply, t, rule, given, keywords)
     find_pure = partial(objects.method, t, receiver, name)
-    return _best_of(t, by_rule, entry and by_definition, find_pure, given, keywords)
+    return _best_of(t, by_rule, by_definition if entry else None, find_pure, given, keywords)
 
 
 def attribute(t: Trace, holder: Value, name: str) -> Value | None:

@@ -77,7 +77,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
 
 
 def _axes(axis: Any, rank: int) -> tuple[int, ...]:
-    return np.lib.array_utils.normalize_axis_tuple(range(rank) if axis is None else axis, rank)  # type: ignore[arg-type]
+    return np.lib.array_utils.normalize_axis_tuple(range(rank) if axis is None else axis, rank)
 
 
 def _slope(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:

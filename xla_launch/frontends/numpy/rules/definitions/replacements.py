@@ -26,7 +26,7 @@ def require_method(t: Trace, entry: Entry, receiver: HostValue | Deferred, name:
     if "dist" in _names_of(receiver.sample):
         owners.append(t.guards.read(getattr, owners[0], HostValue("dist")))
     for owner in owners:
-        kind = type(owner.sample)
+        kind: Any = type(owner.sample)
         is_same &= not t.guards.pin(
             t.guards.read(_hides_a_method, owner, HostValue(_methods(kind)))
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from xla_launch.frontends.numpy.symbolic.frames import Closure
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call
 from xla_launch.frontends.numpy.symbolic.values import ArrayValue, HostValue, TupleValue, Value
 from xla_launch.frontends.numpy.symbolic.views import Strides, dense_strides, memory_order
-from xla_launch.ops.calls.layouts import Layout, canonical_strides, with_layout
+from xla_launch.ops.calls.layouts import Layout, canonical_strides, packed_strides, with_layout
 from xla_launch.runtime.process.warning_filters import no_warnings_on_this_thread
 
 Shape = tuple[int, ...]
@@ -72,16 +72,16 @@ class Draw:
         else:
             x = _SPREADS[(0, 4, 2)[choice % 3] if is_tame else choice % len(_SPREADS)](u)
             x = x + 1j * u[::-1] * (choice % 7 > 1) if dtype.kind == "c" else x
-        x = x.astype(dtype).reshape(shape)
+        numbers: np.ndarray = x.astype(dtype).reshape(shape)
         if is_tame and dtype.kind == "f" and len(shape) == 2 and shape[0] == shape[1]:
-            x[np.diag_indices(len(x))] += len(x) * x.max(initial=0)  # Positive definite.
-        return x
+            numbers[np.diag_indices(shape[0])] += shape[0] * x.max(initial=0)  # Positive definite.
+        return numbers
 
 
 class Sampler(NamedTuple):
     """Makes samples of one value. Two samplers with one `key` make samples of one kind."""
 
-    key: Hashable
+    key: object
     make: Callable[[Draw], Any]
 
 
@@ -154,19 +154,18 @@ class Samplers:
             raise unsupported_call("the result depends on a memory order that is not known here")
         sizes = zip(shape, lengths or [None] * len(shape), strict=True)
         small = tuple(self._sizes.get(size, size) if x is None else x for size, x in sizes)
-        order, layout_of = (
-            memory_order(strides),
-            partial(canonical_strides, itemsize=dtype.itemsize),
-        )
-        if layout_of(shape, strides) == layout_of(
-            shape, dense_strides(shape, dtype.itemsize, order)
+        order, itemsize = memory_order(strides), dtype.itemsize
+        packed = packed_strides(shape, itemsize, order)
+        if canonical_strides(shape, strides, itemsize) == canonical_strides(
+            shape, packed, itemsize
         ):
-            strides = dense_strides(small, dtype.itemsize, order)
-        layout = Layout(dtype, layout_of(small, strides))
+            strides = packed_strides(small, itemsize, order)
+        layout = Layout(dtype, canonical_strides(small, strides, itemsize))
+        corner: Any = (*map(slice, small), ...)
 
         def make(draw: Draw) -> np.ndarray:
             if draw.keeps_own() and own is not None:
-                return with_layout(own[*map(slice, small), ...].copy(), layout, {})
+                return with_layout(own[corner].copy(), layout, {})
             return with_layout(draw.numbers(dtype, small), layout, {})
 
         return Sampler((small, layout), make)
@@ -211,7 +210,7 @@ def example(t: Trace, value: Value) -> Any:
     raise unsupported_call(UNCOVERED)
 
 
-def _composite(kind: Hashable, parts: Iterable[Sampler], build: Callable[[Any], Any]) -> Sampler:
+def _composite(kind: object, parts: Iterable[Sampler], build: Callable[[Any], Any]) -> Sampler:
     listed = list(parts)
     key = kind, *(x.key for x in listed)
     return Sampler(key, lambda draw: build([x.make(draw) for x in listed]))
