@@ -222,6 +222,7 @@ def _scalar_astype(t: Trace, x: Value, dtype: Value) -> Value:
 
 @method(np.ndarray, "fill")
 def _fill(t: Trace, a: Value, value: Value, /) -> None:
+    a = operands.as_array(t, a) if isinstance(a, Selection) else a
     if not isinstance(a, ArrayValue) or not values.number_kind(value):
         raise unsupported_call("`fill` is compiled only with a number")
     stores.assign(t, a, value)
@@ -229,6 +230,7 @@ def _fill(t: Trace, a: Value, value: Value, /) -> None:
 
 @function(np.copyto)
 def _copyto(t: Trace, dst: Value, src: Value) -> None:
+    dst = operands.as_array(t, dst) if isinstance(dst, Selection) else dst
     data = operands.data_of(t, src)
     if not isinstance(dst, ArrayValue) or not np.can_cast(data.dtype, dst.dtype, "same_kind"):
         raise would_raise("the source cannot be cast to the destination")
