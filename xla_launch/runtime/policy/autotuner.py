@@ -76,7 +76,7 @@ class Autotuner:
         # The baseline's total at which the best loser is tried again.
         self._retrial_due = 0.0
 
-        self._has_launched = False
+        self._has_launched = self._is_promised = False
         self._launched_seconds = self._seconds_since_request = 0.0
         # What the incumbent has yet to save before the profile says that compiling pays.
         has_server = policy.session.compiles_out_of_process
@@ -96,6 +96,11 @@ class Autotuner:
     @property
     def is_timing_python(self) -> bool:
         return not self._baseline.timing.is_conclusive
+
+    @property
+    def is_on_trial(self) -> bool:
+        """Whether a candidate waits to be judged."""
+        return self.state is TuningState.TRIAL and not self._policy.always
 
     def choose(self, visit: Visit) -> Candidate | None:
         """Who runs next. None stands for plain Python."""
@@ -155,6 +160,8 @@ class Autotuner:
         if units and not self._has_launched:
             self._has_launched = True
             self._policy.useful_traces += 1
+            if self._is_promised:
+                self._policy.note_waiting(is_waiting=False)
         if self._policy.always:
             return
         saved = units * self._baseline.unit_seconds - seconds
@@ -180,8 +187,9 @@ class Autotuner:
 
     def _note_promise(self) -> None:
         """Have the next run try a function at once, in case this one ends before the compiler."""
-        if not self._best_loser and not self._policy.profile:
-            self._policy.save_profile({"pays": True, "options": None})
+        if not (self._has_launched or self._is_promised):
+            self._is_promised = True
+            self._policy.note_waiting(is_waiting=True)
 
     def _update_state(self) -> None:
         """Make the transition that a change of the candidates or of the baseline calls for."""

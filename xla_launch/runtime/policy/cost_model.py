@@ -86,6 +86,9 @@ BURST_SECONDS = 0.05
 # The time to come must be this much for a trace. The first one has the tracer to import.
 FIRST_TRACE_SECONDS = 0.35
 TRACE_SECONDS = 0.12
+# Once the tracer is loaded, the first trace of a function may borrow against this gain. Its callers
+# may be a library's, and so tell nothing of the time to come.
+UNTRACED_GAIN_SHARE = 0.3
 # Less says too little about the time to come.
 MIN_OBSERVED_SECONDS = 0.01
 # What gained nothing in an earlier run is tried again only with this much time to come.
@@ -171,8 +174,8 @@ def retrial_seconds(plain_seconds: float, trial_seconds: float) -> float:
 # A block gets them once this many launches in a row have succeeded, if one takes less than this.
 STEADY_LAUNCHES = 4
 MAX_DIRECT_SECONDS = 0.001
-# How long one batch lasts.
-DIRECT_BATCH_SECONDS = 0.004
+# How long one batch lasts, once its candidate has won. On trial it lasts `TRIAL_SECONDS`.
+DIRECT_BATCH_SECONDS = 0.04
 
 
 # --- NumPy regions: output under a branch

@@ -5,6 +5,7 @@ It loads before the script, so it imports neither NumPy nor JAX.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -31,6 +32,7 @@ class RegionPolicy(Reporter):
 
     # Whether any region has been traced, and so the tracer has been imported.
     any_traced = False
+    _has_read_profile = False
 
     def __init__(self, session: Session, record: RegionRecord, identity: Callable[[], str]) -> None:
         super().__init__(session, record)
@@ -57,7 +59,23 @@ class RegionPolicy(Reporter):
         if self._profile is None:
             with overhead():
                 self._profile = self.session.profiles.get(self._identity()) or {}
+                self._resume_compiling()
         return self._profile
+
+    def _resume_compiling(self) -> None:
+        """Start the compile server early, if the last run ended while a function waited for it."""
+        if not RegionPolicy._has_read_profile:
+            RegionPolicy._has_read_profile = True
+            if self.session.profiles.get(_command()):
+                self.session.profiles.put(_command(), {})
+                self._start_server()
+
+    def note_waiting(self, *, is_waiting: bool) -> None:
+        """Tell the next run whether this one has ended before a promising function was compiled."""
+        if is_waiting:
+            self.save_profile({"pays": True, "options": None})
+        with overhead():
+            self.session.profiles.put(_command(), {"waiting": True} if is_waiting else {})
 
     def save_profile(self, profile: dict[str, Any]) -> None:
         if profile != self.profile:
@@ -96,7 +114,10 @@ class RegionPolicy(Reporter):
         needed = cost_model.FIRST_TRACE_SECONDS if is_first else cost_model.TRACE_SECONDS
         needed *= 2 ** (self.traces - self.useful_traces)
         future = visit.future_seconds(self.unmatched_seconds)
-        is_affordable = BUDGET.allows(future, saving=self.expected_gain * future)
+        gain = self.expected_gain
+        if not (is_first or self.traces or self.record.kind == "loop"):
+            gain = cost_model.UNTRACED_GAIN_SHARE
+        is_affordable = BUDGET.allows(future, saving=gain * future)
         if future < needed or not is_affordable or visit.defers_to_outer_region():
             return False
         if not self.traces and future < cost_model.SECOND_CHANCE_SECONDS and self._was_refused():
@@ -118,8 +139,11 @@ class RegionPolicy(Reporter):
         """With much time to come, start the compile server, to import JAX during the trace."""
         if self.always or RegionPolicy.any_traced or self.profile:
             return
-        is_long = visit.future_seconds(self.unmatched_seconds) > 2 * cost_model.JAX_START_SECONDS
-        if is_long and self.session.compiles_out_of_process:
+        if visit.future_seconds(self.unmatched_seconds) > 2 * cost_model.JAX_START_SECONDS:
+            self._start_server()
+
+    def _start_server(self) -> None:
+        if self.session.compiles_out_of_process and self.session.can_compile:
             with overhead(), BACKGROUND.lock, suppress(ServerUnavailable):
                 SERVER.start()
 
@@ -160,3 +184,8 @@ class RegionPolicy(Reporter):
         advice = "the rest is compiled; make this branch rarer if its time matters"
         region = self.side_exit_record if self.record.kind == "loop" else self.record
         report_refusal(self.session, replace(refusal, advice=advice), region)
+
+
+def _command() -> str:
+    """The key of the profile that belongs to the whole run."""
+    return repr((sys.path[:1], sys.argv))

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 from xla_launch.frontends.numpy.dispatch.frames import Cells, inputs_of
 from xla_launch.frontends.numpy.dispatch.specialization import NO_RESULT, Specialization
 from xla_launch.frontends.numpy.dispatch.transaction.callees import RunPlan
-from xla_launch.runtime.policy.cost_model import DIRECT_BATCH_SECONDS
 from xla_launch.runtime.process.signals import is_from_script
 from xla_launch.runtime.process.writers import other_writers
 
@@ -37,11 +36,15 @@ class DirectCalls:
     """One batch of launches of a candidate. Any call that is out of the ordinary ends it."""
 
     def __init__(
-        self, specialization: Specialization, plan: RunPlan, report: Callable[[float, int], None]
+        self,
+        specialization: Specialization,
+        plan: RunPlan,
+        seconds: float,
+        report: Callable[[float, int], None],
     ) -> None:
         self._specialization, self._plan, self._report = specialization, plan, report
         self._calls, self._seconds = 0, 0.0
-        self._ends_at = perf_counter() + DIRECT_BATCH_SECONDS
+        self._ends_at = perf_counter() + seconds
 
     def launch(self, frame: FrameType, cells: Cells) -> Commit | Returned | None:
         """What the hook is to commit. None ends the batch, with nothing changed."""

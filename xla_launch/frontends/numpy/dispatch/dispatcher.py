@@ -26,7 +26,12 @@ from xla_launch.runtime.policy.autotuner import Autotuner, TuningState
 from xla_launch.runtime.policy.budget import EXCLUDED, overhead
 from xla_launch.runtime.policy.check import Comparison, check_results
 from xla_launch.runtime.policy.chunking import ChunkSizer
-from xla_launch.runtime.policy.cost_model import NON_FINITE_LAUNCHES, STEADY_LAUNCHES
+from xla_launch.runtime.policy.cost_model import (
+    DIRECT_BATCH_SECONDS,
+    NON_FINITE_LAUNCHES,
+    STEADY_LAUNCHES,
+    TRIAL_SECONDS,
+)
 from xla_launch.runtime.policy.regions import RegionPolicy
 from xla_launch.runtime.policy.side_exits import SideExitCosts
 from xla_launch.runtime.policy.trials import Candidate
@@ -355,9 +360,9 @@ class Match:
         is_steady = entry.successes >= STEADY_LAUNCHES and not entry.specialization.has_output
         if not (is_steady and candidate and entry.autotuner.keeps(candidate)):
             return None
-        return DirectCalls(
-            entry.specialization, candidate.plan, partial(entry.ran_batch, candidate)
-        )
+        seconds = TRIAL_SECONDS if entry.autotuner.is_on_trial else DIRECT_BATCH_SECONDS
+        report = partial(entry.ran_batch, candidate)
+        return DirectCalls(entry.specialization, candidate.plan, seconds, report)
 
     def check(self, commit: Commit, frame: FrameType) -> PendingCheck:
         return PendingCheck(commit, frame, self._dispatcher.check)
