@@ -303,7 +303,9 @@ class Autotuner:
         if self._unpaid_seconds < 0:
             self._unpaid_seconds = self._start_cost + cost_model.WINDOW_SECONDS
             options = None if self._untried else asdict(incumbent.options)
-            self._policy.save_profile({"pays": True, "options": options})
+            self._policy.save_profile(
+                {"pays": True, "options": options, "varying": self._policy.varying}
+            )
 
     def _retime_if_in_doubt(self, incumbent: Candidate) -> None:
         """Time Python again if the lead may come from the machine's load, or from the data."""

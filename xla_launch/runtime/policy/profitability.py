@@ -46,6 +46,8 @@ class Profitability:
             policy.expected_gain = gain
             return True
 
+        # Even if this graph is too short-lived to pay, a more general trace may borrow on its gain.
+        policy.expected_gain = max(predicted_gain, 0.0)
         delay = self.compile_seconds + self._start_seconds
         has_server = session.compiles_out_of_process
         future = visit.future_seconds(baseline.total_seconds)
@@ -63,7 +65,6 @@ class Profitability:
         saving = predicted_gain * max(baseline.total_seconds, future - delay)
         if not BUDGET.allows(future, charge, saving):
             return False
-        policy.expected_gain = predicted_gain
         return not visit.defers_to_outer_region()
 
     def allows_another_candidate(self, best: Candidate, spent: float, future: float) -> bool:

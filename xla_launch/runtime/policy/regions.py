@@ -51,6 +51,8 @@ class RegionPolicy(Reporter):
         self.expected_gain = 0.0
         # The time of guards that led to no launch, less what the region has earned for them.
         self.guard_debt = -cost_model.OPENING_GUARD_SECONDS
+        # The inputs that its latest general trace takes as varying, in the front end's own form.
+        self.varying: dict[str, Any] | None = None
         self._profile: dict[str, Any] | None = None
 
     @property
@@ -73,9 +75,17 @@ class RegionPolicy(Reporter):
     def note_waiting(self, *, is_waiting: bool) -> None:
         """Tell the next run whether this one has ended before a promising function was compiled."""
         if is_waiting:
-            self.save_profile({"pays": True, "options": None})
+            self.save_profile({"pays": True, "options": None, "varying": self.varying})
         with overhead():
             self.session.profiles.put(_command(), {"waiting": True} if is_waiting else {})
+
+    @property
+    def varied_last_time(self) -> dict[str, Any] | None:
+        """What `varying` was when compiling paid in an earlier run."""
+        return None if self.always else self.profile.get("varying")
+
+    def generalized(self, varying: dict[str, Any]) -> None:
+        self.varying = varying
 
     def save_profile(self, profile: dict[str, Any]) -> None:
         if profile != self.profile:
@@ -113,11 +123,14 @@ class RegionPolicy(Reporter):
         is_first = not RegionPolicy.any_traced
         needed = cost_model.FIRST_TRACE_SECONDS if is_first else cost_model.TRACE_SECONDS
         needed *= 2 ** (self.traces - self.useful_traces)
-        future = visit.future_seconds(self.unmatched_seconds)
-        gain = self.expected_gain
+        # Once a trace has stopped matching, all the region's time is evidence of that to come.
+        is_outgrown = self.traces == 1 and not self.useful_traces and self.may_launch
+        spent = self.record.plain_seconds if is_outgrown else self.unmatched_seconds
+        future, gain = visit.future_seconds(spent), self.expected_gain
         if not (is_first or self.traces or self.record.kind == "loop"):
             gain = cost_model.UNTRACED_GAIN_SHARE
-        is_affordable = BUDGET.allows(future, saving=gain * future)
+        # An outgrown trace would be in vain without a more general one.
+        is_affordable = is_outgrown or BUDGET.allows(future, saving=gain * future)
         if future < needed or not is_affordable or visit.defers_to_outer_region():
             return False
         if not self.traces and future < cost_model.SECOND_CHANCE_SECONDS and self._was_refused():
@@ -148,7 +161,11 @@ class RegionPolicy(Reporter):
                 SERVER.start()
 
     def trace_started(self) -> None:
-        self.seconds_before_trace, self.unmatched_seconds = self.unmatched_seconds, 0.0
+        is_second = self.traces == 1 and not self.useful_traces
+        self.seconds_before_trace = (
+            self.record.plain_seconds if is_second else self.unmatched_seconds
+        )
+        self.unmatched_seconds = 0.0
         self.traces += 1
         self._is_trace_due = False
         RegionPolicy.any_traced = True

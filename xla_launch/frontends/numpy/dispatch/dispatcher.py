@@ -209,11 +209,16 @@ class Dispatcher:
             assumed = self._assumed._replace(has_frequent_effects=False)
             if exact.refusal and isinstance(with_exits := trace(assumed), Specialization):
                 self._assumed, exact = assumed, with_exits
-        if not self.entries or isinstance(exact, tracing.FailedTrace):
+        if isinstance(exact, tracing.FailedTrace):
             return exact
         earlier = [entry.specialization for entry in self.entries]
         assumed = generalizing.with_varying_ints(self._assumed, exact, earlier)
-        if assumed != self._assumed:
+        if not earlier:
+            if not (varied := self.policy.varied_last_time):
+                return exact
+            assumed = generalizing.as_before(assumed, exact, varied)
+            self._assumed = self._assumed._replace(varying=assumed.varying)
+        elif assumed != self._assumed:
             self._assumed = assumed
         elif self.entries[0].autotuner.has_repaid_compiling:
             return exact
@@ -223,6 +228,7 @@ class Dispatcher:
                 return exact
         general = trace(assumed)
         if isinstance(general, Specialization) and len(general.side_exits) <= len(exact.side_exits):
+            self.policy.generalized(generalizing.summary(assumed))
             return general
         return exact
 

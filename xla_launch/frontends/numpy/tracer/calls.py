@@ -22,7 +22,13 @@ from xla_launch.frontends.numpy.symbolic import refusal, values
 from xla_launch.frontends.numpy.symbolic.frames import RESULT, Closure, Frame
 from xla_launch.frontends.numpy.symbolic.refusal import Refused
 from xla_launch.frontends.numpy.symbolic.values import NONE, Gated, HostValue, TupleValue, Value
-from xla_launch.frontends.numpy.tracer import attributes, comprehensions, expressions, names, statements
+from xla_launch.frontends.numpy.tracer import (
+    attributes,
+    comprehensions,
+    expressions,
+    names,
+    statements,
+)
 from xla_launch.metrics.events import Reason
 from xla_launch.ownership import is_library_file, is_our_file, is_within
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from xla_launch.frontends.numpy.rules.access import appends, containers, iteration
 from xla_launch.frontends.numpy.rules.access.slicing import MAX_BOUND
+from xla_launch.frontends.numpy.rules.library import reductions
 from xla_launch.frontends.numpy.rules.numeric import operators, summation
 from xla_launch.frontends.numpy.rules.numeric.operands import (
     ONE,
@@ -101,6 +102,8 @@ def _len(t: Trace, value: Value, /) -> Value:
 
 def _extreme(better: type, t: Trace, first: Value, /, *others: Value) -> Value:
     """`max` or `min`: the first item that no later one beats by the comparison `better`."""
+    if isinstance(first, values.Rows) and first.item_kind and not others:
+        return reductions.extreme_of_rows(t, "ArgMax" if better is ast.Gt else "ArgMin", first)
     items = (first, *others) if others else iteration.unpack(t, first)
     if not items:
         raise would_raise("the sequence is empty")
