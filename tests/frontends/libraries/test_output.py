@@ -1,11 +1,13 @@
 """A loop that prints, logs or writes stays whole, and gives the same output in the same order."""
 
+import itertools
 import random
 import textwrap
 
 import pytest
 
 from tests.frontends.differential import compiled, run_both
+from xla_launch.frontends.numpy.dispatch.transaction.validation import ReadSet
 from xla_launch.metrics.events import Reason
 
 SETUP = """
@@ -241,6 +243,30 @@ def report(value):
 def test_logging_that_runs_the_scripts_code_is_left_to_python(change, detail):
     before = f"{LOGGER}\n{change}"
     stays_in_python(program("log.info('%d', i)", before, "del log", steps=3), detail)
+
+
+def test_a_string_can_be_passed_to_a_library():
+    stays_whole(program("y = float(a + b) + float(b + a) + float(f'{x:.2f}')", "a, b = '1', '2'"))
+
+
+def test_with_another_thread_only_a_stream_in_memory_is_compiled(tmp_path):
+    before = f"""
+        import threading
+        stop, file = threading.Event(), open({str(tmp_path / "lines")!r}, "w")
+        threading.Thread(target=stop.wait).start()
+    """
+    after = "stop.set(); file.close(); del stop, file"
+    stays_whole(program("print(i, x)", before, after))
+    stays_in_python(program("print(i, file=file)", before, after), "other threads")
+
+
+def test_a_launch_that_fails_validation_prints_nothing(monkeypatch):
+    validation, launches = ReadSet.validation, itertools.count()
+    monkeypatch.setattr(
+        ReadSet, "validation", lambda *given: validation(*given) if next(launches) else [False]
+    )
+    report = run_both(program("print(i, x)"))
+    assert report.fallbacks == {Reason.CONFLICT: 1} and report.launches > 1
 
 
 def test_check_prints_once():

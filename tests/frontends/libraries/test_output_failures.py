@@ -139,3 +139,35 @@ def test_output_appears_while_the_loop_runs_and_ctrl_c_leaves_it_in_step(sandbox
         *numbers, _, count, launches = ("".join(lines) + run.stdout.read()).split()
     assert numbers == [*map(str, range(len(numbers)))]
     assert len(numbers) - int(count) in (0, 1) and int(launches) > 1
+
+
+def test_the_default_policy_collects_a_frequent_print(sandbox):
+    sandbox.write(
+        "often.py",
+        """
+        import io
+        import numpy as np
+        import xla_launch
+
+        def run(steps, period, x=0.5):
+            for i in range(steps):
+                for _ in range(20):
+                    x = 3.7 * x * (1.0 - x)
+                if i % period == 0:
+                    print(f"{i} {x}", file=out)
+
+        def counts():
+            stats = xla_launch.stats()
+            return np.array([stats.launches, stats.fallbacks])
+
+        texts, whole_runs = set(), 0
+        while whole_runs < 3:
+            out, before = io.StringIO(), counts()
+            run(20_000, 25)
+            launches, fallbacks = counts() - before
+            whole_runs += launches and not fallbacks
+            texts.add(out.getvalue())
+        print(len(texts))
+        """,
+    )
+    assert sandbox.command("run", "often.py").stdout == "1\n"

@@ -340,10 +340,14 @@ class Match:
         """After a write has failed, launch the iterations before it, whose output is written."""
         chunks = self._entry.chunks
         outcome = self._launch(position, trips) if trips >= chunks.least else LaunchOutcome(None, 0)
-        done = outcome.trips if outcome.commit else 0
-        chunks.stopped(position + trips, done)
+        self._dispatcher.policy.count_fallback(Reason.RUNTIME_CHECK)
         self.candidate = None  # This says nothing of its speed.
-        return outcome.commit, done
+        return outcome.commit, outcome.trips if outcome.commit else 0
+
+    def back_off(self, trips: int) -> int:
+        """Make launches shorter and rarer after one in vain. Returns the iterations for Python."""
+        self._entry.chunks.conflicted(trips)
+        return self._entry.chunks.backoff
 
     def committed(self) -> None:
         self._entry.chunks.committed()
@@ -351,8 +355,7 @@ class Match:
     def conflicted(self, trips: int) -> int:
         """Note that the commit failed its validation. Returns the iterations Python must run."""
         self._dispatcher.policy.count_fallback(Reason.CONFLICT)
-        self._entry.chunks.conflicted(trips)
-        return self._entry.chunks.backoff
+        return self.back_off(trips)
 
     def finished(self, seconds: float, units: int) -> None:
         """Tell the autotuner what the launch cost, with its guard and its commit."""

@@ -119,10 +119,13 @@ class LoopSite(Site):
             yield None, cursor.take(trips)
             check.compare()
         elif commit and commit.replay:
+            position = cursor.position
             if (yield from commit_with_output(match, commit, cursor, trips)):
                 match.committed()
-            else:
+            elif cursor.position == position:
                 trips, plain_trips = 0, match.conflicted(trips)
+            else:  # The script has survived a failed write, as under `logging`. More may follow.
+                plain_trips = match.back_off(trips)
         elif commit:
             cursor.claim(commit, trips)
             yield commit, ()

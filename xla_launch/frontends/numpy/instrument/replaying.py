@@ -25,7 +25,7 @@ Chunk = tuple["Commit | None", Iterable[Any]]
 def commit_with_output(
     match: Match, commit: Commit, cursor: Cursor, trips: int
 ) -> Generator[Chunk, None, bool]:
-    """Write the output, and hand out the commit. False if validation fails, and nothing is done."""
+    """Write the output, and hand out the commit. False if validation or a write fails."""
     if isinstance(cursor, ProgressBarCursor):
         return (yield from _with_progress_bar(match, commit, cursor, trips))
     assert commit.replay
@@ -48,7 +48,7 @@ def commit_with_output(
         yield shorter, ()
         cursor.skip(trips)
     yield from _muted(muting, cursor.take(replay.failed_trip - trips + 1))
-    return True
+    return False
 
 
 def _with_progress_bar(
@@ -81,7 +81,7 @@ def _with_progress_bar(
     if failure:
         raise failure.pop()
     yield None, items
-    return True
+    return False
 
 
 def _muted(muting: Muting, items: Iterable[Any]) -> Generator[Chunk, None, None]:

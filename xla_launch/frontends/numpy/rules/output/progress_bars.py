@@ -61,6 +61,8 @@ def _kind_of_bar(bar: Any) -> str:
         return "the progress bar is not tqdm's plain one"
     if bar.disable:
         return FILE
+    if not all(type(x) in (str, type(None)) for x in (bar.desc, bar.postfix, bar.unit)):
+        return "the progress bar shows an object of the script's"
     stream = bar.fp
     if type(stream).__module__ == "tqdm.utils":
         stream = stream._wrapped

@@ -77,8 +77,13 @@ def snapshot(t: Trace, value: Value) -> Value:
         return _array_snapshot(t, value)
     if is_sequence(value) and getattr(value, "kind", tuple) in (tuple, list):
         kind = list if is_list(value) else tuple
-        return Deferred(kind, tuple(snapshot(t, x) for x in items_of(t, value)), kind())
+        return _deferred(kind, tuple(snapshot(t, x) for x in items_of(t, value)), kind())
     raise unsupported_type(f"{values.describe(value)} is formatted or printed")
+
+
+def _deferred(build: Build, arguments: tuple[Value, ...], sample: Any) -> Deferred:
+    """Give each its own `build`, by which a launch remembers the objects that it has made."""
+    return Deferred(partial(build), arguments, sample)
 
 
 def _is_short(number: int) -> bool:
@@ -96,10 +101,10 @@ def _array_snapshot(t: Trace, array: Value) -> Value:
         return t.new_array(symbol, dense_strides(symbol.shape, symbol.dtype.itemsize))
 
     if data.mask:
-        return Deferred(_selected, (copied(data.symbol), copied(data.mask)), np.empty(0))
+        return _deferred(_selected, (copied(data.symbol), copied(data.mask)), np.empty(0))
     if any(data.lengths):
         sizes = (t.scalar(x or size, int) for x, size in zip(data.lengths, data.shape, strict=True))
-        return Deferred(_trimmed, (copied(data.symbol), *sizes), np.empty(0))
+        return _deferred(_trimmed, (copied(data.symbol), *sizes), np.empty(0))
     return copied(data.symbol)
 
 
@@ -122,7 +127,7 @@ def text(t: Trace, build: Build, *given: Value) -> Value:
     sample = require_success(t, build, arguments)
     if all(isinstance(x, HostValue) and x.variable is None for x in arguments):
         return HostValue(sample)
-    return Deferred(build, arguments, sample)
+    return _deferred(build, arguments, sample)
 
 
 def require_success(t: Trace, build: Build, arguments: Sequence[Value]) -> Any:
@@ -159,7 +164,7 @@ def _leaves(value: Value) -> list[Value]:
     """The parts of a snapshot whose values can differ from a trial's."""
     if isinstance(value, Gated):
         return [value, *(leaf for _, option in value.options for leaf in _leaves(option))]
-    if isinstance(value, Deferred) and value.build in (tuple, list):
+    if isinstance(value, Deferred) and type(value.sample) in (tuple, list):
         return [leaf for item in value.arguments for leaf in _leaves(item)]
     return [] if isinstance(value, HostValue) and value.variable is None else [value]
 
@@ -174,7 +179,7 @@ def _stand_in(value: Value, variant: int, extreme: Value | None) -> Any:
     if is_text(value):
         return "" if is_extreme else "1"
     if isinstance(value, Deferred):
-        if value.build in (tuple, list):
+        if type(value.sample) in (tuple, list):
             return value.build([_stand_in(x, variant, extreme) for x in value.arguments])
         array = _stand_in(value.arguments[0], variant, extreme)
         return array[:0] if is_extreme else array
@@ -211,7 +216,7 @@ def f_string(t: Trace, pieces: Sequence[str | tuple[Value, int, Value]]) -> Valu
     build = partial(spread, template.format)
     if all(isinstance(x, HostValue) and x.variable is None for x in arguments):
         return HostValue(require_success(t, build, arguments))
-    return Deferred(build, tuple(arguments), require_success(t, build, arguments))
+    return _deferred(build, tuple(arguments), require_success(t, build, arguments))
 
 
 def spread(call: Callable[..., Any], arguments: Sequence[Any]) -> Any:

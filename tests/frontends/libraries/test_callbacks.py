@@ -1,0 +1,107 @@
+"""A small function that a library calls again and again is launched by direct calls."""
+
+import pytest
+
+from tests.frontends.differential import compiled, run_both
+from xla_launch.frontends.numpy.dispatch import direct_calls, dispatcher, specialization
+from xla_launch.metrics.events import Reason
+from xla_launch.runtime.process.writers import Writers
+
+# `starmap` calls from C, as a solver does, so the function is the outermost region.
+CALLER = "\nfrom itertools import starmap\nresults = [*starmap(f, calls)]"
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    """The sizes of the batches that have ended. None ends for lack of time."""
+    sizes, report = [], dispatcher.CacheEntry.ran_batch
+
+    def counted(entry, candidate, seconds, calls):
+        sizes.append(calls)
+        report(entry, candidate, seconds, calls)
+
+    monkeypatch.setattr(dispatcher.CacheEntry, "ran_batch", counted)
+    monkeypatch.setattr(dispatcher, "DIRECT_BATCH_SECONDS", 1e9)
+    for module in direct_calls, specialization:  # The test runner may have threads.
+        monkeypatch.setattr(module, "other_writers", lambda: Writers.NONE)
+    return sizes
+
+
+def test_a_batch_ends_at_another_type_a_warning_and_an_error(batches):
+    source = """
+scale = np.float64(2.0)
+def f(t, y, k):
+    v = y * t - y[k] / (t - 30.0)
+    return v, v[1:], scale * np.float64(t), y
+y = np.linspace(1, 2, 4)
+calls = [(float(t), y.astype("f" if t == 15 else "d", copy=False), 1) for t in range(45)]
+"""
+    report = run_both(source + CALLER + "\nf(1.0, y, 7)")
+    assert len(batches) == 3 and min(batches) >= 8 and report.launches >= 45
+
+
+def test_a_function_that_writes_or_draws_is_called_directly_too(batches):
+    source = """
+rng, count, log = np.random.default_rng(0), 0.0, []
+def f(t, out):
+    global count
+    count += 1
+    out[:] = out * 0.5 + t + rng.random(3)
+    log.append(out.sum())
+    return np.median(out)
+out = np.zeros(3)
+calls = [(float(t), out) for t in range(20)] + [(1.0, np.zeros(3)[::-1])]
+"""
+    assert compiled(source + CALLER).launches == 21 and batches == [16]
+
+
+def test_a_changed_global_is_seen_in_the_middle_of_a_batch(batches):
+    source = """
+k, w = 2, np.ones(3)
+def f(y):
+    return (y * k + w) * y
+def changing():
+    global k
+    for i in range(24):
+        w[0] += 1
+        k = 2 if i < 12 else 3
+        yield (np.full(3, float(i)),)
+calls = changing()
+"""
+    assert run_both(source + CALLER).launches == 24 and batches == [8]
+
+
+def test_a_side_exit_in_a_batch_runs_once(batches):
+    source = """
+seen = set()
+def f(y):
+    if y[0] == 9:
+        seen.add(len(seen))
+    return (y + 1) * y - 2
+calls = [(np.full(3, float(i)),) for i in range(12)]
+"""
+    assert run_both(source + CALLER).fallbacks[Reason.SIDE_EXIT] == 1 and batches == [5]
+
+
+def test_the_default_policy_compiles_what_a_solver_calls_back(sandbox):
+    sandbox.write(
+        "springs.py",
+        """
+        import numpy as np
+        from scipy.integrate import odeint
+        import xla_launch
+
+        def springs(state, t):
+            change = np.zeros(200)
+            for i in range(1, 99):
+                change[i] = state[100 + i]
+                change[100 + i] = state[i - 1] - 2 * state[i] + state[i + 1] - state[i] ** 3
+            return change
+
+        ends, start = set(), np.sin(np.arange(200.0))
+        while xla_launch.stats().launches < 2000:
+            ends.add(odeint(springs, start, [0, 5]).tobytes())
+        print(len(ends))
+        """,
+    )
+    assert sandbox.command("run", "springs.py").stdout == "1\n"
