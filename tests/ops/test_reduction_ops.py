@@ -199,3 +199,14 @@ def test_random_layouts(batch, seed):
         batch.add("Max", x, axes=axes)
     for outcome in batch.run():
         np.testing.assert_array_equal(outcome.compiled, expected(outcome), outcome.label)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
+def test_a_sum_of_rows_takes_only_the_first_of_its_row_numbers(batch, dtype):
+    rng = np.random.default_rng(0)
+    x, rows = rng.normal(size=(50, 3)).astype(dtype), rng.permutation(50)
+    counts = [-1, 0, 1, 37, 50, 99]
+    for count in counts:
+        batch.add("SumOfRows", x, rows, np.int64(count))
+    for outcome, count in zip(batch.run(), counts, strict=True):
+        Samples.assert_bits(outcome, x[rows[: max(count, 0)]].sum(axis=0))
