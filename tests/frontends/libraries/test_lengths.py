@@ -63,6 +63,23 @@ def test_changes_to_a_selection_show_through_its_aliases_and_views():
     assert is_whole(compiled(source))
 
 
+def test_a_loop_goes_over_whichever_array_a_branch_chose():
+    source = loop(
+        "total += first_above(x[y > 0] if i % 2 else y[:i], i / 6)",
+        before="""
+def first_above(values, limit):
+    for value in values:
+        if value > limit:
+            return value
+        if value < -2:
+            break
+    else:
+        return 0.5
+    return -1.0""",
+    )
+    assert is_whole(compiled(source))
+
+
 def test_a_library_call_or_a_draw_fills_a_mask():
     source = loop(
         "m = x > np.sin(i)",

@@ -43,10 +43,14 @@ UNREACHABLE_TRIPS = 1 << 52
 
 def run(t: Trace, frame: Frame, node: LoopNode) -> None:
     """Trace a loop statement inside the region."""
-    items = None
+
+    def run_over(iterable: Value) -> None:
+        LoopTracer(t, frame, node, iteration.iterable_of(t, iterable)).run()
+
     if isinstance(node, ast.For):
-        items = iteration.iterable_of(t, expressions.evaluate(t, frame, node.iter))
-    LoopTracer(t, frame, node, items).run()
+        paths.distribute(t, run_over, expressions.evaluate(t, frame, node.iter))
+    else:
+        LoopTracer(t, frame, node, None).run()
 
 
 class LoopTracer:
