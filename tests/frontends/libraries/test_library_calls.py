@@ -123,6 +123,9 @@ def test_functions_that_work_in_place():
             data[i, ::2].partition(2)
             np.maximum.at(data[i], [0, 0, i], 0.5)
             special.erf(x, out=x)
+            kept = x[x > 0.2]
+            kept.partition(1)
+            middle = np.median([np.nanmax(x[:j + 1]) for j in range(i + 1)])
         """)
     )
 

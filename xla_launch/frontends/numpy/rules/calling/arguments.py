@@ -94,6 +94,10 @@ class Arguments:
                 return self._sequence(value.items, values.constructor(value.kind))
             case values.SliceValue():
                 return self._sequence((value.start, value.stop, value.step), lambda x: slice(*x))
+            case values.Rows(item_kind=type() as kind):
+                rows = self._tensor(value.symbol)
+                count = self._number(t.g.symbol(value.count), int, "length")
+                return lambda given: [*map(kind, rows(given)[: count(given)])]
             case values.Gated():
                 return self._gated(value)
             case values.Deferred():

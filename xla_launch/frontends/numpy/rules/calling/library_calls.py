@@ -11,8 +11,8 @@ from xla_launch.frontends.numpy.rules.calling import opaque, purity, trials
 from xla_launch.frontends.numpy.rules.calling.arguments import Arguments
 from xla_launch.frontends.numpy.rules.calling.invocation import Invocation
 from xla_launch.frontends.numpy.rules.calling.purity import PureFunction
-from xla_launch.frontends.numpy.rules.calling.results import ObjectType, ResultType
-from xla_launch.frontends.numpy.rules.numeric.operands import data_of
+from xla_launch.frontends.numpy.rules.calling.results import ObjectType
+from xla_launch.frontends.numpy.rules.numeric.operands import data_of, pack_from_the_start
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.call_sites import CallSite
 from xla_launch.frontends.numpy.state.trace import Trace, type_of
@@ -53,7 +53,7 @@ def _reports_errors(get_modes: Callable[[], dict[str, str]]) -> bool:
 
 
 def _call(t: Trace, pure: PureFunction, keywords: tuple[str, ...], *given: Value) -> Value:
-    target = None if pure.changes is None else _changed_array(pure, given, len(keywords))
+    target = None if pure.changes is None else _changed_array(t, pure, given, len(keywords))
     arguments = Arguments(t, given, partial(opaque.admit, t, pure))
     makers = [*map(arguments.maker, given)]
     invocation = Invocation(pure.function, makers, keywords, pure.changes, t.watched)
@@ -61,9 +61,8 @@ def _call(t: Trace, pure: PureFunction, keywords: tuple[str, ...], *given: Value
     operands = [x.symbol for x in arguments.operands]
     key = t.g.location, pure.name, tuple(x.type for x in operands)
     type_ = trial.type
-    if observed := t.call_sites.observed.get(key):
-        grow = partial(trials.capacity, t, arguments.operands)
-        type_ = _preferring(observed, type_, grow)
+    for observed in t.call_sites.observed.get(key, ()):
+        type_ = type_.joined(observed, partial(trials.capacity, t, arguments.operands)) or observed
     is_object = isinstance(type_, ObjectType) and type_.kind is not type(None)
     if is_object and not (type_ == trial.type and opaque.is_reviewed(trial.result)):
         kind = getattr(type_, "kind", object).__name__
@@ -86,25 +85,14 @@ def _call(t: Trace, pure: PureFunction, keywords: tuple[str, ...], *given: Value
     return result.items[0]
 
 
-def _preferring(
-    observed: Sequence[ResultType], guessed: ResultType, grow: Callable[[int, int], int]
-) -> ResultType:
-    """A type for the results that launches have met: the latest, and all that can join it."""
-    type_, *earlier = reversed(observed)
-    for other in earlier:
-        type_ = other.joined(type_, grow) or type_
-    is_known_to_vary = any(getattr(x, "ragged", ()) for x in _flattened(guessed))
-    return (is_known_to_vary and guessed.joined(type_, grow)) or type_
-
-
-def _flattened(type_: ResultType) -> list[ResultType]:
-    return [type_, *(x for item in getattr(type_, "items", ()) for x in _flattened(item))]
-
-
-def _changed_array(pure: PureFunction, given: Sequence[Value], keyword_count: int) -> ArrayValue:
+def _changed_array(
+    t: Trace, pure: PureFunction, given: Sequence[Value], keyword_count: int
+) -> ArrayValue:
     """The array that the function changes in place."""
     assert pure.changes is not None
     is_given = pure.changes < len(given) - keyword_count
+    if is_given and isinstance(selection := given[pure.changes], values.Selection):
+        pack_from_the_start(t, selection)
     if not (is_given and isinstance(target := given[pure.changes], ArrayValue)):
         raise unsupported_call(f"`{pure.name}` is compiled only where it changes an array")
     if sum(values.buffers_in(x).count(target.buffer) for x in given) > 1:

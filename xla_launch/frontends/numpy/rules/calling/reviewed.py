@@ -145,7 +145,7 @@ FUNCTIONS: dict[str, frozenset[str]] = {
     "scipy.special": _names("""
         ai_zeros assoc_laguerre assoc_legendre_p assoc_legendre_p_all bei_zeros beip_zeros ber_zeros
         bernoulli berp_zeros bi_zeros chebyc chebys chebyt chebyu clpmn comb diric ellip_harm
-        ellip_harm_2 ellip_normal erf_zeros euler factorial factorial2 factorialk fresnel_zeros
+        erf_zeros euler factorial factorial2 factorialk fresnel_zeros
         fresnelc_zeros fresnels_zeros gegenbauer genlaguerre h1vp h2vp hermite hermitenorm ivp
         jacobi jn_zeros jnjnp_zeros jnp_zeros jnyn_zeros jvp kei_zeros keip_zeros kelvin_zeros
         ker_zeros kerp_zeros kvp laguerre lambertw legendre legendre_p legendre_p_all lmbda

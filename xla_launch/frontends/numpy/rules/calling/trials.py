@@ -25,6 +25,7 @@ from xla_launch.frontends.numpy.rules.calling.purity import PureFunction
 from xla_launch.frontends.numpy.rules.calling.results import ResultType, type_of_result
 from xla_launch.frontends.numpy.state import sizes
 from xla_launch.frontends.numpy.state.trace import Trace
+from xla_launch.frontends.numpy.symbolic.emitter import INT
 from xla_launch.frontends.numpy.symbolic.refusal import too_large, unsupported_call
 from xla_launch.ops.calls.library_call import bytes_of
 from xla_launch.runtime.process.signals import signals_deferred
@@ -57,7 +58,7 @@ def _increasing(k: np.ndarray) -> Any:
 
 
 _CONTRASTS = (
-    Family(lambda k: (k * 7 % 5 - 1) / 4, lambda k: k % 3 == 1, (0.6, 0.1), (3, 0), True),
+    Family(lambda k: (k * 7 % 5 - 1) / 4, lambda k: k * 2 % 3, (0.6, 0.1), (3, 0), True),
     Family(lambda k: (k * 7 % 5 + 1) / 8, lambda k: k * 0 + 1, (0.6, 0.1), (1, 0), True),
 )
 # Sorted numbers below one, then probabilities, then numbers above one.
@@ -130,7 +131,7 @@ def capacity(t: Trace, operands: Sequence[Operand], length: int, rank: int) -> i
     longest = max((size for shape in shapes for size in shape), default=0)
     inherited = sum(math.prod(shape) for shape in shapes if shape) if rank == 1 else longest
     counts = [x.symbol for x in operands if x.symbol.dtype.kind in "iu" and not x.symbol.shape]
-    limits = [inherited, *(sizes.capacity(t, count) or 0 for count in counts)]
+    limits = [inherited, *(sizes.capacity(t, t.g.cast(count, INT)) or 0 for count in counts)]
     limit = max((x for x in limits if x**rank <= MAX_INHERITED_CAPACITY), default=0)
     return limit if length <= limit else max(2 * length, MIN_CAPACITY)
 
@@ -180,7 +181,7 @@ def _stand_ins(
     length = (length + 1) // 2 if family.is_contrast else length
     numbers = {"f": _counter(*family.float_scalars), "i": _counter(*family.int_scalars)}
 
-    def stand_in(operand: Operand) -> Any:
+    def stand_in(operand: Operand, place: int) -> Any:
         symbol, role, sample, may_change = operand
         (dtype, shape), positions = symbol.type, np.arange(symbol.type.size)
         is_index = pure.has_unchecked_indices and dtype.kind in "iu"
@@ -201,20 +202,27 @@ def _stand_ins(
                     min(max(numbers["i"](), low + step), high - 1 + step) if low < high else low
                 )
             return min(max(wanted, low), high)
+        if dtype.kind == "b" and shape and family is _CONTRASTS[0]:
+            return positions >= 0
         if dtype.kind in "biu":
             return family.ints(positions) if shape else not family.is_contrast
-        return _floats(family, shape, dtype) if shape else numbers["f"]()
+        return _floats(family, shape, dtype, place) if shape else numbers["f"]()
 
-    return [np.array(stand_in(x), x.symbol.dtype).reshape(x.symbol.shape) for x in operands]
+    return [
+        np.array(stand_in(x, place), x.symbol.dtype).reshape(x.symbol.shape)
+        for place, x in enumerate(operands)
+    ]
 
 
 def _counter(first: float, step: float) -> Callable[[], Any]:
     return iter(first + step * k for k in range(1 << 30)).__next__
 
 
-def _floats(family: Family, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+def _floats(family: Family, shape: tuple[int, ...], dtype: np.dtype[Any], place: int) -> Any:
     """Numbers of the family. Square matrices are made symmetric and positive definite."""
     x = family.floats(np.arange(math.prod(shape))).reshape(shape).astype(float)
+    if family is _FAMILIES[0]:  # Unlike in a contrast, no two operands have a number in common.
+        x /= 1 + place / 101
     if len(shape) > 1 and shape[-1] == shape[-2] and family is not _CONTRASTS[0]:
         x = (x + x.swapaxes(-1, -2)) / 2
         x = x + np.eye(shape[-1]) * (np.abs(x).sum(axis=-1, keepdims=True) + 1)
