@@ -43,13 +43,18 @@ METHODS = {
 }
 for each in ("norm", "uniform", "expon", "cauchy", "laplace", "logistic", "gamma", "beta", "t"):
     shapes = "x " * getattr(stats, each).numargs
-    for name in ("pdf", "logpdf", "cdf", "sf"):
-        METHODS[getattr(stats, each), name] = [f"v {shapes}", f"x {shapes} x v"]
+    for name in ("pdf", "logpdf", "cdf", "sf", "ppf"):
+        METHODS[getattr(stats, each), name] = [
+            f"v {shapes}",
+            f"x {shapes} x v",
+            f"0.3 {shapes} x x",
+        ]
 for each in (stats.lognorm, stats.chi2, stats.poisson, stats.binom, stats.bernoulli):
     for name in (
-        ("pmf", "logpmf", "cdf") if hasattr(each, "pmf") else ("pdf", "logpdf", "cdf", "sf")
+        ("pmf", "logpmf", "cdf") if hasattr(each, "pmf") else ("pdf", "logpdf", "cdf", "sf", "ppf")
     ):
         METHODS[each, name] = [f"v {'x ' * each.numargs}", f"x {'v ' * each.numargs} x"]
+        METHODS[each, name].append(f"0.25 {'x ' * each.numargs}")
 
 
 def argument(code, rng, dtypes):

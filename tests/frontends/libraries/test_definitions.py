@@ -144,12 +144,20 @@ DISTRIBUTIONS = {
     "gamma": "w, ", "beta": "2, x, ", "lognorm": "x, ", "t": "4, ", "chi2": "w, ",
 }  # fmt: skip
 # These have three operands, which is one more than a native call takes.
-WIDE_UFUNCS = {"_beta_pdf", "betainc", "betaincc", "_binom_pmf", "_binom_cdf"}
+WIDE_UFUNCS = {
+    "_beta_pdf",
+    "_beta_ppf",
+    "_cauchy_ppf",
+    "betainc",
+    "betaincc",
+    "_binom_pmf",
+    "_binom_cdf",
+}
 
 
-@pytest.mark.parametrize("method", ["pdf", "logpdf", "cdf", "sf"])
+@pytest.mark.parametrize("method", ["pdf", "logpdf", "cdf", "sf", "ppf"])
 def test_continuous_distributions(method, called_out):
-    points = "p / 9" if method == "logpdf" else "v"
+    points = "p / 9" if method in ("logpdf", "ppf") else "v"
     calls = [f"stats.{name}.{method}({points}, {x}-0.1, x)" for name, x in DISTRIBUTIONS.items()]
     compiled(in_loop(calls))
     assert called_out <= WIDE_UFUNCS
@@ -279,8 +287,8 @@ def test_an_error_is_raised_by_the_real_function(call):
 
 def test_what_no_definition_covers_is_called(called_out):
     calls = ["special.logsumexp(v, b=w)", "np.cov(A + 1j)", "np.median(k.astype(np.int8))"]
-    compiled(in_loop([*calls, "np.linspace(v, x, 4)", "stats.norm(x, 2).ppf(p)"]))
-    assert called_out == {"logsumexp", "cov", "median", "linspace", "ppf"}
+    compiled(in_loop([*calls, "np.linspace(v, x, 4)", "stats.norm(x, 2).isf(p)"]))
+    assert called_out == {"logsumexp", "cov", "median", "linspace", "isf"}
 
 
 def test_a_definition_that_differs_gives_way_to_the_next_or_to_the_call(called_out, monkeypatch):

@@ -1,4 +1,4 @@
-"""The densities and distribution functions of the common distributions of `scipy.stats`.
+"""The densities, tails and quantiles of the common distributions of `scipy.stats`.
 
 Parameters that are not valid are left to SciPy. Points outside the support are not: each is moved
 inside, so that it raises no warning, and its result is then replaced.
@@ -24,6 +24,7 @@ from xla_launch.frontends.numpy.rules.definitions.table import defines
 
 _ROOT_TWO_PI = np.sqrt(2 * pi)
 _LOG_ROOT_TWO_PI = np.log(_ROOT_TWO_PI)
+_HUGE = 1e30
 _LOG_PI, _LOG_TWO = np.log(pi), np.log(2)
 
 
@@ -60,11 +61,12 @@ class Continuous:
 
     low, high = -inf, inf
     is_open = False
-    methods = ("pdf", "logpdf", "cdf", "sf")
+    methods = ("pdf", "logpdf", "cdf", "sf", "ppf")
     density: Any
     log_density: Any
     below: Any
     above: Any
+    quantile: Any
 
     def parameters(self, loc: Any = 0, scale: Any = 1) -> Any:
         return (), loc, scale
@@ -92,6 +94,15 @@ class Continuous:
         inside = self._is_inside(x, True)
         y = self.above(np.where(inside, x, 0.5), *shapes)
         return _result(x, np.where(inside, y, x <= self.low))
+
+    def ppf(self, q: Any, *args: Any, **keywords: Any) -> Any:
+        shapes, loc, scale = self.parameters(*args, **keywords)
+        q, loc, scale = _real(q), _real(loc), _positive(scale)
+        require((q > 0) & (q < 1))
+        # SciPy also moves the ends of the support, which could warn.
+        require((-_HUGE < loc) & (loc < _HUGE) & (scale < _HUGE))
+        y = self.quantile(q, *[_positive(shape) for shape in shapes])
+        return _result(q, y * scale + loc)
 
     def _standardized(self, x: Any, shapes: Any, loc: Any, scale: Any) -> Any:
         scale = _positive(scale)
@@ -122,6 +133,9 @@ class Normal(Continuous):
     def above(self, x: Any) -> Any:
         return special.ndtr(-x)
 
+    def quantile(self, q: Any) -> Any:
+        return special.ndtri(q)
+
 
 class Uniform(Continuous):
     low, high = 0.0, 1.0
@@ -138,6 +152,9 @@ class Uniform(Continuous):
     def above(self, x: Any) -> Any:
         return 1.0 - x
 
+    def quantile(self, q: Any) -> Any:
+        return q
+
 
 class Exponential(FromLogDensity):
     low = 0.0
@@ -150,6 +167,9 @@ class Exponential(FromLogDensity):
 
     def above(self, x: Any) -> Any:
         return np.exp(-x)
+
+    def quantile(self, q: Any) -> Any:
+        return -special.log1p(-q)
 
 
 class Gamma(FromLogDensity):
@@ -166,6 +186,9 @@ class Gamma(FromLogDensity):
 
     def above(self, x: Any, a: Any) -> Any:
         return special.gammaincc(a, x)
+
+    def quantile(self, q: Any, a: Any) -> Any:
+        return special.gammaincinv(a, q)
 
 
 class Beta(Continuous):
@@ -186,6 +209,9 @@ class Beta(Continuous):
     def above(self, x: Any, a: Any, b: Any) -> Any:
         return special.betaincc(a, b, x)
 
+    def quantile(self, q: Any, a: Any, b: Any) -> Any:
+        return _ufuncs._beta_ppf(q, a, b)
+
 
 class LogNormal(FromLogDensity):
     low, is_open = 0.0, True
@@ -201,6 +227,9 @@ class LogNormal(FromLogDensity):
 
     def above(self, x: Any, s: Any) -> Any:
         return special.ndtr(-(np.log(x) / s))
+
+    def quantile(self, q: Any, s: Any) -> Any:
+        return np.exp(s * special.ndtri(q))
 
 
 class WithDegreesOfFreedom(FromLogDensity):
@@ -220,6 +249,9 @@ class Student(WithDegreesOfFreedom):
     def above(self, x: Any, df: Any) -> Any:
         return special.stdtr(df, -x)
 
+    def quantile(self, q: Any, df: Any) -> Any:
+        return special.stdtrit(df, q)
+
 
 class ChiSquared(WithDegreesOfFreedom):
     low = 0.0
@@ -233,6 +265,9 @@ class ChiSquared(WithDegreesOfFreedom):
 
     def above(self, x: Any, df: Any) -> Any:
         return special.chdtrc(df, x)
+
+    def quantile(self, q: Any, df: Any) -> Any:
+        return 2 * special.gammaincinv(df / 2, q)
 
 
 class Cauchy(Continuous):
@@ -251,6 +286,9 @@ class Cauchy(Continuous):
     def above(self, x: Any) -> Any:
         return np.arctan2(1, x) / pi
 
+    def quantile(self, q: Any) -> Any:
+        return _ufuncs._cauchy_ppf(q, 0, 1)
+
 
 class Laplace(Continuous):
     def density(self, x: Any) -> Any:
@@ -266,6 +304,9 @@ class Laplace(Continuous):
     def above(self, x: Any) -> Any:
         return self.below(-x)
 
+    def quantile(self, q: Any) -> Any:
+        return np.where(q > 0.5, -np.log(2 * (1 - q)), np.log(2 * q))
+
 
 class Logistic(FromLogDensity):
     def log_density(self, x: Any) -> Any:
@@ -276,6 +317,9 @@ class Logistic(FromLogDensity):
 
     def above(self, x: Any) -> Any:
         return special.expit(-x)
+
+    def quantile(self, q: Any) -> Any:
+        return special.logit(q)
 
 
 class Discrete:
