@@ -13,6 +13,8 @@ from xla_launch.frontends.numpy.dispatch.frames import locals_of
 from xla_launch.frontends.numpy.dispatch.transaction.commit import Commit
 from xla_launch.runtime.policy.check import Comparison
 
+_HOLDERS = {np.ndarray: "an array", memoryview: "the state of a random generator"}
+
 
 class PendingCheck:
     """A commit that is never applied, but compared with what Python has done in its place."""
@@ -38,8 +40,7 @@ class PendingCheck:
         for function, *arguments in self._commit.steps:
             if function is operator.setitem:
                 holder, key, value = arguments
-                name = "an array" if isinstance(holder, np.ndarray) else f"`{key}`"
-                yield name, holder[key], value
+                yield _HOLDERS.get(type(holder), f"`{key}`"), holder[key], value
             elif function is setattr:
                 holder, name, value = arguments
                 yield f"`.{name}`", getattr(holder, name), value

@@ -41,7 +41,7 @@ from xla_launch.ops.builder import Symbol
 MAX_WHOLE_FLOAT = 2.0**62
 
 
-@function(range)
+@function(range, takes_gated=True)
 def _range(t: Trace, first: Value, stop: Value | None = None, step: Value = ONE, /) -> Value:
     start, stop = (ZERO, first) if stop is None else (first, stop)
     return iteration.range_of(t, index_of(t, start), index_of(t, stop), static_int(t, step))
