@@ -56,7 +56,7 @@ FAILURES = """
         u -= 2.0
 
     table, strict = csv.writer(sys.stdout), csv.writer(sys.stdout, quoting=csv.QUOTE_NONE)
-    full, narrow = open("/dev/full", "w"), open("narrow.txt", "w", encoding="ascii")
+    full, narrow = open("/dev/full", "w", 4096), open("narrow.txt", "w", encoding="ascii")
     reader, writer = os.pipe()
     os.close(reader)
     pipe = open(writer, "w")
@@ -171,3 +171,22 @@ def test_the_default_policy_collects_a_frequent_print(sandbox):
         """,
     )
     assert sandbox.command("run", "often.py").stdout == "1\n"
+
+
+def test_a_file_that_the_script_leaves_open_is_flushed_at_exit(sandbox):
+    sandbox.write(
+        "unclosed.py",
+        """
+        import numpy as np
+        file, u = open("lines.txt", "w"), np.ones(3)
+
+        def emit(x):
+            file.write(f"{x}\\n")
+
+        for i in range(3):
+            u = u * 2 + 1
+            emit(u[0])
+        """,
+    )
+    sandbox.same_when_compiled("unclosed.py")
+    assert (sandbox.folder / "lines.txt").read_text() == "3.0\n7.0\n15.0\n"

@@ -74,8 +74,8 @@ class BlockSite(Site):
     # At module level the hook keeps this here, so that it adds no global.
     run: BlockRun | DirectRun | None = None
 
-    def start_afresh(self) -> None:
-        super().start_afresh()
+    def drop_traces(self) -> None:
+        super().drop_traces()
         self.direct_calls: DirectCalls | None = None
 
     def enter(self, cells: Cells) -> BlockRun | DirectRun | None:

@@ -6,8 +6,10 @@ It loads before the script, so it imports neither NumPy nor JAX.
 from __future__ import annotations
 
 import ast
+import atexit
 import sys
 import threading
+import weakref
 from types import FrameType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +37,17 @@ class _Dispatching(threading.local):
 
 
 THREAD = _Dispatching()
+_TRACED: weakref.WeakSet[Site] = weakref.WeakSet()
+
+
+@atexit.register
+def _drop_traces() -> None:
+    """Let the interpreter free the script's globals, and so flush the files that it left open.
+
+    Guards hold them, behind code objects, in cycles that the garbage collector cannot see.
+    """
+    for site in [*_TRACED]:
+        site.drop_traces()
 
 
 class Site:
@@ -58,8 +71,11 @@ class Site:
         record = RegionRecord(region.kind, region.file, start.lineno, last_line)
         self.policy = RegionPolicy(session, record, self._identity)
         self.hook_policy = HookPolicy(self.policy, self)
-        self.dispatcher: Dispatcher | None = None
+        self.drop_traces()
         self.switch(on=session.settings.compile != "never")
+
+    def drop_traces(self) -> None:
+        self.dispatcher: Dispatcher | None = None
 
     def switch(self, *, on: bool) -> None:
         self.on = on
@@ -110,6 +126,7 @@ class Site:
             self.policy.trace_started()
             self.policy.refuse(Reason.INTERNAL_ERROR, f"the tracer cannot be loaded: {error!r}")
             return None
+        _TRACED.add(self)
         return Dispatcher(self.region, self.policy)
 
     def _identity(self) -> str:
