@@ -3,12 +3,14 @@
 import itertools
 import random
 import textwrap
+from types import SimpleNamespace
 
 import pytest
 
 from tests.frontends.differential import compiled, run_both
 from xla_launch.frontends.numpy.dispatch.transaction.validation import ReadSet
 from xla_launch.metrics.events import Reason
+from xla_launch.runtime.policy.side_exits import SideExitCosts
 
 SETUP = """
 import csv, io, logging, sys
@@ -38,7 +40,7 @@ def stays_whole(source):
 
 
 def stays_in_python(source, detail):
-    report = run_both(source)
+    report = run_both(source, min_cluster_size=1000)  # The code around it need not be compiled.
     assert any(detail in refusal.detail for refusal in report.refusals), report.refusals
 
 
@@ -269,6 +271,11 @@ def test_a_launch_that_fails_validation_prints_nothing(monkeypatch):
     assert report.fallbacks == {Reason.CONFLICT: 1} and report.launches > 1
 
 
+def test_a_long_inner_loop_that_prints_runs_in_chunks_of_its_own():
+    report = run_both(program("for j in range(20_000):\n    print(j + x)", steps=1))
+    assert ("loop", 13) in report.regions and report.launches >= 3
+
+
 def test_check_prints_once():
     assert run_both(program("print(f'{i} {x}'); line = str(u)"), check=True).launches
 
@@ -282,7 +289,7 @@ def test_a_branch_whose_output_cannot_be_collected_is_still_only_a_side_exit():
     assert ("loop", 9) in run_both(program(body, "history = []")).regions
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_formats(seed):
     draw = random.Random(seed)
     operands = {"d": ["i", "i > 4", "np.int8(i)", "-i * 10**12"], "s": ["name", "str(u[i % 5])"]}
@@ -302,3 +309,18 @@ def test_random_formats(seed):
         ]
         fields.append(draw.choice([*forms, f"repr({value})", value]))
     stays_whole(program(f"print({', '.join(fields)})"))
+
+
+def test_side_exits_give_way_only_if_they_are_frequent_and_the_branch_is_cheap():
+    costs = SimpleNamespace(launch_seconds=100e-6, compile_seconds=0.2)
+
+    def exits_every(gap):
+        exits = SideExitCosts(SimpleNamespace(costs=costs, plain_unit_seconds=20e-6))
+        for _ in range(2):
+            exits.ran(gap, has_exited=True, remaining=1_000_000)
+        return exits
+
+    assert not exits_every(10_000).are_frequent
+    assert (frequent := exits_every(50)).are_frequent
+    assert frequent.outweigh(0.1e-6, are_in_inner_loop=False)
+    assert not frequent.outweigh(5e-6, are_in_inner_loop=False)

@@ -26,9 +26,15 @@ class SideExitCosts:
         pays = to_come > tuner.costs.compile_seconds + cost_model.RETRACE_SECONDS
         self.are_frequent = is_ruinous or pays
 
-    def outweigh(self, added_unit_seconds: float) -> bool:
-        """Whether they cost clearly more than adding this much work to every unit."""
-        return self._seconds_lost_per_unit > 2 * added_unit_seconds
+    def outweigh(self, added_unit_seconds: float, *, are_in_inner_loop: bool) -> bool:
+        """Whether they cost clearly more than adding this much work to every unit.
+
+        An inner loop can be launched by itself, and then loses only its own launches.
+        """
+        lost = self._seconds_lost_per_unit
+        if are_in_inner_loop:
+            lost = min(lost, 2 * self._autotuner.costs.launch_seconds)
+        return lost > 2 * added_unit_seconds
 
     @property
     def _seconds_lost_per_unit(self) -> float:

@@ -24,9 +24,8 @@ def other_writers() -> Writers:
     frames = sys._current_frames()
     del frames[threading.get_ident()]  # This frame would be in a cycle.
     if frames:
-        frames.pop(BACKGROUND.lowering.thread, None)
-        frames.pop(BACKGROUND.compiling.thread, None)
-        frames.pop(BACKGROUND.rng_prefetch.thread, None)
+        for worker in BACKGROUND.lowering, BACKGROUND.compiling, BACKGROUND.rng_prefetch:
+            frames.pop(worker.thread or 0, None)
     if frames and frames.keys() - {x.ident for x in threading.enumerate() if _is_harmless(x)}:
         return Writers.THREADS
     return Writers.SIGNAL_HANDLERS if has_signal_handlers() else Writers.NONE

@@ -161,7 +161,8 @@ class Dispatcher:
                     old.side_exits
                 ):
                     return
-                if exits.outweigh(new.seconds_per_unit - old.seconds_per_unit):
+                added = new.seconds_per_unit - old.seconds_per_unit
+                if exits.outweigh(added, are_in_inner_loop=old.has_inner_rare_effects):
                     self._drop_specializations(assumed, "a branch with output is taken often")
                     self.policy.trace_started()
                     self._admit(new)

@@ -62,6 +62,7 @@ class Specialization:
         self._commits = CommitPlan(t, outputs, slots, result)
         self._replays = t.effects.rows and t.effects.rows.entries and ReplayPlan(t, outputs)
         self.leaves_rare_effects = t.effects.has_side_exits
+        self.has_inner_rare_effects = t.effects.has_inner_side_exits
         self._prefetchers = rng_prefetch.prefetchers(t, outputs)
         self.callees = Callees(t.call_sites, outputs)
         self._calls_out = bool(t.call_sites.sites) or t.call_sites.may_warn
@@ -116,7 +117,7 @@ class Specialization:
         self.least_trips, self.most_trips = t.least_trips, t.most_trips
         self.side_exits = list(dict.fromkeys(refusal.record(place) for refusal in t.side_exits))
         seconds = loop.seconds_per_trip if loop else estimate_seconds(self.function, self.types)
-        seconds = max(seconds, t.call_sites.seconds)
+        seconds = max(seconds, t.call_sites.seconds) + t.effects.seconds
         self.seconds_per_unit = seconds + sum(x.seconds_per_unit for x in self._prefetchers)
         # What converting its lists costs, as a number of bytes to copy.
         self.converted_bytes = LIST_ITEM_BYTES * sum(x.type.size for x in t.list_types if x in used)

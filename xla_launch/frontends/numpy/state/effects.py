@@ -28,6 +28,8 @@ class EffectLog:
 
     - `collects_branches`: whether an effect under a branch is collected, or is a side exit.
     - `has_side_exits`: whether any was made a side exit for that reason.
+    - `has_inner_side_exits`: whether one of those is in an inner loop, which is a region too.
+    - `seconds`: what formatting is expected to take, for one call or launched iteration.
     - `rows`: the collected arguments. None until the first effect.
     - `csv_writers`: the writers that the effects go through.
     - `is_in_memory`: whether all of them write to a `StringIO`, and so can neither fail nor block.
@@ -37,6 +39,8 @@ class EffectLog:
 
     collects_branches: bool
     has_side_exits: bool = False
+    has_inner_side_exits: bool = False
+    seconds: float = 0.0
     rows: RowLog | None = None
     csv_writers: list[HostValue] = field(default_factory=list)
     is_in_memory: bool = True

@@ -30,7 +30,7 @@ class Muting:
         error: BaseException | None,
         csv_writers: Sequence[object],
     ) -> None:
-        self._expected = deque(getattr(method, "func", method) for method, *_ in operations)
+        self._expected = deque[Any](getattr(method, "func", method) for method, *_ in operations)
         self._error = error
         self._csv_writers = {id(writer): writer for writer in csv_writers}.values()
         self._undo = ExitStack()

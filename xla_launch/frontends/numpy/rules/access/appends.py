@@ -67,13 +67,18 @@ def append(t: Trace, target: HostValue, value: Value) -> None:
     """Trace `target.append(value)`."""
     t.heap.use_list(target, "append")
     log = t.append_logs.setdefault(id(target.sample), AppendLog(target, RowLog(t.new_counter())))
-    add_row(t, log.rows, value)
+    add_row(t, log.rows, value, t.repetitions())
     t.store(last_slot(t, target), value)
 
 
-def add_row(t: Trace, log: RowLog, value: Value, *, is_snapshot: bool = False) -> None:
-    """Collect the value on the current path. No variable refers to the arrays of a snapshot."""
-    capacity, count = _capacity(t, value), t.new_counter()
+def add_row(
+    t: Trace, log: RowLog, value: Value, repetitions: int | None, *, is_snapshot: bool = False
+) -> None:
+    """Collect the value on the current path. No variable refers to the arrays of a snapshot.
+
+    There is room for `repetitions` rows in each call or launched iteration, or else for a guess.
+    """
+    capacity, count = _capacity(t, value, repetitions), t.new_counter()
     row = t.advance(count, 1)
     t.deopt_if(t.ints.less(capacity - 1, row))
 
@@ -134,12 +139,11 @@ def _freeze(t: Trace, array: ArrayValue) -> None:
     buffer.frozen = "an array is changed after it was appended to a list"
 
 
-def _capacity(t: Trace, value: Value) -> int:
+def _capacity(t: Trace, value: Value, rows: int | None) -> int:
     """How many rows one launch may append here. It limits the launched loop's trips to fit."""
     row_bytes = 8 + sum(
         x.buffer.type.nbytes if isinstance(x, ArrayValue) else 8 for x in values.parts(value)
     )
-    rows = t.repetitions()
     rows = min(GUESSED_REPETITIONS, MAX_BYTES // row_bytes) if rows is None else max(rows, 1)
     if not 0 < rows * row_bytes <= MAX_BYTES:
         raise too_large("one launch would append or print too much")

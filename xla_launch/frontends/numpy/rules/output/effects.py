@@ -10,14 +10,26 @@ from typing import Any
 
 from xla_launch.frontends.numpy.rules.access import appends
 from xla_launch.frontends.numpy.state.trace import Trace
-from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call
-from xla_launch.frontends.numpy.symbolic.values import HostValue, TupleValue, Value
+from xla_launch.frontends.numpy.symbolic.refusal import too_large, unsupported_call
+from xla_launch.frontends.numpy.symbolic.values import (
+    ArrayValue,
+    HostValue,
+    TupleValue,
+    Value,
+    parts,
+)
 from xla_launch.runtime.process.writers import other_writers
 
 # A bound method of a stream or of a progress bar, and its arguments.
 Operation = tuple[Any, ...]
 # Turns the real arguments of one effect into operations. It has no effect itself, and may raise.
 Prepare = Callable[..., list[Operation]]
+
+# What one place may write in one call or launched iteration. A longer inner loop runs in chunks.
+MAX_ROWS = 1 << 13
+# Rough times for formatting a line and an element of an array, of which NumPy shows only so many.
+ROW_SECONDS, ELEMENT_SECONDS, SHOWN_ELEMENTS = 1e-6, 3e-6, 1000
+MAX_FORMATTING_SECONDS = 0.5
 
 _FILE_BUFFERS = (io.BufferedWriter, io.BufferedRandom)
 _ERROR_HANDLERS = frozenset({
@@ -41,8 +53,26 @@ def record(t: Trace, name: str, kind: str, prepare: Prepare, *arguments: Value) 
     refuse_if_rare(t, f"`{name}`")
     log.rows = log.rows or appends.RowLog(t.new_counter())
     row = TupleValue((t.scalar(log.trip, int), HostValue(prepare), *arguments))
-    appends.add_row(t, log.rows, row, is_snapshot=True)
+    appends.add_row(t, log.rows, row, _limit_output(t, row), is_snapshot=True)
     log.is_in_memory &= kind == IN_MEMORY
+
+
+def _limit_output(t: Trace, row: Value) -> int | None:
+    """Bound what one launch holds back. Returns the rows for one call or launched iteration."""
+    repetitions, is_certain = t.repetitions(), not _is_under_branch(t)
+    if repetitions and repetitions > MAX_ROWS and is_certain:
+        raise too_large("one launch would hold back too much output")
+    arrays = [x.buffer.type.size for x in parts(row) if isinstance(x, ArrayValue)]
+    seconds = ROW_SECONDS + sum(ELEMENT_SECONDS * (10 + min(x, SHOWN_ELEMENTS)) for x in arrays)
+    seconds *= min(repetitions or 1, MAX_ROWS)
+    t.effects.seconds += seconds * is_certain
+    t.most_trips = min(t.most_trips, max(int(MAX_FORMATTING_SECONDS / seconds), 4))
+    return repetitions and min(repetitions, MAX_ROWS)
+
+
+def _is_under_branch(t: Trace) -> bool:
+    entries = [scope.entry for scope in t.scopes() if not scope.is_launched_loop]
+    return any(path.condition is not True for path in (t.path, *entries))
 
 
 def _has_other_writers() -> bool:
@@ -54,11 +84,9 @@ def refuse_if_rare(t: Trace, what: str) -> None:
 
     A launch computes both arms of a branch, whereas a side exit costs nothing until it is taken.
     """
-    if t.effects.collects_branches:
-        return
-    entries = [scope.entry for scope in t.scopes() if not scope.is_launched_loop]
-    if any(path.condition is not True for path in (t.path, *entries)):
+    if not t.effects.collects_branches and _is_under_branch(t):
         t.effects.has_side_exits = True
+        t.effects.has_inner_side_exits |= t.repetitions() != 1
         raise unsupported_call(f"{what} is left to Python, which is faster while it is rare")
 
 
