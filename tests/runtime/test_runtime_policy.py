@@ -266,3 +266,27 @@ def test_check_compares_records_exactly():
     records = np.array([(100_000, 0.5), (101_000, 0.5)], [("a", "i8"), ("b", "f8")])
     assert agree(records, records.copy())
     assert not agree(records[:1], records[1:])
+
+
+def test_a_trial_that_was_held_up_once_is_repeated(clock):
+    contest = Contest(clock)
+    while not contest.run(1, plain=0.006, compiled=0.002):
+        pass
+    for seconds in 0.002, 0.002, 0.016, 0.002, 0.002, 0.002:
+        assert contest.run(1, plain=0.006, compiled=seconds)
+    assert contest.autotuner.state in (TuningState.COMPILED, TuningState.SETTLED)
+
+
+def test_a_small_function_is_sampled_and_its_skipped_calls_are_counted(clock):
+    record = RegionRecord("function", "a.py", 1, 2)
+    policy = RegionPolicy(Session(Settings(), Recorder()), record, lambda: "a")
+    hook, timed = HookPolicy(policy, SimpleNamespace(on=True)), 0
+    for _ in range(20_000):
+        clock.now += 50e-6
+        if hook.calls_to_skip:
+            hook.calls_to_skip -= 1
+        else:
+            timed += 1
+            hook.ran_plain(None, 50e-6, 50e-6, 1)
+            hook.visited(50e-6)
+    assert timed < 500 and policy.unmatched_seconds == pytest.approx(1.0, rel=0.01)

@@ -269,9 +269,15 @@ class Autotuner:
 
     def _judge(self, trial: Candidate) -> None:
         """End a trial. Its candidate must beat the incumbent, or else Python."""
-        self._trial = None
         to_beat = (self._incumbent or self._baseline).timing.unit_seconds
         limit = min(cost_model.WIN_MARGIN * to_beat, cost_model.MAX_UNIT_SECONDS)
+        was_held_up = 2 * trial.timing.best_unit_seconds < limit <= trial.timing.unit_seconds
+        if (
+            was_held_up and not trial.has_had_second_chance
+        ):  # Another process may have had the core.
+            trial.has_had_second_chance, trial.timing = True, Timing()
+            return
+        self._trial = None
         if trial.timing.unit_seconds < limit:
             if not self._incumbent:  # A later run would save on what Python has run so far too.
                 self._unpaid_seconds -= self._missed_seconds(

@@ -124,7 +124,7 @@ class RegionPolicy(Reporter):
         needed = cost_model.FIRST_TRACE_SECONDS if is_first else cost_model.TRACE_SECONDS
         needed *= 2 ** (self.traces - self.useful_traces)
         # Once a trace has stopped matching, all the region's time is evidence of that to come.
-        is_outgrown = self.traces == 1 and not self.useful_traces and self.may_launch
+        is_outgrown = self.traces == 1 and not self.useful_traces and self.expected_gain > 0
         spent = self.record.plain_seconds if is_outgrown else self.unmatched_seconds
         future, gain = visit.future_seconds(spent), self.expected_gain
         if not (is_first or self.traces or self.record.kind == "loop"):

@@ -18,11 +18,14 @@ class Timing:
     seconds: float = 0.0
     units: int = 0
     samples: int = 0
+    best_unit_seconds: float = inf
 
     def add(self, seconds: float, units: int) -> None:
         self.seconds += seconds
         self.units += units
         self.samples += 1
+        if units:
+            self.best_unit_seconds = min(self.best_unit_seconds, seconds / units)
 
     @property
     def unit_seconds(self) -> float:
@@ -60,6 +63,7 @@ class Candidate:
     timing: Timing = field(default_factory=Timing)
     window: Timing = field(default_factory=Timing)
     is_warm: bool = False
+    has_had_second_chance: bool = False
     # Whether it has been launched by direct calls.
     has_run_batch: bool = False
 
