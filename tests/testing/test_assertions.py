@@ -18,10 +18,10 @@ def simulate(rng):
     return relax(np.array(sorted(rng.random(9))))
 
 
-def chatty(u):
+def curious(u):
     for _ in range(3):
         u[1:] = 0.5 * (u[1:] + u[:-1])
-        print(u)
+        id(u)
 
 
 def eager(x):
@@ -45,18 +45,18 @@ def test_they_work_alone_and_put_the_code_back():
 
 def test_each_failure_names_its_cause(xla):
     relax(np.ones(100))
-    chatty(np.ones(9))
-    line = chatty.__code__.co_firstlineno + 3
+    curious(np.ones(9))
+    line = curious.__code__.co_firstlineno + 3
     for assertion, message in (
         (xla.assert_no_recompilations(), r"u: float64\[100\] -> float64\[101\]"),
-        (xla.assert_no_fallbacks(), f"test_assertions.py:{line} unsupported_call: `print`"),
+        (xla.assert_no_fallbacks(), f"test_assertions.py:{line} unsupported_call: `id`"),
         (xla.assert_num_launches(0), r"expected 0, got \d+\n\nCompiled"),
         (xla.assert_max_compilations(-1), "expected at most -1, got 0"),
         (xla.assert_num_compilations(1), "expected 1, got 0"),
     ):
         with pytest.raises(AssertionError, match=message), assertion:
             relax(np.ones(101))
-            chatty(np.ones(9))
+            curious(np.ones(9))
     with pytest.raises(AssertionError, match="nothing was launched"), xla.assert_no_fallbacks():
         pass
 

@@ -22,7 +22,7 @@ TESTS = """
 """
 
 
-def test_a_snapshot_survives_moved_lines_and_catches_a_print(sandbox):
+def test_a_snapshot_survives_moved_lines_and_catches_a_new_refusal(sandbox):
     def run(*flags):
         return sandbox.python("-m", "pytest", "-q", *flags, PYTHONDONTWRITEBYTECODE="1")
 
@@ -35,10 +35,10 @@ def test_a_snapshot_survives_moved_lines_and_catches_a_print(sandbox):
     sandbox.write("model.py", "# A comment.\n\n", MODEL)
     assert run().returncode == 0
 
-    sandbox.write("model.py", MODEL + "            print(step)\n")
+    sandbox.write("model.py", MODEL + "            id(step)\n")
     done = run("-x")
     assert done.returncode == 1
-    assert "model.py:6 unsupported_call: `print` is not compiled" in done.stdout
+    assert "model.py:6 unsupported_call: `id` is not compiled" in done.stdout
     assert "fell out of its cluster: for step in range(20):" in done.stdout
     assert "fell out of its cluster: u[" not in done.stdout
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 import collections
+import io
 from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 
 from xla_launch.frontends.numpy.rules import registry
-from xla_launch.frontends.numpy.rules.output import progress_bars
+from xla_launch.frontends.numpy.rules.output import progress_bars, streams
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.frames import Frame, Slot
@@ -36,6 +37,8 @@ def put(t: Trace, holder: Value, name: str, value: Value) -> None:
 def _lookup(t: Trace, frame: Frame, node: ast.Attribute, holder: Value) -> Value:
     """Try a rule, a data descriptor, the instance's dict and then its class, in that order."""
     name = node.attr
+    if isinstance(holder, HostValue):
+        streams.register_subclass(type(holder.sample))
     if (found := registry.attribute(t, holder, name)) is not None:
         return found
     if not isinstance(holder, HostValue):
@@ -100,7 +103,7 @@ def _writable_slot(t: Trace, holder: Value, name: str) -> Slot:
 def _steers_output(holder: object) -> bool:
     """Whether a replayed effect reads the object, which must then be as it was at the launch."""
     home = holder.__name__ if type(holder) is ModuleType else type(holder).__module__
-    return home in ("_io", "logging", "sys")
+    return home in ("logging", "sys") or issubclass(type(holder), io.IOBase)
 
 
 def _require_plain(t: Trace, holder: HostValue, method: str, plain: tuple[object, ...]) -> None:

@@ -27,7 +27,7 @@ def is_effect(callee: Value) -> bool:
         if isinstance(callee.function, Value):
             return is_effect(callee.function)
         kind = type(getattr(callee.receiver, "sample", None))
-        return kind in (io.TextIOWrapper, io.StringIO) or kind.__module__ == "_csv"
+        return issubclass(kind, io.TextIOBase) or kind.__module__ == "_csv"
     if not isinstance(callee, HostValue):
         return False
     if type(callee.sample) is FunctionType:

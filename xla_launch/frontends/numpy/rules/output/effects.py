@@ -32,6 +32,10 @@ ROW_SECONDS, ELEMENT_SECONDS, SHOWN_ELEMENTS = 1e-6, 3e-6, 1000
 MAX_FORMATTING_SECONDS = 0.5
 
 _FILE_BUFFERS = (io.BufferedWriter, io.BufferedRandom)
+_USED_MEMBERS = (
+    "__delattr__", "__getattribute__", "__setattr__", "buffer", "closed", "encoding", "errors",
+    "flush", "write",
+)  # fmt: skip
 _ERROR_HANDLERS = frozenset({
     "backslashreplace", "ignore", "namereplace", "replace", "strict", "surrogateescape",
     "surrogatepass", "xmlcharrefreplace",
@@ -99,7 +103,7 @@ def require_statement(t: Trace, name: str) -> None:
 def kind_of_stream(stream: Any) -> str:
     """`IN_MEMORY` or `FILE` if writing to it runs none of the script's code, or else why not."""
     layers = [stream]
-    if type(stream) is io.TextIOWrapper:
+    if is_text_file_class(type(stream)):
         layers.append(stream.buffer)
         if type(layers[-1]) in _FILE_BUFFERS:
             layers.append(layers[-1].raw)
@@ -114,6 +118,13 @@ def kind_of_stream(stream: Any) -> str:
     if stream.closed:
         return "the stream is closed"
     return IN_MEMORY if type(stream) is io.StringIO else FILE
+
+
+def is_text_file_class(kind: type) -> bool:
+    """Whether it is `TextIOWrapper`, or a subclass that writes in the same way, as pytest's do."""
+    return issubclass(kind, io.TextIOWrapper) and all(
+        getattr(kind, name) is getattr(io.TextIOWrapper, name) for name in _USED_MEMBERS
+    )
 
 
 def _has_standard_codec(stream: io.TextIOWrapper) -> bool:

@@ -96,6 +96,13 @@ def _prepare_flush(stream: Any) -> list[Operation]:
     return [(stream.flush,)]
 
 
+def register_subclass(kind: type) -> None:
+    """Add the rules for a subclass of `TextIOWrapper`. Their guards check what it overrides."""
+    if kind is not io.TextIOWrapper and effects.is_text_file_class(kind):
+        method(kind, "write", takes_gated=True)(_write)
+        method(kind, "flush")(_flush)
+
+
 @cache
 def register_csv(csv: ModuleType) -> None:
     """Add the rule for `writerow`, from the module `_csv`."""
