@@ -42,7 +42,7 @@ class XlaLowering(Lowering):
         def kernel(one: Array | None, *operands: Array) -> Any:
             results = lower(replace(self, one=one, whole_loops=False), *operands)
             # XLA aborts the process if simplifying leaves such a call with an unused parameter.
-            kept = [x for position, x in enumerate(operands) if position not in updated]
+            kept = [x for i, x in enumerate(operands) if i not in updated or x.size == 1]
             return [results, self.lax.optimization_barrier((one, kept))]
 
         # XLA would move a constant operand into the kernel, and so leave its parameter unused.

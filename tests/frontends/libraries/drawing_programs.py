@@ -23,7 +23,8 @@ _NUMPY = """
     x = r.normal(size=3)[1]; x = r.random(7).max(); x = r.uniform(a, 9)[4]
     x = r.normal(0, 1, (2, 2))[1, 0]; x = r.exponential(size=0).size + 0.5
     k = r.choice(5); k = r.choice({n}); x = r.choice(a); x = r.choice(a, p=p); k = r.choice(9, p=p)
-    k = r.choice(numbers); k = r.choice(range(4, 40, 3)); x = r.choice(a, 3)[2]; k = r.choice([-1, 1])
+    k = r.choice(numbers); k = r.choice(range(4, 40, 3)); x = r.choice(a, 3)[2]
+    k = r.choice([-1, 1])
     x = r.choice(a, size=20)[7]; k = r.choice(9, 4, replace=False)[3]; x = r.choice(a, 5, p=p)[0]
     x = r.choice(a[: {n}]); k = r.choice(np.flatnonzero(a >= {n})); k = r.permutation(6)[2]
     x = r.permutation(a)[3]; k = r.permutation(m)[1, 1]; r.shuffle(a); r.shuffle(a[2:7])
@@ -37,6 +38,8 @@ _NUMPY = """
     x = r.noncentral_f(3, 9, 1); x = r.rayleigh(); x = r.standard_cauchy(); x = r.standard_t(7)
     x = r.standard_gamma(0.4); x = r.triangular(0, 1, 1 + {y}); x = r.vonmises(0, {y})
     x = r.wald(1, {y}); x = r.weibull(2); k = r.zipf(3); x = r.dirichlet(p + 1)[0]
+    x = r.beta(a + 1, {y})[3]; k = r.binomial(m, p[:3])[2, 1]; x = r.normal(size=1500)[9]
+    k = r.poisson(m.T, size=(2, 3, 4))[1, 2, 1]; x = r.standard_t(a[:1] + 3)[0]
     k = r.multinomial({n}, p)[7]; x = r.multivariate_normal(a[:2], cov)[1]
 """
 _ONLY = {

@@ -55,7 +55,14 @@ def _outlined(
     # XLA copies an array unless it sees that the calls which read it come before its update.
     inputs += [Output(call.name) for call in after if lookup(call).reads_in_place]
     operands = [x for x in dict.fromkeys(inputs) if graph[x.node].op != "Const"]
-    targets = {x for node in run for x in targets_of(graph, node)}
+    # A carry that nothing reads after its loop may be dropped, and so must stay a plain operand.
+    read = {*body.results, *(x for node in graph.nodes for x in node.inputs)}
+    targets = {
+        x
+        for node in run
+        for position, x in enumerate(targets_of(graph, node))
+        if Output(node.name, position) in read
+    }
     updated = tuple(i for i, x in enumerate(operands) if base_of(graph, x) in targets)
     attrs = {"function": extracted(graph, operands, results), UPDATED: updated}
     return Node(name, "Call", tuple(operands), attrs), results  # type: ignore[arg-type]

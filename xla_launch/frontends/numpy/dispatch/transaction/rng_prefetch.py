@@ -178,7 +178,7 @@ class CarriedState(Source):
         super().__init__(outputs, stream)
         assert stream.words
         self.parameters = [stream.words.first_image]
-        self._image = outputs.array(stream.words.image(t))
+        self._image = outputs.array(stream.words.last_image(t))
         self._is_mersenne = isinstance(stream.words.engine, Mersenne)
 
     def _start(self, copy: Copy, before: Any, trips: int) -> tuple[list[np.ndarray], FinalState]:

@@ -6,6 +6,8 @@ the same, unless the two sides all but tie. Python runs that iteration.
 
 from __future__ import annotations
 
+import sys
+
 from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.symbolic.emitter import FLOAT, made_by
 from xla_launch.ops.builder import Symbol
@@ -13,7 +15,7 @@ from xla_launch.ops.builder import Symbol
 # Dozens of times the rounding error of either function.
 _TIE = 2e-14
 # How many sums and products may lie between a draw and the comparison.
-_MAX_STEPS = 3
+_MAX_STEPS = 4
 
 
 def estimated(t: Trace, comparison: Symbol) -> Symbol:
@@ -33,18 +35,17 @@ def estimated(t: Trace, comparison: Symbol) -> Symbol:
 
 
 def _estimate(t: Trace, x: Symbol) -> Symbol:
-    if made_by(x, "Exp") or (made_by(x, "Log") and _is_uniform(t, x.step.inputs[0])):
-        return t.g.op("Intrinsic", x.step.inputs[0], function=x.step.node.op.lower())
-    return x
-
-
-def _is_uniform(t: Trace, x: Symbol) -> bool:
-    return any(x in stream.uniforms for stream in t.rng_streams.values())
+    if made_by(x, "Log") and _is_random(t, x):
+        # XLA's own may take a subnormal number for zero.
+        t.deopt_if(t.g.op("Less", x.step.inputs[0], t.g.const(sys.float_info.min)))
+    elif not made_by(x, "Exp"):
+        return x
+    return t.g.op("Intrinsic", x.step.inputs[0], function=x.step.node.op.lower())
 
 
 def _is_random(t: Trace, x: Symbol, steps: int = _MAX_STEPS) -> bool:
     """Whether it is made from a uniform number, and so next to never ties with another."""
-    if _is_uniform(t, x):
+    if any(x in stream.uniforms for stream in t.rng_streams.values()):
         return True
     is_passed_on = steps > 0 and x.step.node.op in ("Add", "Multiply", "Log")
     return is_passed_on and any(_is_random(t, part, steps - 1) for part in x.step.inputs)

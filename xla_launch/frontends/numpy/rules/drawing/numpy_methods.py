@@ -180,24 +180,25 @@ def _lognormal(
 
 
 def _by_kernel(name: str, t: Trace, stream: Stream, /, *args: Value, **keywords: Value) -> Value:
-    """The rule for one number of a distribution that NumPy's code draws from the graph's words."""
-    result, parameters, _ = DISTRIBUTIONS[name]
-    named = dict(zip((x.name for x in parameters), args, strict=False))
-    rest = dict(keywords)
-    given = [named.get(x.name) or rest.pop(x.name, HostValue(x.default)) for x in parameters]
-    is_plain = len(args) <= len(parameters) and not rest
-    if not (
-        is_plain and all(map(_fits, parameters, given)) and (decoder := stream.decoder(t, name))
-    ):
-        return stream.call(t, name, args, keywords)
-    numbers = [t.g.cast(t.number(x), FLOAT) for x in given]
-    return t.scalar(stream.decode(t, decoder, *numbers), result)
+    """The rule for a distribution that NumPy's own code draws from the graph's words."""
+    kind, parameters, _ = DISTRIBUTIONS[name]
+    defaults = {x.name: HostValue(x.default) for x in parameters} | {"size": NONE}
+    named = dict(zip(defaults, args, strict=False))
+    is_plain = len(args) == len(named) and keywords.keys() <= defaults.keys() - named.keys()
+    *given, size = (defaults | named | keywords).values()
+    if is_plain and all(map(_fits, parameters, given)):
+        symbols = [t.g.cast(fixed_data(t, x).symbol, FLOAT) for x in given]
+        family, shape = Family(name, (), STORAGE[kind]), _shape(t, size, *symbols)
+        if numbers := stream.decoded(t, family, shape, *symbols):
+            return _result(t, numbers, size, kind)
+    return stream.call(t, name, args, keywords)
 
 
 def _fits(parameter: Parameter, value: Value) -> bool:
-    """Whether it is a number that NumPy takes for this parameter, as the float that it equals."""
+    """Whether NumPy takes the numbers for this parameter as the floats that they equal."""
     kind = number_kind(value)
-    return bool(kind and np.can_cast(STORAGE[kind], INT if parameter.is_integer else FLOAT))
+    dtype = value.dtype if isinstance(value, ArrayValue) else kind and STORAGE[kind]
+    return dtype is not None and np.can_cast(dtype, INT if parameter.is_integer else FLOAT)
 
 
 def _between(t: Trace, stream: Stream, start: Index, stop: Index, size: Value) -> Symbol:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import math
 import random
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
@@ -14,12 +15,13 @@ from xla_launch.frontends.numpy.rules.calling.arguments import LaunchObject
 from xla_launch.frontends.numpy.rules.drawing import calls, states, tables
 from xla_launch.frontends.numpy.rules.drawing.decoding import decoders
 from xla_launch.frontends.numpy.rules.drawing.decoding.decoders import Decoder
+from xla_launch.frontends.numpy.rules.drawing.decoding.reader import Reader
 from xla_launch.frontends.numpy.rules.drawing.decoding.words import Words
 from xla_launch.frontends.numpy.rules.drawing.states import Kind
 from xla_launch.frontends.numpy.rules.drawing.tables import Family, Tables
 from xla_launch.frontends.numpy.rules.numeric.operands import fixed_data
 from xla_launch.frontends.numpy.state import paths
-from xla_launch.frontends.numpy.state.trace import Trace
+from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.symbolic.emitter import INT
 from xla_launch.frontends.numpy.symbolic.hints import Restart
 from xla_launch.frontends.numpy.symbolic.integers import Index
@@ -28,8 +30,8 @@ from xla_launch.frontends.numpy.symbolic.values import Buffer, HostValue, Value
 from xla_launch.ops.builder import Symbol
 from xla_launch.passes.pipeline import Target
 
-# An array of up to this many numbers is decoded one by one.
-MAX_DECODED_SIZE = 4
+# Decoding an array of up to this many numbers costs less than the call that draws it ahead.
+_MAX_CHEAP_SIZE = 16
 # How many scalars cost as much to draw ahead, one call each, as a draw that is called out.
 _SCALARS_PER_CALL = 8
 
@@ -61,13 +63,13 @@ class Stream:
         self.words: Words | None = None
         self.uniforms: set[Symbol] = set()
         self._copy = LaunchObject(identity, partial(calls.Copy, generator.sample, True))
-        # The methods of the draws from tables that might be decoded, and how many others there are.
-        self._decodable: dict[str, int] = {}
+        # The draws from tables: by method those that decoding would speed up, and the others.
+        self._decodable = Counter[str]()
         self._others = 0
 
     def numbers(self, t: Trace, family: Family, shape: tuple[int, ...]) -> Symbol:
         """The next numbers of a family without arguments."""
-        numbers = self._prefetched(t, family, shape) or self._decoded(t, family.method, shape)
+        numbers = self._prefetched(t, family, shape) or self.decoded(t, family, shape)
         numbers = numbers or self._called(t, family, shape)
         if family.method == "random":
             self.uniforms.add(numbers)
@@ -81,22 +83,20 @@ class Stream:
         count = ints.subtract(stop, start)
         t.deopt_if(ints.less(count, 1), "the range is empty")
         bounds = ints.bounds(start)[0], ints.bounds(stop)[1] - 1
-        if isinstance(start, int) and isinstance(stop, int):
-            family = Family(method, (start, stop), INT)
-            if numbers := self._prefetched(t, family, shape):
-                return ints.bounded(numbers, bounds)
+        family, is_fixed = Family(method, (start, stop), INT), type(start) is type(stop) is int
+        if is_fixed and (numbers := self._prefetched(t, family, shape)):
+            return ints.bounded(numbers, bounds)
         is_narrow = ints.bounds(count)[0] <= decoders.MAX_COUNT
-        if is_narrow and (numbers := self._decoded(t, method, shape, g.symbol(count))):
+        if is_narrow and (numbers := self.decoded(t, family, shape, g.symbol(count))):
             t.deopt_if(ints.less(decoders.MAX_COUNT, count))
             most = min(ints.bounds(count)[1], decoders.MAX_COUNT) - 1
             numbers = g.op("Minimum", numbers, g.symbol(most))
             if shape:
                 numbers = g.op("Add", numbers, g.symbol(start))
-            else:
-                numbers = g.symbol(ints.add(start, ints.bounded(numbers, (0, most))))
-            return numbers
+                return ints.bounded(numbers, (bounds[0], ints.bounds(start)[1] + most))
+            return g.symbol(ints.add(start, ints.bounded(numbers, (0, most))))
         ends = [t.scalar(x, int) for x in (start, stop)]
-        numbers = self._called(t, Family(method, (), INT), shape, *ends)
+        numbers = self._called(t, family, shape, *ends)
         # A call that is skipped gives zeros.
         return ints.bounded(numbers, (min(bounds[0], 0), max(bounds[1], 0)))
 
@@ -118,6 +118,24 @@ class Stream:
         """One number, by a decoder that `decoder` has given."""
         self.words = self.words or Words(t, self.kind)
         return self.words.decode(t, lambda r: decoder.decode(r, *arguments), decoder.words)
+
+    def decoded(
+        self, t: Trace, family: Family, shape: tuple[int, ...], *arguments: Symbol
+    ) -> Symbol | None:
+        """The next numbers, if they can be decoded. The arguments broadcast to the shape."""
+        g, size = t.g, math.prod(shape)
+        known = decoders.DECODERS.get((self.kind.api, family.method))
+        if not (known and 0 < size <= known.most and (decoder := self.decoder(t, family.method))):
+            return None
+        flat = [g.flatten(g.broadcast(x, shape)) if x.shape else x for x in arguments]
+        if size == 1:
+            return g.reshape(self.decode(t, decoder, *(g.reshape(x, ()) for x in flat)), shape)
+
+        def decode(r: Reader, index: Symbol) -> Symbol:
+            return decoder.decode(r, *(r.item(x, index) if x.shape else x for x in flat))
+
+        self.words = self.words or Words(t, self.kind)
+        return g.reshape(self.words.decode_each(t, decode, type_of(family.dtype, [size])), shape)
 
     def call(
         self, t: Trace, method: str, args: Sequence[Value], keywords: Mapping[str, Value] = {}
@@ -158,21 +176,12 @@ class Stream:
         size = math.prod(shape)
         if self.way is not Way.TABLES or not self.tables.can_supply(t, family, size):
             return None
-        repetitions = t.repetitions() or 0
-        if size <= MAX_DECODED_SIZE and (self.kind.api, family.method) in decoders.DECODERS:
-            self._decodable[family.method] = self._decodable.get(family.method, 0) + repetitions
-        else:
-            self._others += repetitions
+        decoder = decoders.DECODERS.get((self.kind.api, family.method))
+        repetitions, is_cheap = t.repetitions() or 0, bool(decoder) and size <= _MAX_CHEAP_SIZE
+        if decoder and 0 < size <= decoder.most:
+            self._decodable[family.method] += repetitions * is_cheap
+        self._others += repetitions * (not is_cheap)
         return self.tables.read(t, family, shape)
-
-    def _decoded(
-        self, t: Trace, method: str, shape: tuple[int, ...], *arguments: Symbol
-    ) -> Symbol | None:
-        size = math.prod(shape)
-        if not (0 < size <= MAX_DECODED_SIZE and (decoder := self.decoder(t, method))):
-            return None
-        numbers = [t.g.reshape(self.decode(t, decoder, *arguments), [1]) for _ in range(size)]
-        return t.g.reshape(t.g.concatenate(numbers, 0), shape)
 
     def _called(self, t: Trace, family: Family, shape: tuple[int, ...], *args: Value) -> Symbol:
         size = {"size": HostValue(shape)} if shape else {}

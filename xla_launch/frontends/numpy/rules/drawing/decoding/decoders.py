@@ -32,6 +32,8 @@ from xla_launch.ops.builder import Symbol, build_function
 
 # Integers are decoded for ranges of up to this many.
 MAX_COUNT = LOW_HALF
+# The largest array that is decoded, if that takes no call for each number, and if it may.
+MAX_SIZE, _MAX_SIZE_WITH_CALLS = 1024, 48
 # For samples of up to this size, `random.sample` copies a population of up to that many.
 MAX_SAMPLE, _MAX_POOL = 5, 21
 
@@ -41,6 +43,7 @@ class Decoder(NamedTuple):
 
     `words` is what it seldom reads more of. `cases` are the arguments that it is checked with.
     `real` makes the real draw, if that is not just a call of the method.
+    An array of more than `most` numbers is drawn faster by a library call.
     """
 
     decode: Callable[..., Symbol]
@@ -48,6 +51,7 @@ class Decoder(NamedTuple):
     cases: Sequence[tuple[Any, ...]] = ((),) * 6
     ziggurat: ziggurats.Ziggurat | None = None
     real: Callable[..., Any] | None = None
+    most: int = MAX_SIZE
 
 
 def _first_accepted(r: Reader, attempt: Callable[[], tuple[Symbol, Symbol]]) -> Symbol:
@@ -183,6 +187,11 @@ def _of_ziggurat(ziggurat: ziggurats.Ziggurat) -> Decoder:
     return Decoder(ziggurats.decoder(ziggurat), 4, ((),) * 4, ziggurat)
 
 
+def _of_kernel(api: type, name: str) -> Decoder:
+    decode = partial(natives.decode, api, name)
+    return Decoder(decode, LOOKAHEAD, natives.cases(name), most=_MAX_SIZE_WITH_CALLS)
+
+
 _UNIFORM = Decoder(Reader.next_double, 2, ((),) * 3)
 _COUNTS = [(6,), (1,), (16,), (2**31 + 1,), (3 * 2**30,), (MAX_COUNT,), (17,), (2**31 + 5,)]
 DECODERS: dict[tuple[type, str], Decoder] = {
@@ -192,14 +201,16 @@ DECODERS: dict[tuple[type, str], Decoder] = {
     (Generator, "standard_exponential"): _of_ziggurat(ziggurats.EXPONENTIAL),
     (RandomState, "random"): _UNIFORM,
     (RandomState, "randint"): Decoder(_by_masking, 4, _COUNTS),
-    (RandomState, "standard_normal"): Decoder(_by_polar_method, 12, ((),) * 16),
-    (RandomState, "standard_exponential"): Decoder(_by_inversion, 2),
+    (RandomState, "standard_normal"): Decoder(
+        _by_polar_method, 12, ((),) * 16, most=_MAX_SIZE_WITH_CALLS
+    ),
+    (RandomState, "standard_exponential"): Decoder(_by_inversion, 2, most=_MAX_SIZE_WITH_CALLS),
     (random.Random, "random"): _UNIFORM,
     (random.Random, "randrange"): Decoder(_by_shifting, 4, _COUNTS),
     (random.Random, "getrandbits"): Decoder(_high_bits, 1, [(1,), (13,), (32,)]),
     **{(random.Random, f"sample of {k}"): _of_sample(k) for k in range(1, MAX_SAMPLE + 1)},
     **{
-        (api, name): Decoder(partial(natives.decode, api, name), LOOKAHEAD, natives.cases(name))
+        (api, name): _of_kernel(api, name)
         for api in (Generator, RandomState)
         for name in DISTRIBUTIONS
     },

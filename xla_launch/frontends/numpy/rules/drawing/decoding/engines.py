@@ -7,7 +7,7 @@ import random
 import numpy as np
 from numpy.random import MT19937, PCG64
 
-from xla_launch.frontends.numpy.symbolic.emitter import INT, Condition, Emitter
+from xla_launch.frontends.numpy.symbolic.emitter import INT, Emitter
 from xla_launch.graph import TensorType
 from xla_launch.ops.builder import Symbol
 from xla_launch.ops.random.generators import MERSENNE_WORDS, PCG_STATES
@@ -25,6 +25,8 @@ class Engine:
     """
 
     window: TensorType
+    # The length of the core of an image.
+    core_size: int
     first_word: int
     end: int
     # A window is refilled once the position is past this one.
@@ -39,9 +41,9 @@ class Engine:
         raise NotImplementedError
 
     def imported(
-        self, g: Emitter, window: Symbol, image: Symbol, index: Symbol, where: Condition
+        self, g: Emitter, window: Symbol, image: Symbol, index: Symbol
     ) -> tuple[Symbol, Symbol]:
-        """The window, changed if `where` holds, and a position at which it is due for a refill."""
+        """The window with the state of an image, and a position at which it is due for a refill."""
         raise NotImplementedError
 
 
@@ -50,7 +52,7 @@ class Mersenne(Engine):
 
     window = TensorType(UINT32, (4 * MERSENNE_WORDS,))
     first_word = end = 2 * MERSENNE_WORDS
-    refill_after = MERSENNE_WORDS
+    core_size = refill_after = MERSENNE_WORDS
 
     def refilled(self, g: Emitter, window: Symbol, position: Symbol) -> tuple[Symbol, Symbol]:
         later = g.slice(window, [MERSENNE_WORDS], [MERSENNE_WORDS])
@@ -62,9 +64,9 @@ class Mersenne(Engine):
         return g.slice(window, [start], [MERSENNE_WORDS]), g.op("Subtract", position, start)
 
     def imported(
-        self, g: Emitter, window: Symbol, image: Symbol, index: Symbol, where: Condition
+        self, g: Emitter, window: Symbol, image: Symbol, index: Symbol
     ) -> tuple[Symbol, Symbol]:
-        window = _stored(g, window, g.slice(image, [0], [MERSENNE_WORDS]), MERSENNE_WORDS, where)
+        window = g.update_slice(window, g.slice(image, [0], [MERSENNE_WORDS]), [MERSENNE_WORDS])
         return window, g.op("Add", index, g.symbol(MERSENNE_WORDS))
 
 
@@ -72,6 +74,7 @@ class Pcg(Engine):
     """PCG64, which steps before it gives a word. See the op `PcgWindow`."""
 
     window = TensorType(UINT64, (3 * PCG_STATES + 2,))
+    core_size = 8
     first_word = 2 * PCG_STATES + 1
     end = PCG_STATES - 1
     refill_after = end - LOOKAHEAD
@@ -84,23 +87,20 @@ class Pcg(Engine):
         return g.flatten(core), g.const(0, INT)
 
     def imported(
-        self, g: Emitter, window: Symbol, image: Symbol, index: Symbol, where: Condition
+        self, g: Emitter, window: Symbol, image: Symbol, index: Symbol
     ) -> tuple[Symbol, Symbol]:
-        core = g.op("Bitcast", g.reshape(g.slice(image, [0], [8]), (4, 2)), dtype=UINT64)
+        core = g.op(
+            "Bitcast", g.reshape(g.slice(image, [0], [self.core_size]), (4, 2)), dtype=UINT64
+        )
         places = (0, 1, self.end), (1, 1, PCG_STATES + self.end), (2, 2, 3 * PCG_STATES)
         for start, size, place in places:
-            window = _stored(g, window, g.slice(core, [start], [size]), place, where)
+            window = g.update_slice(window, g.slice(core, [start], [size]), [place])
         return window, g.symbol(self.end)
 
     def _core(self, g: Emitter, window: Symbol, position: Symbol) -> Symbol:
         high = g.op("Add", position, g.symbol(PCG_STATES))
         parts = (position, 1), (high, 1), (g.symbol(3 * PCG_STATES), 2)
         return g.concatenate([g.slice(window, [start], [size]) for start, size in parts], 0)
-
-
-def _stored(g: Emitter, window: Symbol, part: Symbol, start: int, where: Condition) -> Symbol:
-    old = g.slice(window, [start], part.shape)
-    return g.update_slice(window, g.select(where, part, old), [start])
 
 
 # By the class that holds the bits.

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from xla_launch.frontends.numpy.rules.drawing import states
 from xla_launch.frontends.numpy.rules.drawing.decoding.engines import UINT32, UINT64, Engine
 from xla_launch.frontends.numpy.symbolic.emitter import BOOL, FLOAT, INT, Condition, Emitter
-from xla_launch.graph import Attribute
+from xla_launch.graph import Attribute, TensorType
 from xla_launch.ops.builder import Symbol, body_slice, build_function
 from xla_launch.ops.control_flow import EXPECTED_SECONDS
 
 LOW_HALF = (1 << 32) - 1
-# What a loop costs on average, if it seldom runs or runs about once.
+# What one iteration of these loops costs, roughly.
 _LOOP_SECONDS = 4e-9
 
 
@@ -48,7 +48,7 @@ class Reader:
         zero = g.symbol(0)
         blank = State(g.zeros(engine.window), zero, zero, g.symbol(False), g.const(0.0))
         reader = cls(g, engine, blank, True, True)
-        reader.adopt(image, True)
+        reader.adopt(image)
         return reader
 
     def op(self, name: str, *operands: Symbol | float, **attrs: Attribute) -> Symbol:
@@ -136,6 +136,24 @@ class Reader:
         self.state = outer._replace(position=position, half=half)
         return results
 
+    def each(self, type_: TensorType, decode: Callable[[Symbol], Symbol]) -> Symbol:
+        """Where `runs` holds, fill a vector with `decode(index)`, topping up as it goes."""
+        g, runs = self.g, self.runs
+        count = g.select(runs, g.symbol(type_.size), g.symbol(0))
+
+        def body(index: Symbol, numbers: Symbol, doubt: Symbol, *state: Symbol) -> list[Symbol]:
+            self.state, self.runs, self.doubt = State(*state), True, doubt
+            self.top_up()
+            numbers = g.update_slice(numbers, g.reshape(decode(index), [1]), [index])
+            return [self.op("Add", index, 1), numbers, g.symbol(self.doubt), *self.state]
+
+        initial = [g.symbol(0), g.zeros(type_), g.symbol(self.doubt), *self.state]
+        _, numbers, doubt, *state = _while(
+            g, initial, lambda index, *_: self.op("Less", index, count), body, type_.size
+        )
+        self.state, self.runs, self.doubt = State(*state), runs, g.condition(doubt)
+        return numbers
+
     def top_up(self) -> None:
         """Refill the window, if it may have fewer than `LOOKAHEAD` words left."""
         g, engine = self.g, self.engine
@@ -148,32 +166,46 @@ class Reader:
         self.state = self.state._replace(window=window, position=position)
 
     def image(self) -> Symbol:
-        """The state as an image."""
+        """The state as an image. It is only made where `runs` holds."""
         g, (window, position, half, has_gauss, gauss) = self.g, self.state
-        core, index = self.engine.exported(g, window, position)
-        is_spoilt = self.op("Less", self.engine.end, position)
-        fields = is_spoilt, index, self.op("RightShift", half, 32), half, has_gauss
-        words = [g.reshape(g.cast(x, UINT32), [1]) for x in fields]
-        return g.concatenate([core, *words, g.op("Bitcast", gauss, dtype=UINT32)], 0)
 
-    def adopt(self, image: Symbol, where: Condition) -> None:
-        """Take the state from an image, if the condition holds."""
-        g, before, size = self.g, self.state, image.shape[0]
+        def made(_: Symbol) -> list[Symbol]:
+            core, index = self.engine.exported(g, window, position)
+            is_spoilt = self.op("Less", self.engine.end, position)
+            fields = is_spoilt, index, self.op("RightShift", half, 32), half, has_gauss
+            words = [g.reshape(g.cast(x, UINT32), [1]) for x in fields]
+            return [g.concatenate([core, *words, g.op("Bitcast", gauss, dtype=UINT32)], 0)]
+
+        blank = g.zeros(TensorType(UINT32, (self.engine.core_size + states.FIELDS,)))
+        return self._if_running([blank], made)[0]
+
+    def adopt(self, image: Symbol) -> None:
+        """Take the state from an image, where `runs` holds."""
+        g, size = self.g, image.shape[0]
 
         def field(place: int) -> Symbol:
             return g.cast(self.item(image, g.symbol(size + place)), INT)
 
-        window, position = self.engine.imported(g, before.window, image, field(states.INDEX), where)
-        has_half = self.op("LeftShift", self.op("Minimum", field(states.HAS_HALF), 1), 32)
-        self.state = State(
-            before.window,
-            position,
-            self.op("BitwiseOr", has_half, field(states.HALF)),
-            g.cast(field(states.HAS_GAUSS), BOOL),
-            g.op("Bitcast", g.slice(image, [size + states.GAUSS], [2]), dtype=FLOAT),
-        )
-        self.keep_if(where, before)
-        self.state = self.state._replace(window=window)
+        def taken(window: Symbol, *_: Symbol) -> list[Symbol]:
+            has_half = self.op("LeftShift", self.op("Minimum", field(states.HAS_HALF), 1), 32)
+            return [
+                *self.engine.imported(g, window, image, field(states.INDEX)),
+                self.op("BitwiseOr", has_half, field(states.HALF)),
+                g.cast(field(states.HAS_GAUSS), BOOL),
+                g.op("Bitcast", g.slice(image, [size + states.GAUSS], [2]), dtype=FLOAT),
+            ]
+
+        self.state = State(*self._if_running(self.state, taken))
+
+    def _if_running(
+        self, values: Sequence[Symbol], change: Callable[..., list[Symbol]]
+    ) -> list[Symbol]:
+        """The values, changed where `runs` holds. Unlike a `Select`, a loop skips the work."""
+        g = self.g
+        if self.runs is True:
+            return change(*values)
+        initial, done = [g.symbol(self.runs), *values], g.symbol(False)
+        return _while(g, initial, lambda runs, *_: runs, lambda _, *x: [done, *change(*x)])[1:]
 
 
 def _while(
@@ -181,6 +213,7 @@ def _while(
     initial: Sequence[Symbol],
     holds: Callable[..., Condition],
     body: Callable[..., Sequence[Symbol]],
+    trips: int = 1,
 ) -> list[Symbol]:
     """Emit a `While` op. The functions may use outer symbols. It carries only what changes."""
     g.enter_body()
@@ -198,6 +231,6 @@ def _while(
         *(starts.get(x, x) for x in parameters),
         cond=build_function(parameters, [test]),
         body=build_function(parameters, [*carried.values()]),
-        **{EXPECTED_SECONDS: _LOOP_SECONDS},
+        **{EXPECTED_SECONDS: trips * _LOOP_SECONDS},
     )
     return [*(starts | dict(zip(carried, results, strict=True))).values()]

@@ -11,6 +11,7 @@ from xla_launch.frontends.numpy.rules.drawing.states import Kind
 from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.symbolic.values import Buffer
 from xla_launch.frontends.numpy.symbolic.views import View
+from xla_launch.graph import TensorType
 from xla_launch.ops.builder import Symbol
 
 # What the draws after a top-up may expect to read. The rest is for long runs of rejections.
@@ -21,9 +22,9 @@ class Words:
     """The state of one generator, in hidden buffers. `first_image` is the graph's input."""
 
     def __init__(self, t: Trace, kind: Kind) -> None:
-        layout, self.engine = states.layout_of(kind), ENGINES[kind.bits]
-        assert layout
-        self.first_image = t.g.placeholder(type_of(UINT32, [layout.size]), 0)
+        self.engine = ENGINES[kind.bits]
+        size = self.engine.core_size + states.FIELDS
+        self.first_image = t.g.placeholder(type_of(UINT32, [size]), 0)
         initial: list[Symbol] = []
 
         def unpack() -> Symbol:
@@ -54,14 +55,30 @@ class Words:
         t.deopt_if(reader.doubt)
         return number
 
+    def decode_each(
+        self, t: Trace, decode: Callable[[Reader, Symbol], Symbol], type_: TensorType
+    ) -> Symbol:
+        """Draw a vector of numbers on the current path. `decode` is also given each index."""
+        reader = self._reader(t)
+        numbers = reader.each(type_, lambda index: decode(reader, index))
+        self._keep(t, reader.state)
+        t.deopt_if(reader.doubt)
+        return numbers
+
     def image(self, t: Trace) -> Symbol:
-        """The current state."""
+        """The state, on the current path."""
         return self._reader(t).image()
+
+    def last_image(self, t: Trace) -> Symbol:
+        """The state at the end of the region, on whichever path it ends."""
+        reader = self._reader(t)
+        reader.runs = True
+        return reader.image()
 
     def adopt(self, t: Trace, image: Symbol) -> None:
         """Make an image the state, on the current path."""
         reader = self._reader(t)
-        reader.adopt(image, t.path.condition)
+        reader.adopt(image)
         self._keep(t, reader.state)
 
     def _reader(self, t: Trace) -> Reader:

@@ -1,0 +1,215 @@
+"""Random draws in compiled loops: the same numbers, and the same state afterwards."""
+
+import random
+import re
+
+import numpy as np
+import pytest
+
+from tests.frontends.differential import compiled, run_both
+from tests.frontends.launches.test_transactions import interfere  # noqa: F401
+from tests.frontends.libraries import drawing_programs
+from tests.frontends.libraries.drawing_programs import PRELUDE, draws_of
+from xla_launch.frontends.numpy.dispatch import tracing  # noqa: F401
+from xla_launch.frontends.numpy.rules import registry
+from xla_launch.frontends.numpy.rules.drawing import samples
+from xla_launch.frontends.numpy.rules.drawing.decoding import decoders, ziggurats
+from xla_launch.frontends.numpy.rules.drawing.states import Kind
+from xla_launch.metrics.events import Reason
+
+USUAL = {
+    "Generator": "np.random.default_rng(1)",
+    "RandomState": "np.random.RandomState(1)",
+    "Random": "random.Random(1)",
+}
+
+
+def loop(generator, body, trips=300, setup=""):
+    lines = [f"r, total = {generator}, 0.0", setup, f"for i in range({trips}):"]
+    lines += [f"    {line}" for line in [*body.splitlines(), "total += x + k % 101"]]
+    return PRELUDE + "\n".join(lines)
+
+
+def calls_out(directory):
+    """The names of the ops that leave the kernel, in the graphs that were compiled."""
+    text = "".join(path.read_text() for path in directory.glob("*/05-*"))
+    assert text
+    assert all(any(x.glob("*optimized.hlo")) for x in directory.iterdir()), "XLA gave up"
+    return set(re.findall(r"= (\w+Call)\(", text))
+
+
+@pytest.mark.parametrize(
+    ("api", "generator"),
+    [
+        ("Generator", "np.random.Generator(np.random.Philox(1))"),
+        ("RandomState", "np.random.RandomState(np.random.SFC64(1))"),
+        ("Random", "random.Random(1)"),
+    ],
+)
+def test_every_draw_is_compiled(api, generator):
+    """NumPy's draws are all called here, which compiles quickly."""
+    statements = [f"{x}; total += x + k % 101" for x in draws_of(api)]
+    for start in range(0, len(statements), 23):
+        compiled(loop(generator, "\n".join(statements[start : start + 23]), 20))
+    ruled = {name for owner, name in registry.METHODS if owner.__name__ == api}
+    assert ruled <= set(re.findall(r"r\.(\w+)", "".join(statements)))
+
+
+@pytest.mark.parametrize("api", ["Generator", "RandomState"])
+def test_small_arrays_and_other_distributions_are_drawn_without_python(api, tmp_path):
+    body = "x = r.normal(size=(2, 3))[1, 2]\nif x > 0: k = r.binomial(m.T, p[:4])[2, 1]"
+    body += "\nx += r.gamma(1 + k, scale=2) + r.choice(a, p=p)"
+    compiled(loop(USUAL[api], body), dump_ir=str(tmp_path))
+    assert calls_out(tmp_path) == {"NativeCall"}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_mixes_of_draws_under_random_conditions(seed):
+    assert run_both(drawing_programs.program(seed)).launches
+
+
+@pytest.mark.parametrize("bits", [np.random.PCG64, np.random.MT19937])
+def test_the_common_decoders_agree_with_this_installation(bits):
+    common = "random", "standard_normal", "standard_exponential", "poisson", "binomial", "gamma"
+    for api, name in decoders.DECODERS:
+        if api is random.Random or name in (*common, "integers", "randint"):
+            assert decoders.trusted(Kind(api, api if api is random.Random else bits), name), name
+
+
+@pytest.mark.parametrize(
+    ("generator", "body"),
+    [
+        ("random", "k = r.randint(0, 19)\nif k < 3 or r.random() < math.exp(-k / 7): x = -x"),
+        ("np.random", "k = r.randint(20)\nif k < 3 or r.rand() < np.exp(-k / 7): x = -x"),
+        (
+            "np.random.default_rng(2)",
+            "x = r.normal() + r.exponential(2)\nif np.log(r.uniform()) < x: k = r.integers(1 + i)",
+        ),
+    ],
+)
+def test_a_monte_carlo_loop_is_one_kernel(generator, body, tmp_path):
+    """The run is long enough for many numbers from the tails of the ziggurats."""
+    seed = "" if "default_rng" in generator else "r.seed(3)"
+    source = loop(generator, body, 60_000, seed) + "\nafter = r.random()"
+    compiled(source, dump_ir=str(tmp_path))
+    needs_log = "normal" in body and ziggurats.libraries_build() is None
+    assert calls_out(tmp_path) == ({"NativeCall"} if needs_log else set())
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x = r.choice(a, 9).mean() - r.choice(p, size=5).mean(); k = r.choice(7)",
+        "r.shuffle(a); x = a[:4].mean()",
+        "x = a[r.permutation(9)[:3]].sum() + r.normal(size=9).max()",
+    ],
+)
+@pytest.mark.parametrize("api", ["Generator", "RandomState"])
+def test_a_fixed_pattern_of_resampling_is_drawn_ahead(api, body, tmp_path):
+    source = loop(USUAL[api], f"total += 1 / (i - 250)\n{body}")
+    assert run_both(source, dump_ir=str(tmp_path)).launches
+    assert "LibraryCall" not in calls_out(tmp_path)
+
+
+def test_a_rare_library_call_leaves_the_other_draws_in_kernels(tmp_path):
+    body = "x = r.normal()\nif r.random() < 0.01: x += r.dirichlet(p + 1)[0]"
+    compiled(loop(USUAL["Generator"], body, 2000), dump_ir=str(tmp_path))
+    assert "LibraryCall" in calls_out(tmp_path)
+    assert "whole_loops=True" in next(tmp_path.glob("*/index.txt")).read_text()
+
+
+def test_a_decoder_or_a_rule_that_disagrees_is_not_used(monkeypatch, tmp_path):
+    key = np.random.Generator, "integers"
+    wrong = decoders.DECODERS[key]._replace(decode=decoders._by_masking)
+    monkeypatch.setitem(decoders.DECODERS, key, wrong)
+    monkeypatch.setattr(decoders, "trusted", decoders.trusted.__wrapped__)
+    compiled(loop(USUAL["Generator"], "k = r.integers(1 + i)"), dump_ir=str(tmp_path))
+    assert calls_out(tmp_path) == {"LibraryCall"}
+    kind = Kind(random.Random, random.Random)
+    assert not samples.agree(kind, lambda r: r.random(), lambda r: [r.random(), r.random()][0])
+
+
+@pytest.mark.parametrize(
+    ("api", "body"),
+    [
+        ("Generator", "x = r.normal(); k = r.poisson(200 - i)"),
+        ("Generator", "p[8] += (i == 150) * 1e-3; k = r.choice(9, p=p); k = r.integers(1 + k)"),
+        ("Generator", "x = r.dirichlet(a + 100.5 - i)[0]"),
+        ("RandomState", "x = r.randn(); k = r.randint(i, 201)"),
+        ("Random", "x = r.gauss(); k = r.sample(range(150 - i), 3)[0]"),
+    ],
+)
+def test_a_draw_that_raises_leaves_the_state_of_that_moment(api, body):
+    report = run_both(loop(USUAL[api], body))
+    assert report.launches and 50 < report.variables["i"] < 299
+
+
+@pytest.mark.parametrize(
+    ("generator", "action", "body"),
+    [
+        ("random.Random(0)", "r.random()", "k = r.randrange(9)"),
+        ("np.random.default_rng(0)", "r.integers(5)", "x = r.dirichlet(a + 1)[0]"),
+        ("np.random.RandomState(0)", "r.randn()", "k = r.randint(1 + i)"),
+    ],
+)
+def test_a_launch_whose_generator_was_used_meanwhile_is_dropped(interfere, generator, action, body):  # noqa: F811
+    report = run_both(loop(generator, body, 50, f"during_launch(lambda: {action})"))
+    assert report.launches and report.fallbacks[Reason.CONFLICT] == 1
+
+
+def test_generators_are_told_apart_in_each_call():
+    report = run_both("""
+        import random
+        def walk(first, second, n):
+            x = 0
+            for i in range(n):
+                x += first.randrange(5) if second.random() < 0.5 else -1
+            return x
+        a, b = random.Random(1), random.Random(2)
+        results = [*map(walk, [a, b, a, random.Random(3)], [b, a, a, a], [400] * 4)]
+    """)
+    assert report.launches >= 4
+
+
+def test_a_state_at_the_start_of_its_block_is_left_to_python_for_one_iteration():
+    setup = "r.setstate((3, (*r.getstate()[1][:-1], 0), None))"
+    assert run_both(loop("random.Random(1)", "k = r.randrange(9)", setup=setup)).launches
+
+
+@pytest.mark.parametrize(
+    ("generator", "setup"),
+    [
+        ("random.Random(1)", "r.getrandbits = lambda k: 1"),
+        ("Own(1)", ""),
+    ],
+)
+def test_a_generator_with_the_scripts_own_methods_is_refused(generator, setup):
+    own = "import random\nclass Own(random.Random):\n    def random(self): return 0.25\n"
+    report = run_both(own + loop(generator, "k = r.randrange(9)", setup=setup))
+    assert not report.launches and report.refusals
+
+
+def test_other_settings_keep_the_stream():
+    source = loop(
+        USUAL["Generator"], "k = r.poisson(2)\nif k: x = r.normal() + r.gamma(2, 1, 5)[0]"
+    )
+    compiled(source, numerics="fast", tolerance=64)
+    compiled(source, check=True)
+
+
+def test_a_gillespie_script_launches_under_the_default_policy(sandbox):
+    sandbox.write(
+        "script.py",
+        """
+        import numpy as np
+        rng = np.random.default_rng(1)
+        t, n = 0.0, 10
+        while t < 100_000:
+            total = 10.0 + 0.1 * n
+            t += rng.exponential(1 / total)
+            n += 1 if rng.random() < 10.0 / total else -1
+        print(t, n, rng.random())
+        """,
+    )
+    sandbox.same_as_python("script.py", flags=("--metrics-file", "run.prom"))
+    assert sandbox.total("xla_launch_launches_total") > 0
