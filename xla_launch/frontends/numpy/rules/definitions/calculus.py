@@ -59,8 +59,8 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     elif x is not None:
         require(np.ndim(x) == y.ndim)
         dx = np.diff(x, axis=axis)
-    sums = y[along(axis, slice(1, None))] + y[along(axis, slice(None, -1))]
-    return (dx * sums / 2.0).sum(axis)
+    later, earlier = y[along(axis, slice(1, None))], y[along(axis, slice(None, -1))]
+    return (dx * (later + earlier) / 2.0).sum(axis)
 
 
 @defines(np, "gradient")

@@ -100,7 +100,7 @@ class Continuous:
         q, loc, scale = _real(q), _real(loc), _positive(scale)
         require((q > 0) & (q < 1))
         # SciPy also moves the ends of the support, which could warn.
-        require((-_HUGE < loc) & (loc < _HUGE) & (scale < _HUGE))
+        require((loc > -_HUGE) & (loc < _HUGE) & (scale < _HUGE))
         y = self.quantile(q, *[_positive(shape) for shape in shapes])
         return _result(q, y * scale + loc)
 

@@ -15,12 +15,18 @@ from xla_launch.frontends.numpy.rules.calling import opaque
 from xla_launch.frontends.numpy.rules.definitions.constructed import Constructed
 from xla_launch.frontends.numpy.rules.definitions.table import UNCOVERED
 from xla_launch.frontends.numpy.rules.numeric.operands import MAX_LIST_ITEMS, data_of
+from xla_launch.frontends.numpy.rules.numeric.temporaries import MIN_ELIDED_BYTES
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.frames import Closure
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call
 from xla_launch.frontends.numpy.symbolic.values import ArrayValue, HostValue, TupleValue, Value
-from xla_launch.frontends.numpy.symbolic.views import Strides, dense_strides, memory_order
+from xla_launch.frontends.numpy.symbolic.views import (
+    Strides,
+    dense_strides,
+    is_row_major,
+    memory_order,
+)
 from xla_launch.ops.calls.layouts import Layout, canonical_strides, packed_strides, with_layout
 from xla_launch.runtime.process.warning_filters import no_warnings_on_this_thread
 
@@ -36,6 +42,7 @@ MAX_MAPPED_ELEMENTS = 64
 # The length of an axis that varies. A long array repeats its numbers after `PERIOD`.
 RAGGED_LENGTH = 11
 PERIOD = 4099
+_MIN_REUSED = MIN_ELIDED_BYTES // np.dtype(complex).itemsize
 _GOLDEN = (math.sqrt(5) - 1) / 2
 # From numbers between 0 and 1: probabilities, either sign, above one, ties, and sorted.
 _SPREADS: tuple[Callable[[np.ndarray], np.ndarray], ...] = (
@@ -94,6 +101,10 @@ class Samplers:
     def __init__(self, t: Trace, given: Sequence[Value], takes_objects: bool = False) -> None:
         self._t, self._takes_objects = t, takes_objects
         parts = [part for value in given for part in values.parts(value)]
+        views = [x.view for x in parts if isinstance(x, ArrayValue)]
+        may_be_reused = any(x.is_ragged and math.prod(x.shape) >= _MIN_REUSED for x in views)
+        if may_be_reused and not all(is_row_major(x.shape, x.strides) for x in views):
+            raise unsupported_call(UNCOVERED)  # A short sample would not show the memory order.
         is_mapped = not takes_objects and has_function(given)
         limit = MAX_MAPPED_ELEMENTS if is_mapped else MAX_ELEMENTS
         shapes = [x for part in parts for x in _shapes_in(part, counts_ints=not takes_objects)]
