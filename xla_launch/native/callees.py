@@ -19,7 +19,13 @@ from xla_launch.native import _calls, draws
 
 CHECKED = "checked."
 # Our other kernels are elementwise.
-_KERNEL_SIGNATURES = {"dot": "(m,k),(k,n)->(m,n)", "sum": "(n)->()"}
+_KERNEL_SIGNATURES = {
+    "dot": "(m,k),(k,n)->(m,n)",
+    "sum": "(n)->()",
+    "csr_product": "(),(),(k),(k),(m)->()",
+}
+# The patterns of the dtypes of those that take more than floats of one type.
+_KERNEL_TYPES = {"compress": r"(.)\?\1", "csr_product": "iiiddd"}
 _BINARY_KERNELS = frozenset({"atan2", "dot", "hypot", "pow", "rounded_power"})
 
 
@@ -61,7 +67,7 @@ def core_dimensions(loop: StridedLoop) -> list[tuple[int, ...]]:
     if loop.module in ("c", "math"):
         arity = 2 if loop.name in _BINARY_KERNELS else 1
         dtypes = "d" if loop.module == "math" or loop.name.startswith("rounded_") else "fd"
-        pattern = r"(.)\?\1" if loop.name == "compress" else rf"([{dtypes}])\1{{{arity}}}"
+        pattern = _KERNEL_TYPES.get(loop.name) or rf"([{dtypes}])\1{{{arity}}}"
         if not re.fullmatch(pattern, loop.types):
             raise ValueError(f"there is no kernel {loop}")
         signature = _KERNEL_SIGNATURES.get(loop.name) or "()" * len(loop.types)

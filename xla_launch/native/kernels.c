@@ -145,7 +145,7 @@ LOOP(compress_loop)
 
 static const Kernel kernels[] = {
     UNARY_FUNCTIONS(ENTRIES) BINARY_FUNCTIONS(ENTRIES) ENTRIES(dot) ENTRIES(sum)
-    ENTRY(python) ENTRY(python_unary) ENTRY(checked) ENTRY(compress)
+    ENTRY(python) ENTRY(python_unary) ENTRY(checked) ENTRY(compress) ENTRY(csr_product)
 };
 
 Loop *find_kernel(const char *name)

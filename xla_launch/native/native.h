@@ -62,6 +62,9 @@ int add_tape_source(PyObject *module);
 /* sums.c: the sum of each row. */
 Loop sum_loop, sumf_loop;
 
+/* sparse.c: a sparse matrix times a vector. */
+Loop csr_product_loop;
+
 /* driver.c: run a plan on buffers, of which the last is the result. Returns an error's text
  * or NULL. `call` supplies the threads, and may be NULL. */
 const char *run_plan(const int64_t *plan, size_t words, const Buffer *buffers, int count,
