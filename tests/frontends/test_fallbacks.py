@@ -109,7 +109,7 @@ def test_a_size_that_changes_a_little_is_padded():
 
 def test_inputs_that_never_settle_are_left_alone():
     report = run_both(
-        "def f(x):\n    return x.reshape(1, -1)[0, 0] + 1\n"
+        "def f(x):\n    return np.rot90(x[None])[0, 0] + 1\n"
         "results = [f(np.ones(n)) for n in range(1, 60)]"
     )
     assert Reason.MEGAMORPHIC in report.reasons()

@@ -5,6 +5,8 @@ import textwrap
 import pytest
 
 from tests.frontends.differential import compiled, run_both
+from xla_launch.frontends.numpy.dispatch.transaction.callees import Callees
+from xla_launch.frontends.numpy.rules.calling.invocation import Invocation
 from xla_launch.metrics.events import Reason
 
 SETUP = """
@@ -196,8 +198,22 @@ def test_what_is_not_pure_is_left_to_python(statement, detail):
 
 def test_an_object_whose_arrays_the_loop_changes_is_left_to_python():
     before = "A = sparse.csr_array(np.eye(12))\nentries = A.data"
-    stays_in_python(program("entries *= 2\ny = A @ x", before), "the loop changes")
-    stays_in_python(program("A.data = x\ny = A @ x", before), "the loop changes")
+    stays_in_python(program("entries *= 2\ny = A @ data.T", before), "the loop changes")
+    stays_in_python(program("A.data = x\ny = A @ data.T", before), "the loop changes")
+
+
+def test_a_sparse_matrix_times_a_vector_needs_no_python(monkeypatch):
+    monkeypatch.delattr(Callees, "launch")
+    before = "A = sparse.csr_matrix(np.triu(np.tile(data, (2, 1)))[:, ::-1])\nentries = A.data"
+    compiled(program("entries *= s\ny = A @ x, A @ data[i, ::-1]", before))
+
+
+def test_a_call_whose_arguments_do_not_change_is_made_once_in_a_launch(monkeypatch):
+    calls, run = [], Invocation.run
+    monkeypatch.setattr(Invocation, "run", lambda *args: calls.append(1) or run(*args))
+    source = program("y = stats.gumbel_r.ppf([0.5, 0.9])\ny += s")
+    report = compiled(source.replace("range(8)", "[*range(8)] * 9"))
+    assert report.launches < len(calls) < 9
 
 
 def test_an_object_that_holds_the_scripts_code_is_left_to_python():

@@ -27,6 +27,8 @@ class CallSite(NamedTuple):
     objects: list[HostValue | LaunchObject]
     needs_copies: bool
     result: ResultType
+    # Whether its arguments stay the same during a launch, which then makes the call only once.
+    is_invariant: bool
 
 
 @dataclass

@@ -70,16 +70,23 @@ class Callees:
         buffers: Sequence[memoryview],
     ) -> bool:
         """Make one call. Python will run again whatever raises or warns, and show that itself."""
+        results = buffers[site.operand_count :]
+        if site.is_invariant and id(site) in memo:
+            for buffer, contents in zip(results, memo[id(site)], strict=True):
+                buffer[:] = contents
+            return True
         given = Given(buffers, objects, memo, site.needs_copies)
         try:
             result, has_warned = counting_warnings(site.call.run, given)
             if has_warned:
                 return False
             try:
-                invocation.store(site.result, result, given, buffers[site.operand_count :])
+                invocation.store(site.result, result, given, results)
             except Mismatch:
                 self._surprises[site.key] = type_of_result(result)
                 return False
         except Exception:
             return False
+        if site.is_invariant:
+            memo[id(site)] = [*map(bytes, results)]
         return True

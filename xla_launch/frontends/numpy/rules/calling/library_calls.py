@@ -68,9 +68,17 @@ def _call(t: Trace, pure: PureFunction, keywords: tuple[str, ...], *given: Value
         kind = getattr(type_, "kind", object).__name__
         raise unsupported_call(f"`{pure.name}` is not compiled where it returns a {kind}")
 
-    site = CallSite(key, invocation, len(operands), arguments.objects, trial.needs_copies, type_)
+    objects = arguments.objects
+    is_invariant = all(x.step.depth == 0 for x in operands) and all(
+        type(x) is HostValue for x in objects
+    )
+    is_invariant &= t.scope.depth > 0
+    site = CallSite(
+        key, invocation, len(operands), objects, trial.needs_copies, type_, is_invariant
+    )
     symbols = _emit(t, pure.name, site, operands)
-    t.call_sites.seconds += trial.seconds * (t.repetitions() or 1) * (t.path.condition is True)
+    if t.path.condition is True and not is_invariant:
+        t.call_sites.seconds += trial.seconds * (t.repetitions() or 1)
     if type_ == trial.type and [x.type for x in symbols] == [
         type_of(x.dtype, x.shape) for x in trial.tensors
     ]:

@@ -8,7 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from xla_launch.frontends.numpy.rules.calling import library_calls, opaque, purity, reviewed
+from xla_launch.frontends.numpy.rules.calling import (
+    library_calls,
+    opaque,
+    purity,
+    reviewed,
+    sparse_products,
+)
 from xla_launch.frontends.numpy.rules.calling.purity import PureFunction
 from xla_launch.frontends.numpy.rules.numeric.operands import is_host
 from xla_launch.frontends.numpy.state.trace import Trace
@@ -101,5 +107,7 @@ def apply_operator(
     """The result of an operator, or None unless an operand is an object with pure operators."""
     if not any((listed := members(x)) and "operators" in listed.methods for x in operands):
         return None
+    if function is operator.matmul and (found := sparse_products.product(t, *operands)):
+        return found
     name = _SPELLINGS.get(function) or f"operator.{function.__name__}"
     return library_calls.call(t, PureFunction(function, name), operands)
