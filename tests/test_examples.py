@@ -1,6 +1,7 @@
 """Our own examples stay compiled."""
 
 import importlib
+import io
 import sys
 
 import numpy as np
@@ -24,5 +25,7 @@ def test_cooling_service(xla):
 def test_ripples(xla, monkeypatch):
     # Its loop is at the top level, and runs only when it is first imported.
     monkeypatch.delitem(sys.modules, "examples.ripples", raising=False)
+    # Output to a real file would compile only if the test runner had no threads.
+    monkeypatch.setattr(sys, "stdout", io.StringIO())
     with xla.assert_snapshot(), xla.assert_no_recompilations():
         importlib.import_module("examples.ripples")

@@ -8,11 +8,11 @@ from xla_launch.frontends.numpy.source.foreign_calls import ForeignCalls
 
 MODULE = """
 import heapq, math, time as clock
-from random import gauss, uniform
+from statistics import mean, median
 from . import json
 import numpy as random
-def noise(): return gauss(0, 1) + 1
-def uniform(): return 4
+def noise(): return mean([0, 1]) + 1
+def median(): return 4
 """
 
 
@@ -27,7 +27,7 @@ def uniform(): return 4
         ("x = y and noise()", False),
         ("if i % 100 == 0: clock.sleep(1)", False),
         ("if x: return x\nnoise()", False),
-        ("x = math.sin(random.sum(x)) + uniform() + json.f()", False),
+        ("x = math.sin(random.sum(x)) + median() + json.f()", False),
         ("f = lambda: noise()", False),
     ],
 )
