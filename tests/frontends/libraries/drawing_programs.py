@@ -24,7 +24,7 @@ _NUMPY = """
     x = r.normal(0, 1, (2, 2))[1, 0]; x = r.exponential(size=0).size + 0.5
     k = r.choice(5); k = r.choice({n}); x = r.choice(a); x = r.choice(a, p=p); k = r.choice(9, p=p)
     k = r.choice(numbers); k = r.choice(range(4, 40, 3)); x = r.choice(a, 3)[2]
-    k = r.choice([-1, 1])
+    k = r.choice([-1, 1]); k = r.choice(9, (2, 3), p=p)[1, 2]; k = r.choice(2, p=[0.25, 0.75])
     x = r.choice(a, size=20)[7]; k = r.choice(9, 4, replace=False)[3]; x = r.choice(a, 5, p=p)[0]
     x = r.choice(a[: {n}]); k = r.choice(np.flatnonzero(a >= {n})); k = r.permutation(6)[2]
     x = r.permutation(a)[3]; k = r.permutation(m)[1, 1]; r.shuffle(a); r.shuffle(a[2:7])

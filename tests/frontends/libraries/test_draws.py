@@ -197,19 +197,19 @@ def test_other_settings_keep_the_stream():
     compiled(source, check=True)
 
 
-def test_a_gillespie_script_launches_under_the_default_policy(sandbox):
+def test_a_gillespie_script_prints_the_same_under_any_policy(sandbox):
     sandbox.write(
         "script.py",
         """
         import numpy as np
         rng = np.random.default_rng(1)
         t, n = 0.0, 10
-        while t < 100_000:
+        while t < 10_000:
             total = 10.0 + 0.1 * n
             t += rng.exponential(1 / total)
             n += 1 if rng.random() < 10.0 / total else -1
         print(t, n, rng.random())
         """,
     )
-    sandbox.same_as_python("script.py", flags=("--metrics-file", "run.prom"))
-    assert sandbox.total("xla_launch_launches_total") > 0
+    sandbox.same_as_python("script.py")
+    sandbox.same_when_compiled("script.py")

@@ -11,6 +11,7 @@ from numpy.random import Generator, RandomState
 
 from xla_launch.frontends.numpy.rules.access import indexing, stores
 from xla_launch.frontends.numpy.rules.drawing import methods
+from xla_launch.frontends.numpy.rules.drawing.graph_loops import only_if
 from xla_launch.frontends.numpy.rules.drawing.methods import DrawRule, range_end
 from xla_launch.frontends.numpy.rules.drawing.samples import Draw, agree
 from xla_launch.frontends.numpy.rules.drawing.states import Kind
@@ -45,6 +46,7 @@ from xla_launch.frontends.numpy.symbolic.values import (
     is_none,
     number_kind,
 )
+from xla_launch.graph import TensorType
 from xla_launch.native.draws import DISTRIBUTIONS, Parameter
 from xla_launch.ops.builder import Symbol
 
@@ -63,8 +65,6 @@ _DRAWS = (
 _INTEGERS = {Generator: "integers", RandomState: "randint"}
 # NumPy lets probabilities add up to within 1.49e-8 of one. Near that limit, it decides itself.
 _TOTAL_TOLERANCE = 1e-8
-# More probabilities are searched by NumPy, which is not called on a path that is not taken.
-MAX_PROBABILITIES = 2048
 
 
 def _shuffled(generator: Any, items: np.ndarray) -> np.ndarray:
@@ -81,8 +81,13 @@ _SHARES = _ITEMS / _ITEMS.sum()
 # Each method as a script would call it, beside what its rule does.
 _MEANINGS: dict[str, tuple[Draw, Draw]] = {
     "choice": (
-        lambda r: [r.choice(_ITEMS), *r.choice(_ITEMS, 3), r.choice(12, p=_SHARES)],
-        lambda r: [*_ITEMS[_below(r, 12, 4)], (_SHARES.cumsum() <= r.random()).sum()],
+        lambda r: [
+            r.choice(_ITEMS),
+            *r.choice(_ITEMS, 3),
+            r.choice(12, p=_SHARES),
+            *r.choice(12, 2, p=_SHARES),
+        ],
+        lambda r: [*_ITEMS[_below(r, 12, 4)], *_SHARES.cumsum().searchsorted(r.random(3))],
     ),
     "permutation": (lambda r: r.permutation(_ITEMS), lambda r: _ITEMS[r.permutation(12)]),
     "shuffle": (lambda r: _shuffled(r, _ITEMS.copy()), lambda r: _ITEMS[r.permutation(12)]),
@@ -235,13 +240,16 @@ def _choice(
     t: Trace, stream: Stream, a: Value, size: Value = NONE, replace: Value = TRUE, p: Value = NONE
 ) -> Value:
     _require_meaning(stream, "choice")
-    if not static_bool(t, replace) or not (is_none(p) or is_none(size)):
-        raise unsupported_call("`choice` is not compiled for these items")
+    if not static_bool(t, replace):
+        raise unsupported_call("`choice` without replacement is not compiled for these items")
     if not (is_none(size) or _shape(t, size)):
         raise unsupported_call("`choice` is not compiled for this size")
     items = None if is_integer(a) else _vector(t, a)
     count = (items.view.lengths[0] or items.shape[0]) if items else range_end(t, a)
-    drawn = _between(t, stream, 0, count, size) if is_none(p) else _weighted(t, stream, count, p)
+    if is_none(p):
+        drawn = _between(t, stream, 0, count, size)
+    else:
+        drawn = _weighted(t, stream, count, p, size)
     position = _result(t, drawn, size, _type_of_choice(stream.kind.api, is_none(p)))
     return indexing.get(t, items, position) if items else position
 
@@ -251,22 +259,28 @@ def _type_of_choice(api: Any, is_even: bool) -> type:
     return type(api(np.random.PCG64(0)).choice(1, p=None if is_even else [1.0]))
 
 
-def _weighted(t: Trace, stream: Stream, count: Index, p: Value) -> Symbol:
-    """One position, drawn with these probabilities."""
+def _weighted(t: Trace, stream: Stream, count: Index, p: Value, size: Value) -> Symbol:
+    """Positions that are drawn with these probabilities."""
     g, shares = t.g, fixed_data(t, p).symbol
-    size = shares.type.size
-    if shares.type != (FLOAT, (size,)) or not 0 < size <= MAX_PROBABILITIES:
+    length, shape = shares.type.size, _shape(t, size)
+    if shares.type != (FLOAT, (length,)) or not length or 0 in shape:
         raise unsupported_call("`choice` is not compiled for these probabilities")
-    sums = g.op("CumSum", shares, axis=0)
-    total = g.reshape(g.slice(sums, [size - 1], [1]), ())
-    error = g.op("Fabs", g.op("Subtract", total, g.const(1.0)))
-    t.deopt_if(t.ints.differ(count, size), "there is not one probability for each item")
-    t.deopt_if(g.negate(g.op("Less", error, g.const(_TOTAL_TOLERANCE))))
-    t.deopt_if(g.op("Less", shares, g.const(0.0)))
-    point = stream.numbers(t, Family("random", (), FLOAT), ())
-    is_passed = g.op("LessEqual", g.op("Divide", sums, total), point)
-    passed = g.op("Sum", g.cast(is_passed, INT), axes=(0,))
-    return t.ints.bounded(g.op("Minimum", passed, g.symbol(size - 1)), (0, size - 1))
+    t.deopt_if(t.ints.differ(count, length), "there is not one probability for each item")
+    points = stream.numbers(t, Family("random", (), FLOAT), shape)
+
+    def search(*_: Symbol) -> list[Symbol]:
+        sums = g.op("CumSum", shares, axis=0)
+        total = g.reshape(g.slice(sums, [length - 1], [1]), ())
+        error = g.op("Fabs", g.op("Subtract", total, g.const(1.0)))
+        is_off = g.negate(g.op("Less", error, g.const(_TOTAL_TOLERANCE)))
+        is_invalid = g.either(is_off, g.anywhere(g.op("Less", shares, g.const(0.0))))
+        found = g.op("SearchSorted", g.op("Divide", sums, total), points, side="right")
+        return [g.symbol(is_invalid), g.op("Minimum", found, g.symbol(length - 1))]
+
+    blank = g.symbol(False), g.zeros(TensorType(INT, shape))
+    is_invalid, positions = only_if(g, t.path.condition, blank, search)
+    t.deopt_if(is_invalid)
+    return t.ints.bounded(positions, (0, length - 1))
 
 
 def _order(t: Trace, stream: Stream, count: int) -> Value:

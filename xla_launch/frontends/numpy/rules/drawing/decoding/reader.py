@@ -7,14 +7,12 @@ from typing import NamedTuple
 
 from xla_launch.frontends.numpy.rules.drawing import states
 from xla_launch.frontends.numpy.rules.drawing.decoding.engines import UINT32, UINT64, Engine
+from xla_launch.frontends.numpy.rules.drawing.graph_loops import emit_while, only_if
 from xla_launch.frontends.numpy.symbolic.emitter import BOOL, FLOAT, INT, Condition, Emitter
 from xla_launch.graph import Attribute, TensorType
-from xla_launch.ops.builder import Symbol, body_slice, build_function
-from xla_launch.ops.control_flow import EXPECTED_SECONDS
+from xla_launch.ops.builder import Symbol
 
 LOW_HALF = (1 << 32) - 1
-# What one iteration of these loops costs, roughly.
-_LOOP_SECONDS = 4e-9
 
 
 class State(NamedTuple):
@@ -132,7 +130,7 @@ class Reader:
             return [self.state.position, self.state.half, *results]
 
         initial = [outer.position, outer.half, g.symbol(g.both(self.runs, again)), *values]
-        position, half, _, *results = _while(g, initial, holds, body)
+        position, half, _, *results = emit_while(g, initial, holds, body)
         self.state = outer._replace(position=position, half=half)
         return results
 
@@ -148,7 +146,7 @@ class Reader:
             return [self.op("Add", index, 1), numbers, g.symbol(self.doubt), *self.state]
 
         initial = [g.symbol(0), g.zeros(type_), g.symbol(self.doubt), *self.state]
-        _, numbers, doubt, *state = _while(
+        _, numbers, doubt, *state = emit_while(
             g, initial, lambda index, *_: self.op("Less", index, count), body, type_.size
         )
         self.state, self.runs, self.doubt = State(*state), runs, g.condition(doubt)
@@ -162,7 +160,7 @@ class Reader:
             is_low = self.op("Less", engine.refill_after, position)
             return g.both(is_low, self.op("LessEqual", position, engine.end))
 
-        window, position = _while(g, self.state[:2], is_due, lambda *x: engine.refilled(g, *x))
+        window, position = emit_while(g, self.state[:2], is_due, lambda *x: engine.refilled(g, *x))
         self.state = self.state._replace(window=window, position=position)
 
     def image(self) -> Symbol:
@@ -177,7 +175,7 @@ class Reader:
             return [g.concatenate([core, *words, g.op("Bitcast", gauss, dtype=UINT32)], 0)]
 
         blank = g.zeros(TensorType(UINT32, (self.engine.core_size + states.FIELDS,)))
-        return self._if_running([blank], made)[0]
+        return only_if(g, self.runs, [blank], made)[0]
 
     def adopt(self, image: Symbol) -> None:
         """Take the state from an image, where `runs` holds."""
@@ -195,42 +193,4 @@ class Reader:
                 g.op("Bitcast", g.slice(image, [size + states.GAUSS], [2]), dtype=FLOAT),
             ]
 
-        self.state = State(*self._if_running(self.state, taken))
-
-    def _if_running(
-        self, values: Sequence[Symbol], change: Callable[..., list[Symbol]]
-    ) -> list[Symbol]:
-        """The values, changed where `runs` holds. Unlike a `Select`, a loop skips the work."""
-        g = self.g
-        if self.runs is True:
-            return change(*values)
-        initial, done = [g.symbol(self.runs), *values], g.symbol(False)
-        return _while(g, initial, lambda runs, *_: runs, lambda _, *x: [done, *change(*x)])[1:]
-
-
-def _while(
-    g: Emitter,
-    initial: Sequence[Symbol],
-    holds: Callable[..., Condition],
-    body: Callable[..., Sequence[Symbol]],
-    trips: int = 1,
-) -> list[Symbol]:
-    """Emit a `While` op. The functions may use outer symbols. It carries only what changes."""
-    g.enter_body()
-    try:
-        depth, phis = g.depth, [g.placeholder(x.type) for x in initial]
-        test, ends = g.symbol(holds(*phis)), body(*phis)
-    finally:
-        g.leave_body()
-    carried = {phi: end for phi, end in zip(phis, ends, strict=True) if end is not phi}
-    steps, captures = body_slice([test, *carried.values()], depth)
-    starts = dict(zip(phis, initial, strict=True))
-    parameters = [*carried, *(x for x in phis if x not in carried and x.step in steps), *captures]
-    results = g.outputs(
-        "While",
-        *(starts.get(x, x) for x in parameters),
-        cond=build_function(parameters, [test]),
-        body=build_function(parameters, [*carried.values()]),
-        **{EXPECTED_SECONDS: trips * _LOOP_SECONDS},
-    )
-    return [*(starts | dict(zip(carried, results, strict=True))).values()]
+        self.state = State(*only_if(g, self.runs, self.state, taken))
