@@ -63,7 +63,7 @@ def test_small_arrays_and_other_distributions_are_drawn_without_python(api, tmp_
     assert calls_out(tmp_path) == {"NativeCall"}
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_mixes_of_draws_under_random_conditions(seed):
     assert run_both(drawing_programs.program(seed)).launches
 

@@ -299,13 +299,14 @@ def _permutation(t: Trace, stream: Stream, x: Value) -> Value:
     return indexing.get(t, items, _order(t, stream, items.shape[0]))
 
 
-def _shuffle(t: Trace, stream: Stream, x: Value) -> Value | None:
-    if is_host(x, list):
-        return methods.shuffle_list(t, stream, x)
+def _shuffle(t: Trace, stream: Stream, x: Value) -> None:
     _require_meaning(stream, "shuffle")
-    if not isinstance(x, ArrayValue) or len(x.shape) != 1 or x.view.is_ragged:
-        return stream.call(t, "shuffle", [x])
-    return stores.assign(t, x, indexing.get(t, x, _order(t, stream, x.shape[0])))
+    if is_host(x, list):
+        methods.shuffle_list(t, stream, x)
+    elif isinstance(x, ArrayValue) and len(x.shape) == 1 and not x.view.is_ragged:
+        stores.assign(t, x, indexing.get(t, x, _order(t, stream, x.shape[0])))
+    else:
+        stream.call(t, "shuffle", [x])
 
 
 _RULES: dict[str, DrawRule] = {

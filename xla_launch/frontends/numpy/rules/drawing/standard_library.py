@@ -6,7 +6,7 @@ import random
 from bisect import bisect
 from itertools import accumulate
 from types import FunctionType
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 
@@ -99,7 +99,7 @@ def _is_genuine(generator: random.Random) -> bool:
     return all(map(_is_standard, map(members.get, _WRITTEN_IN_PYTHON)))
 
 
-def _is_standard(function: Any) -> bool:
+def _is_standard(function: object) -> TypeGuard[FunctionType]:
     return type(function) is FunctionType and function.__globals__ is vars(random)
 
 
@@ -245,10 +245,11 @@ def _weighted(t: Trace, stream: Stream, sums: list[Symbol]) -> Symbol:
     return g.symbol(position)
 
 
-def _shuffle(t: Trace, stream: Stream, x: Value) -> Value | None:
+def _shuffle(t: Trace, stream: Stream, x: Value) -> None:
     if is_host(x, list):
-        return methods.shuffle_list(t, stream, x)
-    return stream.call(t, "shuffle", [x])
+        methods.shuffle_list(t, stream, x)
+    else:
+        stream.call(t, "shuffle", [x])
 
 
 for _rule in (_choice, _choices, _getrandbits, _randint, _random, _randrange, _sample, _shuffle):

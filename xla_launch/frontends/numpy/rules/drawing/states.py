@@ -150,7 +150,8 @@ class PublicState:
         return True
 
     def write(self, state: Any) -> None:
-        operator.call(*self._restore, state)
+        restore, *target = self._restore
+        restore(*target, state)
 
     def steps(self, state: Any) -> list[Step]:
         return [(*self._restore, state)]

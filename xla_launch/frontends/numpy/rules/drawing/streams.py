@@ -34,6 +34,8 @@ from xla_launch.passes.pipeline import Target
 _MAX_CHEAP_SIZE = 16
 # How many scalars cost as much to draw ahead, one call each, as a draw that is called out.
 _SCALARS_PER_CALL = 8
+# So many draws in one iteration or call come from an inner loop, which may well end early.
+_MANY_SCALARS = 256
 
 
 class Way(enum.IntEnum):
@@ -157,9 +159,11 @@ class Stream:
         return paths.distribute(t, with_options, *args, *keywords.values())
 
     def is_better_decoded(self, t: Trace) -> bool:
-        """Whether its tables would be filled by a call for each number, which decoding saves."""
-        saved = sum(self._decodable.values()) > _SCALARS_PER_CALL * self._others
-        return len(self.tables.supplies) > 1 and saved and self._can_decode(t)
+        """Whether its tables would take a call for each number, or many that may go unused."""
+        scalars, is_mixed = sum(self._decodable.values()), len(self.tables.supplies) > 1
+        is_wasteful = not self.tables.is_regular and scalars >= _MANY_SCALARS
+        is_mostly_scalars = scalars > _SCALARS_PER_CALL * self._others
+        return (is_mixed or is_wasteful) and is_mostly_scalars and self._can_decode(t)
 
     def _can_decode(self, t: Trace) -> bool:
         is_on_cpu = Target.for_numpy_code(t.settings).platform == "cpu"

@@ -131,8 +131,8 @@ def _distinct(size: int, r: Reader, count: Symbol) -> Symbol:
     From a small pool, the last item fills each gap. Otherwise a repeat is drawn again.
     """
     g, op, drawn, picks = r.g, r.op, list[Symbol](), list[Symbol]()
-    is_pool = op("LessEqual", count, _MAX_POOL) if count.constant is None else None
-    is_small: Condition = is_pool or bool(count.constant <= _MAX_POOL)
+    known = count.constant
+    is_small = op("LessEqual", count, _MAX_POOL) if known is None else bool(known <= _MAX_POOL)
 
     def is_taken(number: Symbol) -> Condition:
         repeats = (op("Equal", g.cast(number, INT), x) for x in drawn)

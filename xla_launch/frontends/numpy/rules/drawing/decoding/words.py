@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from numpy.random import RandomState
+
 from xla_launch.frontends.numpy.rules.drawing import states
 from xla_launch.frontends.numpy.rules.drawing.decoding.engines import ENGINES, LOOKAHEAD, UINT32
 from xla_launch.frontends.numpy.rules.drawing.decoding.reader import Reader, State
@@ -37,7 +39,7 @@ class Words:
         ]
         # A field that this kind of generator lacks is never carried.
         self._has_half = self.engine.window.dtype != UINT32
-        self._has_gauss = kind.api is states.RandomState
+        self._has_gauss = kind.api is RandomState
         # For some positions, how many words may be read before the window needs a top-up.
         self._left: dict[Symbol, int] = {}
 
