@@ -270,7 +270,33 @@ def test_comprehensions_of_any_length():
         ("z = np.array([bump(last := y * j) if j % 2 else bump(last) for j in range(i + 1)])",),
         ("rows = [M[j] for j in range(i + 1)]", "M[0] += 1", "z = np.array(rows)"),
         ("rows = [M[j] for j in range(i + 1)]", "rows[0][0] = i"),
+        (
+            "rows = [[y for _ in range(70)] for j in range(n) if j <= i]",
+            "y += 1",
+            "z, rows = np.array(rows), None",
+        ),
+        ("z = np.stack([y * j for j in range(70)], axis=0.0)",),
     ],
 )
 def test_a_list_of_varying_length_keeps_its_types_and_its_aliases(lines):
     run_both(loop(*lines, before="last = x\ndef bump(a):\n    a += 1\n    return a", trips=40))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "items"),
+    [
+        ("int64", "[big, 0.5]"),
+        ("uint64", "[np.uint64(big), i]"),
+        ("float32", "[big, 1]"),
+        ("float32", "[np.int64(big), 0.5]"),
+        ("complex64", "[np.int64(big), 1j]"),
+        ("int64", "[(big + j, 0.5) for j in range(n) if j < 2]"),
+    ],
+)
+def test_each_item_of_a_list_is_converted_alone(dtype, items):
+    source = loop(
+        "big = (2**60 + 2**36) * (i // 11) + i",
+        f"rows[i] = {items}",
+        before=f"rows = np.zeros((12, 2, 2), np.{dtype})",
+    )
+    assert run_both(source).launches

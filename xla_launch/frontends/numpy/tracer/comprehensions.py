@@ -162,7 +162,7 @@ class _RowFiller:
         type_ = type_of(x.dtype, (self._capacity, *x.shape))
         if type_.nbytes > MAX_ROWS_BYTES:
             raise refusal.too_large("a list would take too much memory")
-        for buffer in values.buffers_in(item):
+        for buffer in _arrays_shown(item):
             if buffer.depth > self._depth:
                 buffer.frozen = _CHANGED
             else:
@@ -178,6 +178,12 @@ class _RowFiller:
         """Allocate zeros just ahead of the loop."""
         zeros = self.t.g.at_top(partial(self.t.g.zeros, type_))
         return Buffer(type_, View.whole(type_.shape, None), self._depth, True, initial=zeros)
+
+
+def _arrays_shown(item: Value) -> list[Buffer]:
+    """Return the buffers of the arrays in an item, and of those in its lists of varying length."""
+    lists = [part for part in values.parts(item) if isinstance(part, Rows)]
+    return [*values.buffers_in(item), *(buffer for rows in lists for buffer, _ in rows.shown)]
 
 
 def _as_loop(node: Comprehension) -> ast.For:

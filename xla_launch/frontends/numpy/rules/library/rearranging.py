@@ -152,7 +152,7 @@ def _piled(t: Trace, rows: Rows, ranks: tuple[int, ...]) -> Value:
 
 @function(np.stack)
 def _stack(t: Trace, arrays: Value, axis: Value = ZERO) -> Value:
-    if isinstance(arrays, Rows) and static(t, axis) == 0:
+    if isinstance(arrays, Rows) and static_int(t, axis) == 0:
         return _piled(t, arrays, ranks=(1, 2))
     parts = _parts(t, arrays)
     along = static_axis(t, axis, len(parts[0].shape) + 1)

@@ -472,9 +472,29 @@ def convert(t: Trace, data: ArrayData, dtype: DType, *, checked: bool = False) -
         t.deopt_if(less(t.g.const(high, x.dtype), x))
     if data.weak is int and dtype.kind in "fc":
         x = t.g.cast(x, FLOAT)
+    if checked and x.shape and _may_round_twice(x.dtype, dtype):
+        t.deopt_if(t.g.both(_may_be_long_integer(t, x), data.lanes(t)))
     if np.can_cast(x.dtype, dtype) or dtype == BOOL:
         return t.g.cast(x, dtype)
     return fp_checks.compute(t, "Cast", x, lanes=data.lanes(t), dtype=dtype)
+
+
+def _may_round_twice(common: DType, target: DType) -> bool:
+    """Whether a list's integers may reach the target otherwise than through its common dtype.
+
+    NumPy converts each item alone. Only a Python int goes to a narrow float by way of a double.
+    """
+    if target.kind in "iu":
+        return common == FLOAT
+    return target.char in "efF" and common.char in "lLqQdD"
+
+
+def _may_be_long_integer(t: Trace, x: Symbol) -> Condition:
+    """Where the numbers are in the range of the 64-bit integers that a double may not hold."""
+    g = t.g
+    size = g.op("Absolute", g.op("Real", x) if x.dtype.kind == "c" else g.cast(x, FLOAT))
+    is_long = g.op("GreaterEqual", size, g.const(2.0**53))
+    return g.both(is_long, g.op("LessEqual", size, g.const(2.0**64)))
 
 
 def _folded(t: Trace, constant: np.ndarray, dtype: DType) -> Symbol | None:
