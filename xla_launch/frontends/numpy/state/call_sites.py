@@ -39,9 +39,12 @@ class CallSites:
     - `handle`: the graph input through which a launch reaches its callees.
     - `samples`: what the trials gave for each result, as stand-ins for the calls that follow.
     - `opaque`: the script's objects that callees look into, out of the tracer's sight.
+    - `held`: the same for declared functions, and for the lists that deferred objects are made of.
     - `read_slots`: the variables that functions declared pure read, each with a function's name.
+    - `pivots`: the results that a factorization gave, whose samples are valid as indices.
     - `seconds`: what the trials took, for one call or launched iteration of the region.
     - `may_warn`: whether a native call may raise a warning, which a launch must then catch.
+    - `has_partial_definitions`: whether a definition stops the launch on data that it leaves out.
     """
 
     observed: Mapping[object, Any]
@@ -49,6 +52,9 @@ class CallSites:
     handle: Symbol | None = None
     samples: dict[Symbol, np.ndarray] = field(default_factory=dict)
     opaque: list[HostValue] = field(default_factory=list)
+    held: list[HostValue] = field(default_factory=list)
     read_slots: dict[Slot, str] = field(default_factory=dict)
+    pivots: set[Symbol] = field(default_factory=set)
     seconds: float = 0.0
     may_warn: bool = False
+    has_partial_definitions: bool = False

@@ -352,6 +352,13 @@ class Trace:
             if not isinstance(part, ArrayValue) and not (isinstance(part, Buffer) and part.source):
                 raise aliasing("a variable keeps an object that is also inside a list")
 
+    def refuse_stale_objects(self, held: Collection[Value]) -> None:
+        """Refuse an object that would be made of the script's arrays before they are updated."""
+        objects = (x for value in held for x in values.parts(value))
+        for x in (x for x in objects if isinstance(x, values.Deferred)):
+            if any(buffer.source and buffer.dirty is not None for buffer in values.buffers_in(x)):
+                raise aliasing("an object is kept that is made from an array which is changed here")
+
     def before_region(self, slot: Slot) -> Value:
         """Return what the slot held when the region began."""
         if slot.kind == "local" and (not slot.holder.is_root or slot.key.startswith(".")):

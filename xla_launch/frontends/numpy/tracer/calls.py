@@ -48,7 +48,7 @@ def evaluate(t: Trace, frame: Frame, node: ast.Call) -> Value:
     """Trace a call expression: the callee, its arguments, and then the call."""
     result = _evaluate(t, frame, node)
     if not is_our_file(frame.file):
-        constructed.keep(result)
+        constructed.keep(t, result)
     return result
 
 

@@ -27,6 +27,7 @@ class Callees:
 
     def __init__(self, record: CallSites, outputs: LaunchOutputs) -> None:
         self.parameters = [record.handle] if record.handle else []
+        self.has_partial_definitions = record.has_partial_definitions
         self._surprises: dict[object, ResultType] = {}
         self._sites = [site._replace(objects=[]) for site in record.sites]
         # For each object of each site: whether the launch supplies it, and its key or position.
@@ -81,10 +82,13 @@ class Callees:
             if has_warned:
                 return False
             try:
-                invocation.store(site.result, result, given, results)
+                parts = invocation.store(site.result, result, given, results)
             except Mismatch:
                 self._surprises[site.key] = type_of_result(result)
                 return False
+            del result
+            if parts and not site.call.gives_part:
+                invocation.require_new(parts)
         except Exception:
             return False
         if site.is_invariant:

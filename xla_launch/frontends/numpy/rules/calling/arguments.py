@@ -52,6 +52,8 @@ class Given:
     memo: dict[object, Any]
     copies: bool = False
     arrays: list[tuple[np.ndarray, bytes | None]] = field(default_factory=list)
+    # The lists and tuples that were made as arguments.
+    sequences: list[Any] = field(default_factory=list)
     # The arrays that several arguments are views of.
     owners: dict[int, np.ndarray] = field(default_factory=dict)
 
@@ -97,7 +99,7 @@ class Arguments:
             case values.Rows(item_kind=type() as kind):
                 rows = self._tensor(value.symbol)
                 count = self._number(t.g.symbol(value.count), int, "length")
-                return lambda given: [*map(kind, rows(given)[: count(given)])]
+                return _noted(lambda given: [*map(kind, rows(given)[: count(given)])])
             case values.Gated():
                 return self._gated(value)
             case values.Deferred():
@@ -207,7 +209,7 @@ class Arguments:
 
     def _sequence(self, items: Sequence[Value], build: Callable[[list[Any]], Any]) -> Maker:
         makers = list(map(self.maker, items))
-        return lambda given: build([make(given) for make in makers])
+        return _noted(lambda given: build([make(given) for make in makers]))
 
     def _host_sequence(self, value: HostValue) -> Maker:
         t, kind = self._t, type(value.sample)
@@ -216,7 +218,7 @@ class Arguments:
         symbol = data_of(t, value).symbol
         tensor = self._tensor(symbol, "data", np.array(value.sample, symbol.dtype))
         unpack: Any = np.ndarray.tolist if type(value.sample[0]) in values.PYTHON_NUMBERS else list
-        return lambda given: kind(unpack(tensor(given)))
+        return _noted(lambda given: kind(unpack(tensor(given))))
 
     def _gated(self, value: values.Gated) -> Maker:
         *options, (_, last) = [
@@ -244,6 +246,16 @@ class Arguments:
             return made
 
         return make
+
+
+def _noted(make: Maker) -> Maker:
+    """Wrap the maker of a list or a tuple, so that a call which returns it can be found out."""
+
+    def noted(given: Given) -> Any:
+        given.sequences.append(sequence := make(given))
+        return sequence
+
+    return noted
 
 
 def _protected(make: Maker) -> Maker:

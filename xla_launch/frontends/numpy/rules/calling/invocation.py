@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import itertools
+import sys
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -14,6 +15,9 @@ from xla_launch.frontends.numpy.rules.calling.arguments import Given, Maker, pri
 from xla_launch.frontends.numpy.rules.calling.results import ResultType
 from xla_launch.frontends.pause import PAUSE
 from xla_launch.runtime.process.warning_filters import count_warning
+
+# The reference count of an item of a list, while it is passed to a function.
+_ONLY_LISTED = 2
 
 
 class Impure(Exception):
@@ -30,6 +34,8 @@ class Invocation(NamedTuple):
     changes: int | None
     # The floating-point errors that NumPy would report.
     watched: frozenset[str]
+    # Whether its result is meant to be a part of an object, and not new.
+    gives_part: bool = False
 
     def run(self, given: Given) -> Any:
         """Call the function. An error that NumPy would report counts as a warning."""
@@ -51,10 +57,16 @@ class Invocation(NamedTuple):
         return result if self.changes is None else (result, arguments[self.changes])
 
 
-def store(type_: ResultType, result: Any, given: Given, buffers: Sequence[memoryview]) -> None:
-    """Write a result to its buffers. Tensors cannot alias, so its arrays must be new."""
-    arrays: list[np.ndarray] = []
-    type_.store(result, iter(buffers), arrays)
+def store(type_: ResultType, result: Any, given: Given, buffers: Sequence[memoryview]) -> list[Any]:
+    """Write a result to its buffers, and return its arrays and lists for `require_new`."""
+    parts: list[Any] = []
+    type_.store(result, iter(buffers), parts)
+    arrays = []
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            arrays.append(part)
+        elif len(part) and any(part is x for x in given.sequences):
+            raise Impure("returns one of its arguments")
     for array in arrays:
         for argument, _ in given.arrays:
             if array is argument or (
@@ -64,6 +76,24 @@ def store(type_: ResultType, result: Any, given: Given, buffers: Sequence[memory
     for a, b in itertools.combinations(arrays, 2):
         if a is b or (np.may_share_memory(a, b) and np.shares_memory(a, b)):
             raise Impure("returns two views of one array")
+    return [x for x in parts if not isinstance(x, tuple)]
+
+
+def require_new(parts: list[Any]) -> None:
+    """Check that nothing else holds a part of a result, since tensors cannot alias it.
+
+    The caller has dropped the result. Each part is dropped in its turn, and so frees those in it.
+    """
+    parts.reverse()
+    bases = {}
+    while parts:
+        if sys.getrefcount(parts[-1]) > _ONLY_LISTED:
+            raise Impure("returns an array or a list that something else holds")
+        if isinstance(getattr(parts[-1], "base", None), np.ndarray):
+            bases[id(parts[-1].base)] = parts[-1].base
+        parts.pop()
+        if bases and not parts:
+            parts, bases = [*bases.values()], {}
 
 
 @cache

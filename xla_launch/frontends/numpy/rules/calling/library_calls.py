@@ -35,7 +35,7 @@ def call(
     purity.require_pure_arguments(t, pure, args, keywords)
     require_defaults(t, pure.name)
     if pure.is_declared:
-        opaque.admit_function(t, pure.function)
+        opaque.admit_function(t, pure)
     return paths.distribute(t, partial(_call, t, pure, tuple(keywords)), *args, *keywords.values())
 
 
@@ -56,7 +56,9 @@ def _call(t: Trace, pure: PureFunction, keywords: tuple[str, ...], *given: Value
     target = None if pure.changes is None else _changed_array(t, pure, given, len(keywords))
     arguments = Arguments(t, given, partial(opaque.admit, t, pure))
     makers = [*map(arguments.maker, given)]
-    invocation = Invocation(pure.function, makers, keywords, pure.changes, t.watched)
+    invocation = Invocation(
+        pure.function, makers, keywords, pure.changes, t.watched, pure.gives_part
+    )
     trial = trials.run(t, pure, invocation, arguments)
     operands = [x.symbol for x in arguments.operands]
     key = t.g.location, pure.name, tuple(x.type for x in operands)
@@ -83,8 +85,10 @@ def _call(t: Trace, pure: PureFunction, keywords: tuple[str, ...], *given: Value
         type_of(x.dtype, x.shape) for x in trial.tensors
     ]:
         t.call_sites.samples.update(zip(symbols, trial.tensors, strict=True))
+        if pure.gives_pivots:
+            t.call_sites.pivots.update(symbols)
     if is_object:
-        return _deferred(pure, given, keywords, trial.result)
+        return _deferred(t, pure, given, keywords, trial.result)
     result = type_.value(t, iter(symbols))
     if target is None:
         return result
@@ -125,11 +129,11 @@ def _emit(t: Trace, name: str, site: CallSite, operands: Sequence[Symbol]) -> li
 
 
 def _deferred(
-    pure: PureFunction, given: Sequence[Value], keywords: tuple[str, ...], sample: Any
+    t: Trace, pure: PureFunction, given: Sequence[Value], keywords: tuple[str, ...], sample: Any
 ) -> Deferred:
     """The object that a call returns. It may hold its arguments, so those must not change."""
-    for buffer in (x for value in given for x in values.buffers_in(value)):
-        buffer.frozen = f"an array is changed after `{pure.name}` has made an object of it"
+    for value in given:
+        opaque.freeze(t, value, f"`{pure.name}` has made an object of it")
     function, split = pure.function, len(given) - len(keywords)
 
     def build(arguments: Sequence[Any]) -> Any:

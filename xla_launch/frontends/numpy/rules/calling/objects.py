@@ -93,7 +93,7 @@ def items(t: Trace, record: Value) -> tuple[Value, ...]:
 
 def _part(t: Trace, whole: Value, pure: PureFunction, *args: Value) -> Value:
     """A part of an object. An array would be a copy, where the script has the object's own."""
-    part = library_calls.call(t, pure, [whole, *args])
+    part = library_calls.call(t, pure._replace(gives_part=True), [whole, *args])
     if not isinstance(part, Deferred) and values.buffers_in(part):
         if whole in t.depths or not isinstance(whole, Deferred):
             raise aliasing(f"`{pure.name}` is an array that the object goes on to hold")

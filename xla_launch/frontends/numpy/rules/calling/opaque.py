@@ -3,9 +3,20 @@
 from __future__ import annotations
 
 import functools
-import inspect
-from collections.abc import Iterable
-from types import CodeType, FunctionType, MethodType, ModuleType
+import gc
+import itertools
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from types import (
+    BuiltinMethodType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -16,13 +27,17 @@ from xla_launch.frontends.numpy.rules.numeric.operands import is_host
 from xla_launch.frontends.numpy.state.heap import may_meet
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
-from xla_launch.frontends.numpy.symbolic.frames import Slot
 from xla_launch.frontends.numpy.symbolic.refusal import aliasing, unsupported_call
-from xla_launch.frontends.numpy.symbolic.values import Deferred, HostValue, Value
+from xla_launch.frontends.numpy.symbolic.values import ArrayValue, Deferred, HostValue, Value
+from xla_launch.ownership import is_users_file
 
 MAX_REACHED_OBJECTS = 2000
 _PLAIN = (str, range, slice, type(None), type(...))
 _LEAVES = frozenset({*values.STORAGE, *_PLAIN, bytes})
+_HOLDERS = (
+    list, tuple, dict, set, frozenset, deque, property, staticmethod, classmethod, CellType,
+    BuiltinMethodType, MethodWrapperType,
+)  # fmt: skip
 # The only uses of a sparse matrix that never sort its entries in place.
 _KEEPING_ORDER = (
     "@", "*", ".T", ".bicg", ".bicgstab", ".cg", ".cgs", ".copy", ".dot", ".gmres", ".minres",
@@ -79,20 +94,47 @@ def _is_canonical(matrix: Any) -> bool:
     return bool(getattr(matrix, "has_canonical_format", True))
 
 
-def admit_function(t: Trace, function: Any) -> None:
-    """Note the globals and cells that a function of the user's reads, so that none is changed."""
-    function = inspect.unwrap(function)
-    if type(function) is not FunctionType:
-        return
-    namespace = HostValue(function.__globals__)
-    names = [name for name in _names_in(function.__code__) if name in function.__globals__]
-    slots = [t.heap.slot("item", namespace, name) for name in names]
-    slots += [
-        t.heap.slot("member", HostValue(x), "cell_contents") for x in function.__closure__ or ()
-    ]
-    t.call_sites.read_slots.update(dict.fromkeys(slots, function.__qualname__))
+def admit_function(t: Trace, pure: PureFunction) -> None:
+    """Note all that a function of the user's and its helpers may read, so that none is changed."""
+    record = t.call_sites
+    record.held.append(HostValue(pure.function))
+    for x in itertools.islice(_reached(pure.function, False), MAX_REACHED_OBJECTS):
+        if _is_users_function(x):
+            slots = [t.heap.slot("item", HostValue(scope), name) for scope, name in _variables(x)]
+            record.read_slots.update(dict.fromkeys(slots, pure.name))
 
 
+def freeze(t: Trace, value: Value, cause: str) -> None:
+    """Forbid changes to what a deferred object is made of, since it is made again at each use."""
+    for part in values.parts(value):
+        if isinstance(part, ArrayValue):
+            part.buffer.frozen = f"an array is changed after {cause}"
+        elif is_host(part, list, tuple):
+            t.call_sites.held.append(part)
+
+
+def _is_users_function(x: object) -> bool:
+    return type(x) is FunctionType and is_users_file(x.__code__.co_filename)
+
+
+def _is_users_module(x: object) -> bool:
+    file = type(x) is ModuleType and vars(x).get("__file__")
+    return type(file) is str and is_users_file(file)
+
+
+def _is_users_class(kind: type) -> bool:
+    home = str(kind.__module__)
+    return home == "__main__" or home not in sys.modules or _is_users_module(sys.modules[home])
+
+
+def _variables(function: FunctionType) -> list[tuple[dict[str, Any], str]]:
+    """The globals that a function may read: its own, and those of the user's modules it names."""
+    names, own = sorted(_names_in(function.__code__)), function.__globals__
+    scopes = [own, *(vars(own[name]) for name in names if _is_users_module(own.get(name)))]
+    return [(scope, name) for scope in scopes for name in names if name in scope]
+
+
+@functools.lru_cache(maxsize=256)
 def _names_in(code: CodeType) -> set[str]:
     inner = (_names_in(x) for x in code.co_consts if type(x) is CodeType)
     return set(code.co_names).union(*inner)
@@ -106,7 +148,7 @@ def settle(t: Trace) -> None:
             raise aliasing(f"`{name}` is declared pure, but reads a variable that the loop changes")
     written = [x.source for x in heap.buffers if x.source and x.dirty is not None]
     written += [heap.holders[x] for x in heap.changed_holders]
-    roots = [(x, True) for x in record.opaque] + [(_held(t, x), False) for x in record.read_slots]
+    roots = [(x, True) for x in record.opaque] + [(x, False) for x in record.held]
     for root, is_strict in roots:
         if written:
             _require_no_obstacle(t, root, is_strict, written)
@@ -119,34 +161,32 @@ def _require_no_obstacle(
         raise aliasing(f"{values.describe(root)} that a library call reads {obstacle}")
 
 
-def _held(t: Trace, slot: Slot) -> HostValue:
-    holder = t.heap.holders[slot.holder]
-    if slot.kind == "item":
-        return t.guards.read(dict.get, holder, HostValue(slot.key))
-    return t.guards.read(_cell_contents, holder)
-
-
-def _cell_contents(cell: Any) -> object:
-    return None if cell == type(cell)() else cell.cell_contents
-
-
 def _obstacle(root: object, is_strict: bool, *written: object) -> str:
     """Why a callee may not be given the object, or "". If `is_strict`, it must be all library."""
     arrays = [x for x in written if type(x) is np.ndarray]
-    changed, seen, pending = set(map(id, written)), set(), [root]
-    while pending:
-        x = pending.pop()
-        if type(x) in _LEAVES or id(x) in seen:
-            continue
-        seen.add(id(x))
+    changed = set(map(id, written))
+    for count, x in enumerate(_reached(root, is_strict)):
         if id(x) in changed or (isinstance(x, np.ndarray) and any(may_meet(x, y) for y in arrays)):
             return "holds something that the loop changes"
         if is_strict and not (purity.is_libraries(x) or type(x) is functools.partial):
             return "holds code of the script's"
-        if len(seen) > MAX_REACHED_OBJECTS:
+        if count >= MAX_REACHED_OBJECTS:
             return "is too large to check"
-        pending += _contents(x)
     return ""
+
+
+def _reached(root: object, is_strict: bool) -> Iterator[Any]:
+    """The object and those in it. Unless `is_strict`, also what the user's code in it may read."""
+    seen: dict[int, object] = {}
+    pending = [root]
+    while pending:
+        x = pending.pop()
+        if type(x) not in _LEAVES and id(x) not in seen:
+            seen[id(x)] = x
+            yield x
+            pending += _contents(x)
+            if not is_strict:
+                pending += _hidden_contents(x)
 
 
 def _contents(x: Any) -> Iterable[object]:
@@ -161,3 +201,19 @@ def _contents(x: Any) -> Iterable[object]:
         return x.func, x.args, x.keywords
     is_code = isinstance(x, type | ModuleType | FunctionType)
     return [] if is_code or not type(x).__dictoffset__ else [object.__getattribute__(x, "__dict__")]
+
+
+def _hidden_contents(x: Any) -> Iterable[object]:
+    """What the user's functions, classes and instances hold outside a `__dict__`."""
+    kind = type(x)
+    if kind is FunctionType:
+        read = [scope.get(name) for scope, name in _variables(x)] if _is_users_function(x) else []
+        own = x.__closure__, x.__defaults__, x.__kwdefaults__
+        wrapped = vars(x).get("__wrapped__")
+        return [wrapped, *read, *(own if _is_users_function(x) else ())]
+    if issubclass(kind, type):
+        return [*vars(x).values(), *x.__bases__] if _is_users_class(x) else []
+    is_holder = kind not in (list, tuple, dict) and issubclass(kind, _HOLDERS)
+    return (
+        gc.get_referents(x)[: MAX_REACHED_OBJECTS * 2] if is_holder or _is_users_class(kind) else []
+    )

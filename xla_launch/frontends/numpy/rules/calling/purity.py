@@ -42,6 +42,10 @@ class PureFunction(NamedTuple):
     # Whether it may write to a read-only array, and so must be given copies.
     needs_copies: bool = False
     has_unchecked_indices: bool = False
+    # Whether the integers in its result are valid indices for a function that does not check them.
+    gives_pivots: bool = False
+    # Whether its result is a part of its first argument, which the caller then sees to.
+    gives_part: bool = False
     # Whether its time grows with the value of an int, and the type of its result does not.
     is_arithmetic: bool = False
     # Whether it is pure by the user's word, and not by our review.
@@ -91,6 +95,7 @@ def _functions_of(module_name: str, module: ModuleType) -> dict[int, PureFunctio
                 changes,
                 needs_copies=is_fortran,
                 has_unchecked_indices=is_fortran or name in unchecked,
+                gives_pivots=is_fortran or label in reviewed.FACTORIZATIONS,
                 is_arithmetic=module_name in ("builtins", "math"),
             )
     return found
@@ -123,6 +128,8 @@ def require_pure_arguments(
             is_impure = bool(values.buffers_in(value))
         elif name in _SWITCHES or name.startswith("overwrite"):
             is_impure = not is_host(value, type(None), bool, int) or static(t, value)
+        elif name == "copy" and pure.name in reviewed.IN_PLACE_WITHOUT_COPY:
+            is_impure = not (is_host(value, bool) and static(t, value))
         else:
             continue
         if is_impure:

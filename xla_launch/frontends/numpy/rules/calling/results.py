@@ -32,8 +32,8 @@ class ResultType:
     def tensors(self) -> list[TensorType]:
         return []
 
-    def store(self, result: Any, buffers: Iterator[memoryview], arrays: list[np.ndarray]) -> None:
-        """Write the result to the next buffers, and add its arrays to the list."""
+    def store(self, result: Any, buffers: Iterator[memoryview], parts: list[Any]) -> None:
+        """Write the result to the next buffers, and list its arrays and sequences, outer first."""
         raise NotImplementedError
 
     def value(self, t: Trace, symbols: Iterator[Symbol]) -> Value:
@@ -54,11 +54,11 @@ class ObjectType(ResultType):
 
     kind: type
 
-    def store(self, result: Any, buffers: Iterator[memoryview], arrays: list[np.ndarray]) -> None:
+    def store(self, result: Any, buffers: Iterator[memoryview], parts: list[Any]) -> None:
         if type(result) is not self.kind:
             raise Mismatch
         if isinstance(result, np.ndarray):  # A view of a read-only argument is one.
-            arrays.append(result)
+            parts.append(result)
 
     def value(self, t: Trace, symbols: Iterator[Symbol]) -> Value:
         return HostValue(None)
@@ -71,7 +71,7 @@ class NumberType(ResultType):
     def tensors(self) -> list[TensorType]:
         return [type_of(values.STORAGE[self.kind])]
 
-    def store(self, result: Any, buffers: Iterator[memoryview], arrays: list[np.ndarray]) -> None:
+    def store(self, result: Any, buffers: Iterator[memoryview], parts: list[Any]) -> None:
         if type(result) is not self.kind:
             raise Mismatch
         np.ndarray((), values.STORAGE[self.kind], next(buffers))[()] = result
@@ -103,7 +103,7 @@ class ArrayType(ResultType):
     def tensors(self) -> list[TensorType]:
         return [TensorType(self.dtype, self.shape), *[type_of(INT)] * len(self.ragged)]
 
-    def store(self, result: Any, buffers: Iterator[memoryview], arrays: list[np.ndarray]) -> None:
+    def store(self, result: Any, buffers: Iterator[memoryview], parts: list[Any]) -> None:
         if type(result) is not np.ndarray or result.dtype.num != self.dtype.num:
             raise Mismatch
         flags = result.flags
@@ -113,7 +113,7 @@ class ArrayType(ResultType):
             or self.owns_memory is (not flags.owndata)
         ):
             raise Mismatch
-        arrays.append(result)
+        parts.append(result)
         target = np.ndarray(self.shape, self.dtype, next(buffers))
         if not self.ragged:
             if result.shape != self.shape or result.strides != self.strides:
@@ -185,10 +185,10 @@ class RepeatType(ResultType):
     def tensors(self) -> list[TensorType]:
         return self.item.tensors()
 
-    def store(self, result: Any, buffers: Iterator[memoryview], arrays: list[np.ndarray]) -> None:
+    def store(self, result: Any, buffers: Iterator[memoryview], parts: list[Any]) -> None:
         if not _is_repeated(result) or len(result) != self.count:
             raise Mismatch
-        self.item.store(result[0], buffers, arrays)
+        self.item.store(result[0], buffers, parts)
 
     def value(self, t: Trace, symbols: Iterator[Symbol]) -> Value:
         return TupleValue((self.item.value(t, symbols),) * self.count)
@@ -215,12 +215,13 @@ class SequenceType(ResultType):
     def tensors(self) -> list[TensorType]:
         return [x for item in self.items for x in item.tensors()]
 
-    def store(self, result: Any, buffers: Iterator[memoryview], arrays: list[np.ndarray]) -> None:
+    def store(self, result: Any, buffers: Iterator[memoryview], parts: list[Any]) -> None:
         items: Sequence[Any] = result
         if type(result) is not self.kind or len(items) != len(self.items):
             raise Mismatch
+        parts.append(result)
         for type_, item in zip(self.items, items, strict=False):
-            type_.store(item, buffers, arrays)
+            type_.store(item, buffers, parts)
 
     def value(self, t: Trace, symbols: Iterator[Symbol]) -> Value:
         return TupleValue(tuple(item.value(t, symbols) for item in self.items), self.kind)

@@ -3,6 +3,9 @@
 A pure function gives the same result for the same arguments, changes none of them, draws no random
 numbers, calls nothing of the script's, and does no I/O. `purity` refuses the parameters that would
 break this, such as `out`. A name that the installed version lacks is skipped.
+
+Two that look pure draw random numbers: `stats.fisher_exact` of a table larger than 2 by 2, and
+`sparse.linalg.norm` of order 2.
 """
 
 from __future__ import annotations
@@ -136,7 +139,7 @@ FUNCTIONS: dict[str, frozenset[str]] = {
         bellman_ford connected_components dijkstra floyd_warshall johnson laplacian
         minimum_spanning_tree shortest_path"""),
     "scipy.sparse.linalg": _names("""
-        bicg bicgstab cg cgs gmres inv minres norm qmr spilu splu spsolve spsolve_triangular"""),
+        bicg bicgstab cg cgs gmres inv minres qmr spilu splu spsolve spsolve_triangular"""),
     "scipy.spatial": _names("""
         KDTree cKDTree distance_matrix geometric_slerp minkowski_distance procrustes"""),
     "scipy.spatial.distance": _names("""
@@ -161,7 +164,7 @@ FUNCTIONS: dict[str, frozenset[str]] = {
         ansari bartlett binned_statistic binned_statistic_2d boxcox boxcox_llf brunnermunzel
         chi2_contingency chisquare circmean circstd circvar combine_pvalues cramervonmises_2samp
         describe differential_entropy energy_distance entropy expectile f_oneway
-        false_discovery_control fisher_exact fligner friedmanchisquare gaussian_kde gmean gstd
+        false_discovery_control fligner friedmanchisquare gaussian_kde gmean gstd
         gzscore hmean iqr jarque_bera kendalltau kruskal ks_2samp kstat kurtosis kurtosistest levene
         linregress mannwhitneyu median_abs_deviation mode moment mood normaltest pearsonr
         percentileofscore pmean pointbiserialr power_divergence quantile rankdata ranksums
@@ -177,6 +180,9 @@ UNCHECKED_INDICES = {
     "scipy.linalg": _names("lu_solve"),
     "scipy.sparse": frozenset(x for x in _SPARSE_FORMATS if x[:3] in ("bsr", "csc", "csr")),
 }
+FACTORIZATIONS = _names("scipy.linalg.lu_factor")
+# With `copy=False` these change a sparse matrix, of which no copy is made to notice that.
+IN_PLACE_WITHOUT_COPY = _names("scipy.sparse.csgraph.laplacian")
 
 ARRAY_METHODS = _names("""
     all any argmax argmin argpartition argsort astype choose clip compress conj conjugate copy

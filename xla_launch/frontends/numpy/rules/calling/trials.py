@@ -22,7 +22,7 @@ from xla_launch.frontends.numpy.rules.calling.arguments import (
 )
 from xla_launch.frontends.numpy.rules.calling.invocation import Impure, Invocation
 from xla_launch.frontends.numpy.rules.calling.purity import PureFunction
-from xla_launch.frontends.numpy.rules.calling.results import ResultType, type_of_result
+from xla_launch.frontends.numpy.rules.calling.results import ObjectType, ResultType, type_of_result
 from xla_launch.frontends.numpy.state import sizes
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.emitter import INT
@@ -71,7 +71,7 @@ _FAMILIES = (
 
 
 class Trial(NamedTuple):
-    """What a call on stand-ins gave. `tensors` holds the result as the graph would."""
+    """What a call on stand-ins gave: an object as `result`, or `tensors` as the graph has them."""
 
     result: Any
     type: ResultType
@@ -84,11 +84,11 @@ class Trial(NamedTuple):
 def run(t: Trace, pure: PureFunction, call: Invocation, arguments: Arguments) -> Trial:
     """Try the call until one succeeds, or refuse it. A length that is seen to vary is ragged."""
     operands = arguments.operands
-    if pure.has_unchecked_indices and any(map(_is_made_up_index, operands)):
+    if pure.has_unchecked_indices and any(_is_made_up_index(t, x) for x in operands):
         raise unsupported_call(f"`{pure.name}` is not compiled for indices that the loop computes")
     is_certain = all(x.condition is True for x in (t.path, *(y.entry for y in t.scopes())))
-    if not is_certain and any(x.symbol.type.size > MAX_SPECULATIVE_ELEMENTS for x in operands):
-        raise too_large(f"`{pure.name}` is called on a very large array under a condition")
+    if not is_certain and _is_huge(pure, arguments):
+        raise too_large(f"`{pure.name}` is called on a very large array or int under a condition")
     errors: list[Exception] = []
 
     def attempt(families: Sequence[Family], copies: bool) -> Trial | None:
@@ -136,9 +136,23 @@ def capacity(t: Trace, operands: Sequence[Operand], length: int, rank: int) -> i
     return limit if length <= limit else max(2 * length, MIN_CAPACITY)
 
 
-def _is_made_up_index(operand: Operand) -> bool:
+def _is_made_up_index(t: Trace, operand: Operand) -> bool:
+    """Whether it is an array of integers whose stand-in the script might never have passed."""
     symbol = operand.symbol
-    return symbol.dtype.kind in "iu" and bool(symbol.shape) and operand.sample is None
+    is_real = operand.sample is not None and not operand.may_change
+    is_valid = is_real or symbol in t.call_sites.pivots
+    return symbol.dtype.kind in "iu" and bool(symbol.shape) and not is_valid
+
+
+def _is_huge(pure: PureFunction, arguments: Arguments) -> bool:
+    """Whether a trial has very large arrays, or very large ints that may ask for such."""
+    operands = arguments.operands
+    counts = [x.symbol.type.size for x in operands]
+    if not pure.is_arithmetic:
+        numbers = [x.sample for x in arguments.objects if not isinstance(x, LaunchObject)]
+        numbers += [x.sample[()] for x in operands if x.sample is not None and not x.symbol.shape]
+        counts += [int(x) for x in numbers if isinstance(x, int | np.integer)]
+    return max(counts, default=0) > MAX_SPECULATIVE_ELEMENTS
 
 
 def _why(name: str, errors: Sequence[Exception]) -> str:
@@ -156,7 +170,10 @@ def _trial(call: Invocation, objects: list[Any], tensors: list[np.ndarray], copi
         seconds, has_warned = perf_counter() - started, len(warned) > count
     type_ = type_of_result(result)
     stored = [np.zeros(shape, dtype) for dtype, shape in type_.tensors()]
-    invocation.store(type_, result, given, [*map(bytes_of, stored)])
+    parts = invocation.store(type_, result, given, [*map(bytes_of, stored)])
+    if not (isinstance(type_, ObjectType) or call.gives_part):
+        result = None
+        invocation.require_new(parts)
     return Trial(result, type_, stored, seconds, copies, has_warned)
 
 

@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xla_launch.frontends.numpy.symbolic.values import Deferred, Value, buffers_in, options_of
+from xla_launch.frontends.numpy.rules.calling import opaque
+from xla_launch.frontends.numpy.state.trace import Trace
+from xla_launch.frontends.numpy.symbolic.values import Deferred, Value, options_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,14 +39,11 @@ def constructed(
     return Constructed(build, (*args, *keywords.values()), sample, function, names)
 
 
-def keep(value: Value) -> None:
+def keep(t: Trace, value: Value) -> None:
     """Forbid changes to the arguments of an object that is kept. It may have computed from them."""
     for _, x in options_of(value):
         if isinstance(x, Constructed) and x.function is not dict:
-            for buffer in buffers_in(x):
-                buffer.frozen = (
-                    f"an array is changed after a {type(x.sample).__name__} has taken it"
-                )
+            opaque.freeze(t, x, f"a {type(x.sample).__name__} has taken it")
 
 
 def keyword_dict(keywords: Mapping[str, Value]) -> Constructed:

@@ -44,6 +44,7 @@ def _require(t: Trace, condition: Value) -> Value:
         fails = t.g.both(t.g.negate(t.g.condition(data.symbol)), data.lanes(t))
     if fails is True:
         raise unsupported_call(UNCOVERED)
+    t.call_sites.has_partial_definitions |= fails is not False
     t.deopt_if(fails)
     return values.NONE
 
