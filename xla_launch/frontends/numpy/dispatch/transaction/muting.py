@@ -34,7 +34,8 @@ class Muting:
         self._error = error
         self._csv_writers = {id(writer): writer for writer in csv_writers}.values()
         self._undo = ExitStack()
-        self._kept: list[object] = []
+        # A writer only borrows its method for a call, in which a stand-in may take itself away.
+        self._csv_stand_ins: list[object] = []
 
     def start(self) -> None:
         """Put the stand-ins in place. Nothing is launched until they are gone."""
@@ -47,9 +48,12 @@ class Muting:
 
     def stop(self) -> None:
         """Take them away, if the error has not done that."""
+        self._restore()
+        self._csv_stand_ins.clear()
+
+    def _restore(self) -> None:
         self._error = None
         self._undo.close()
-        self._kept.clear()
 
     def _stand_in(self, method: Any, /, *args: Any, **keywords: Any) -> Any:
         try:
@@ -57,7 +61,7 @@ class Muting:
             if is_expected and self._expected:
                 return None
             error = self._error if is_expected else None
-            self.stop()
+            self._restore()
             if error is None:
                 return None if is_expected else method(*args, **keywords)
             hide_our_frames(error)
@@ -78,12 +82,23 @@ class Muting:
     def _redirect(self, writer: object) -> None:
         """Swap the `write` method that a `csv.writer` holds, for which it has no attribute."""
         write = write_method_of(writer)
-        count = type(writer).__basicsize__ // ctypes.sizeof(ctypes.c_void_p)
-        words = (ctypes.c_void_p * count).from_address(id(writer))
-        position, stand_in = [*words].index(id(write)), partial(self._stand_in, write)
-        self._kept += write, stand_in  # The swap changes no count of references.
-        self._undo.callback(words.__setitem__, position, id(write))
-        words[position] = id(stand_in)
+        stand_in = partial(self._stand_in, write)
+        self._csv_stand_ins.append(stand_in)
+        self._undo.callback(_exchange, writer, stand_in, write)
+        _exchange(writer, write, stand_in)
+
+
+def _exchange(holder: object, old: object, new: object) -> None:
+    """Make the field of a C object that owns a reference to `old` own one to `new`.
+
+    No count is ever too low, so the garbage collector may run between any two of the steps.
+    """
+    count = type(holder).__basicsize__ // ctypes.sizeof(ctypes.c_void_p)
+    words = (ctypes.c_void_p * count).from_address(id(holder))
+    if id(old) in words[:]:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(new))
+        words[words[:].index(id(old))] = id(new)
+        ctypes.pythonapi.Py_DecRef(ctypes.py_object(old))
 
 
 def _resume_launches() -> None:
