@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from xla_launch.metrics import events
@@ -118,6 +119,16 @@ class Recorder:
                 self.fallback(refusal.reason)
             elif _plain_seconds(region) > _plain_seconds(refusals[refusal]):
                 refusals[refusal] = region
+
+    def withdraw(self, refusals: Container[Refusal]) -> None:
+        """Drop the records of code that is compiled now, whatever advice they were given.
+
+        Its fallbacks stay counted.
+        """
+        with self._lock:
+            for kept in [x for x in self._state.refusals if replace(x, advice="") in refusals]:
+                del self._state.refusals[kept]
+                self._state.refusal_count -= 1
 
     def fallback(self, reason: Reason) -> None:
         """Count one time that code ran uncompiled, without keeping a record."""

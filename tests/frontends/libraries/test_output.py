@@ -82,6 +82,20 @@ def test_an_array_shows_as_it_was():
     stays_whole(program(body, "grid = np.ones((4, 3), np.float32, order='F')"))
 
 
+def test_a_field_is_formatted_when_python_formats_it():
+    before = """
+        def bump():
+            u[0] += 1
+            return 1
+    """
+    body = """
+        print("%s %s" % (u, bump()), "%s %d" % (u, bump()), "%r " * 2 % ([u], bump()))
+        print("%s %s" % (*[u], bump()), "{} {}".format(u, bump()), f"{u} {bump()}", u, bump())
+    """
+    stays_whole(program(body.replace('"%r " * 2', '"%9r %a"'), before))
+    assert run_both(program(body, before)).launches
+
+
 def test_strings_in_variables_and_lists():
     body = """
         line = f"step {i}"
@@ -179,6 +193,7 @@ def test_a_format_on_the_path_not_taken_is_not_made():
         ("y = sys.stdout.write('a')", "is used"),
         ("write('a')", "called on its object"),
         ("print(Shown())", "is not compiled"),
+        ("print(endless)", "holds itself"),
         ("print(shown)", "formatted or printed"),
         ("print(i, file=Stream())", "is not compiled"),
         ("print(i, file=stream)", "the stream is a Stream"),
@@ -194,6 +209,8 @@ def test_what_could_run_the_scripts_code_or_fail_is_left_to_python(line, detail)
             def write(self, text): print(total, text)
         shown, stream, write, patched = Shown(), Stream(), sys.stdout.write, io.StringIO()
         patched.write = stream.write
+        endless = [1]
+        endless.append(endless)
     """
     stays_in_python(program(line, before, "del patched, write", steps=3), detail)
 
@@ -266,6 +283,26 @@ def report(value):
 def test_logging_that_runs_the_scripts_code_is_left_to_python(change, detail):
     before = f"{LOGGER}\n{change}"
     stays_in_python(program("log.info('%d', i)", before, "del log", steps=3), detail)
+
+
+@pytest.mark.parametrize(
+    ("target", "change"),
+    [
+        ("vars(log)", "target['disabled'] = i % 2 == 0"),
+        ("vars(log.handlers[0])", "target['terminator'] = f'{i}|'"),
+        ("log.filters", "target.append(callable)"),
+        ("log.handlers", "target.append(handler)"),
+        ("vars(logging)", "target['raiseExceptions'] = i >= 0"),
+    ],
+)
+def test_a_loop_that_changes_the_logger_it_uses_is_left_to_python(target, change):
+    before = f"{LOGGER}\nhandler, target = log.handlers[0], {target}"
+    source = program(f"{change}\nlog.info('%d', i)", before, "del log, handler, target", steps=3)
+    stays_in_python(source, "changed and used")
+
+
+def test_a_level_that_is_not_an_int_raises():
+    stays_in_python(program("logging.root.log(np.int64(30), 'x')"), "not an `int`")
 
 
 def test_a_string_can_be_passed_to_a_library():

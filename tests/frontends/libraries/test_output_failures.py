@@ -1,11 +1,18 @@
 """Replayed output on real files, pipes and progress bars, and what happens when a write fails."""
 
+import csv
+import gc
+import io
 import os
 import signal
 import subprocess
 import sys
+import weakref
 
 import pytest
+
+from xla_launch.frontends.numpy.dispatch.transaction.muting import Muting
+from xla_launch.frontends.numpy.rules.output.streams import write_method_of
 
 FAILURES = """
     import csv, logging, os, sys, traceback
@@ -77,6 +84,28 @@ def test_a_failed_write_raises_at_its_line_with_the_state_of_its_iteration(sandb
     output = sandbox.same_when_compiled("failures.py").stdout
     assert output.count("Traceback") == 5 and "No space left" in output
     assert sandbox.total("xla_launch_launches_total") >= 6
+
+
+def test_a_csv_writer_owns_its_stand_in_and_then_its_method_again():
+    file = io.StringIO()
+    writer = csv.writer(file)
+    write = write_method_of(writer)
+    muting = Muting([(write, "a"), (write, "b")], OSError("full"), [writer, writer])
+    muting.start()
+    (stand_in,) = (weakref.ref(x) for x in gc.get_referents(writer) if hasattr(x, "func"))
+    # The writer, the muting's list, its undo step, and the argument.
+    references = sys.getrefcount(stand_in())
+    assert references == 4
+    gc.collect()
+    writer.writerow("a")
+    with pytest.raises(OSError, match="full"):
+        writer.writerow("b")
+    muting.stop()
+    writer.writerow("c")
+    assert file.getvalue() == "c\r\n" and stand_in() is None
+    freed = weakref.ref(file)
+    del file, writer, write, muting
+    assert freed() is None
 
 
 def test_logging_and_progress_bars_show_the_same(sandbox):
@@ -170,7 +199,9 @@ def test_the_default_policy_collects_a_frequent_print(sandbox):
         print(len(texts))
         """,
     )
-    assert sandbox.command("run", "often.py").stdout == "1\n"
+    result = sandbox.command("run", "--explain", "often.py")
+    assert result.stdout == "1\n"
+    assert "taken often" in result.stderr and "while it is rare" not in result.stderr
 
 
 def test_a_file_that_the_script_leaves_open_is_flushed_at_exit(sandbox):

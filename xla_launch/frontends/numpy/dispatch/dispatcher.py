@@ -165,7 +165,8 @@ class Dispatcher:
                 if exits.outweigh(added, are_in_inner_loop=old.has_inner_rare_effects):
                     self._drop_specializations(assumed, "a branch with output is taken often")
                     self.policy.trace_started()
-                    self._admit(new)
+                    if self._admit(new):
+                        self.policy.session.recorder.withdraw({*old.side_exits} - {*new.side_exits})
         finally:
             _TRACING.release()
 

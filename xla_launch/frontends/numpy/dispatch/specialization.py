@@ -17,6 +17,7 @@ from xla_launch.frontends.numpy.dispatch.transaction.outputs import LaunchOutput
 from xla_launch.frontends.numpy.dispatch.transaction.pager import Origins, Pager
 from xla_launch.frontends.numpy.dispatch.transaction.replay import ReplayPlan, Unprepared
 from xla_launch.frontends.numpy.dispatch.transaction.transfers import ArrayTransfer, ListTransfer
+from xla_launch.frontends.numpy.rules.output import effects
 from xla_launch.frontends.numpy.state.paging import LIST_ITEM_BYTES
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.frames import Slot
@@ -78,6 +79,7 @@ class Specialization:
         self._is_loop = loop is not None
         self._peeled = loop.peeled if loop else 0
         t.heap.require_no_aliases()
+        effects.require_unchanged_settings(t)
         # Under `--check`, Python runs the same code, and nothing is committed.
         self._is_validated = not t.settings.check
         self._reads = validation.ReadSet(t.heap, outputs)

@@ -32,6 +32,7 @@ class EffectLog:
     - `seconds`: what formatting is expected to take, for one call or launched iteration.
     - `rows`: the collected arguments. None until the first effect.
     - `csv_writers`: the writers that the effects go through.
+    - `consulted`: lists of the dicts and lists that decide what is written, and where.
     - `is_in_memory`: whether all of them write to a `StringIO`, and so can neither fail nor block.
     - `trip`: the current iteration of the region's own loop, counted from the launch's first.
     - `call`: the innermost call that is being traced.
@@ -43,6 +44,7 @@ class EffectLog:
     seconds: float = 0.0
     rows: RowLog | None = None
     csv_writers: list[HostValue] = field(default_factory=list)
+    consulted: list[HostValue] = field(default_factory=list)
     is_in_memory: bool = True
     trip: Index = 0
     call: Call | None = None

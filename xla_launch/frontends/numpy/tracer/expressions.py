@@ -29,6 +29,11 @@ def evaluate(t: Trace, frame: Frame, node: ast.expr) -> Value:
             return _checked(t, node, names.load(t, frame, node.id))
         case ast.Constant():
             return HostValue(node.value)
+        case ast.BinOp(left, ast.Mod(), ast.Tuple() as fields) if texts.is_compiled_as_f_string(
+            left, fields
+        ):
+            shown = [texts.snapshot(t, evaluate(t, frame, x)) for x in fields.elts]
+            return texts.percent_fields(t, evaluate(t, frame, left), shown)
         case ast.BinOp():
             since = temporaries.now(t)
             operands = evaluate_all(t, frame, (node.left, node.right))

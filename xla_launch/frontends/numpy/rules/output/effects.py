@@ -94,6 +94,28 @@ def refuse_if_rare(t: Trace, what: str) -> None:
         raise unsupported_call(f"{what} is left to Python, which is faster while it is rare")
 
 
+def consult(t: Trace, find_containers: Callable[..., list[Any]], *objects: HostValue) -> None:
+    """Note the dicts and lists that an effect depends on, and which only its guards read."""
+    t.effects.consulted.append(t.guards.read(find_containers, *objects))
+
+
+def namespace_of(holder: object) -> list[Any]:
+    """For `consult`, the attributes of one object."""
+    return [vars(holder)]
+
+
+def require_unchanged_settings(t: Trace) -> None:
+    """Refuse a trace that changes what its effects consult, as `log.filters.append(f)` does."""
+    changed = [t.heap.holders[x] for x in (*t.heap.changed_holders, *t.append_logs)]
+    for containers in t.effects.consulted if changed else ():
+        if t.guards.pin(t.guards.read(_holds_any, containers, *changed)):
+            raise unsupported_call("a logger, a stream or a progress bar is changed and used here")
+
+
+def _holds_any(containers: list[Any], *objects: object) -> bool:
+    return not {*map(id, containers)}.isdisjoint(map(id, objects))
+
+
 def require_statement(t: Trace, name: str) -> None:
     """Refuse a call whose result, which only the replay would give, is used."""
     if not (t.effects.call and t.effects.call.is_statement):

@@ -15,7 +15,7 @@ from xla_launch.frontends.numpy.rules.output.effects import FILE, IN_MEMORY, Ope
 from xla_launch.frontends.numpy.rules.registry import function
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call
-from xla_launch.frontends.numpy.symbolic.values import HostValue, TupleValue, Value
+from xla_launch.frontends.numpy.symbolic.values import HostValue, TupleValue, Value, number_kind
 
 _LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40, "critical": 50}
 _LOGGERS = ("Logger", "RootLogger")
@@ -53,9 +53,12 @@ def _on_logger(
     if len(leading) + len(args) < 2 or not isinstance(logger, HostValue):
         raise unsupported_call("a log message is not compiled with these arguments")
     given_level, message, *rest = *leading, *args
+    if number_kind(given_level) is not int:
+        raise unsupported_call("the level of a log message is not an `int`")
     level = HostValue(static_int(t, given_level))
     kind = t.guards.pin(t.guards.read(_kind_of_route, HostValue(logging), logger, level))
-    _forbid_new_handlers(t, logger)
+    if kind in (IN_MEMORY, FILE, _DROPPED):
+        effects.consult(t, _settings_of, HostValue(logging), logger)
     if kind == _DROPPED:
         return
     if rest:
@@ -65,11 +68,19 @@ def _on_logger(
     effects.record(t, "logging", kind, prepare, logger, *shown)
 
 
-def _forbid_new_handlers(t: Trace, logger: HostValue) -> None:
-    """Note that the lists of handlers are read, so that a loop which changes one is refused."""
-    while type(logger.sample).__module__ == "logging":
-        t.heap.use_list(t.guards.read(getattr, logger, HostValue("handlers")), "whole")
-        logger = t.guards.read(getattr, logger, HostValue("parent"))
+def _settings_of(logging: Any, logger: Any) -> list[Any]:
+    """The dicts and lists that decide what becomes of a logger's messages."""
+    parts, handlers = [logging, logger.manager], [logging.lastResort]
+    while logger is not None:
+        parts.append(logger)
+        handlers += logger.handlers
+        logger = logger.parent
+    handlers = [x for x in handlers if type(x).__module__ == "logging"]
+    formatters = [logging._defaultFormatter, *(x.formatter for x in handlers)]
+    formatters = [x for x in formatters if type(x) is logging.Formatter]
+    namespaces = [*map(vars, (*parts, *handlers, *formatters, *(x._style for x in formatters)))]
+    lists = [x.get(name) for x in namespaces for name in ("filters", "handlers")]
+    return [*namespaces, *lists, logging._levelToName]
 
 
 def _caller(t: Trace) -> tuple[str, int, str]:

@@ -92,6 +92,7 @@ def _show(name: str, t: Trace, bar: Value, /, *args: Value, **keywords: Value) -
     if name == "update":
         effects.require_statement(t, name)
     kind = t.guards.pin(t.guards.read(_kind_of_bar, bar))
+    effects.consult(t, effects.namespace_of, bar)
     shown = [_unshared(t, name, x) for x in (*args, *keywords.values())]
     effects.record(t, name, kind, partial(_prepare, name, tuple(keywords)), bar, *shown)
 

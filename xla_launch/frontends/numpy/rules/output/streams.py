@@ -29,7 +29,10 @@ def kind_of(t: Trace, stream: Value) -> str:
     """What `effects.kind_of_stream` says of the stream, under a guard."""
     if not isinstance(stream, HostValue):
         return f"the stream is {describe(stream)}"
-    return str(t.guards.pin(t.guards.read(effects.kind_of_stream, stream)))
+    kind = str(t.guards.pin(t.guards.read(effects.kind_of_stream, stream)))
+    if kind in (effects.IN_MEMORY, effects.FILE):
+        effects.consult(t, effects.namespace_of, stream)
+    return kind
 
 
 def _text_option(value: Value, default: str) -> Value:

@@ -6,6 +6,8 @@ raise or warn, and finds that out by trying it on ordinary and on extreme argume
 
 from __future__ import annotations
 
+import ast
+import dis
 import math
 import operator
 import sys
@@ -47,6 +49,8 @@ Build = Callable[[Sequence[Any]], Any]
 _PLAIN = (str, bytes, range, type(None))
 # A longer string, as in a bar drawn with `"#" * n`, is left to Python.
 MAX_REPEATS = 1 << 12
+# Lists and tuples may be nested this deep. One that holds itself is not.
+MAX_DEPTH = 16
 # A trial's arrays are at most this long along each axis.
 _TRIAL_LENGTH = 2
 
@@ -59,7 +63,7 @@ def is_text(value: Value) -> bool:
     )
 
 
-def snapshot(t: Trace, value: Value) -> Value:
+def snapshot(t: Trace, value: Value, depth: int = 0) -> Value:
     """A value that shows as this one does now, whatever is changed later."""
     if isinstance(value, values.Scalar) or is_text(value) or is_host(value, *_PLAIN):
         return value
@@ -72,12 +76,14 @@ def snapshot(t: Trace, value: Value) -> Value:
     if isinstance(value, HostValue) and isinstance(value.sample, np.dtype):
         return HostValue(static(t, value))
     if isinstance(value, Gated):
-        return Gated(tuple((holds, snapshot(t, option)) for holds, option in value.options))
+        return Gated(tuple((holds, snapshot(t, x, depth)) for holds, x in value.options))
     if isinstance(value, ArrayValue | values.Selection):
         return _array_snapshot(t, value)
     if is_sequence(value) and getattr(value, "kind", tuple) in (tuple, list):
+        if depth >= MAX_DEPTH:
+            raise unsupported_type("a list that is printed holds itself, or is nested very deeply")
         kind = list if is_list(value) else tuple
-        return _deferred(kind, tuple(snapshot(t, x) for x in items_of(t, value)), kind())
+        return _deferred(kind, tuple(snapshot(t, x, depth + 1) for x in items_of(t, value)), kind())
     raise unsupported_type(f"{values.describe(value)} is formatted or printed")
 
 
@@ -123,7 +129,10 @@ def _trimmed(parts: Sequence[Any]) -> Any:
 
 def text(t: Trace, build: Build, *given: Value) -> Value:
     """The string `build(given)`. One that depends only on constants is made at once."""
-    arguments = tuple(snapshot(t, x) for x in given)
+    return _from_snapshots(t, build, tuple(snapshot(t, x) for x in given))
+
+
+def _from_snapshots(t: Trace, build: Build, arguments: tuple[Value, ...]) -> Value:
     sample = require_success(t, build, arguments)
     if all(isinstance(x, HostValue) and x.variable is None for x in arguments):
         return HostValue(sample)
@@ -213,10 +222,26 @@ def f_string(t: Trace, pieces: Sequence[str | tuple[Value, int, Value]]) -> Valu
             raise unsupported_call("a format is padded with braces")
         template += "{" + (f"!{conversion:c}" if conversion > 0 else "") + f":{written}}}"
         arguments.append(value)
-    build = partial(spread, template.format)
-    if all(isinstance(x, HostValue) and x.variable is None for x in arguments):
-        return HostValue(require_success(t, build, arguments))
-    return _deferred(build, tuple(arguments), require_success(t, build, arguments))
+    return _from_snapshots(t, partial(spread, template.format), tuple(arguments))
+
+
+def is_compiled_as_f_string(template: ast.expr, fields: ast.Tuple) -> bool:
+    """Whether Python makes an f-string of `template % fields`, as it does for `"%s %r" % (a, b)`.
+
+    Each field is then formatted before the next is evaluated, which may change an array in it.
+    """
+    if not all(isinstance(x, ast.Constant | ast.BinOp | ast.operator) for x in ast.walk(template)):
+        return False
+    if any(isinstance(x, ast.Starred) for x in fields.elts):
+        return False
+    probe = compile(f"({ast.unparse(template)}) % ({'x, ' * len(fields.elts)})", "", "eval")
+    return any(x.opname == "BUILD_STRING" for x in dis.get_instructions(probe))
+
+
+def percent_fields(t: Trace, template: Value, snapshots: Sequence[Value]) -> Value:
+    """`template % fields`, from the snapshots of the fields."""
+    fields = _deferred(tuple, tuple(snapshots), ())
+    return _from_snapshots(t, percent_format(t, template), (fields,))
 
 
 def spread(call: Callable[..., Any], arguments: Sequence[Any]) -> Any:
