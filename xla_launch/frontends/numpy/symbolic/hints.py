@@ -44,6 +44,7 @@ class Assumptions(NamedTuple):
     - `unpaged`: large inputs whose accesses turned out not to fit in a page.
     - `results`: the types of result that library calls gave in place of the traced ones.
     - `has_frequent_effects`: output under a branch comes too often to be left to a side exit.
+    - `prefers_calls`: the data lies outside what definitions cover, so the functions are called.
     """
 
     varying: frozenset[object] = frozenset()
@@ -52,6 +53,7 @@ class Assumptions(NamedTuple):
     unpaged: frozenset[object] = frozenset()
     results: Mapping[object, tuple[Any, ...]] = MappingProxyType({})
     has_frequent_effects: bool = False
+    prefers_calls: bool = False
 
 
 class Restart(Exception):
