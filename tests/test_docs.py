@@ -28,7 +28,7 @@ def test_every_reason_is_explained_in_the_reports_words():
         assert re.search(rf"(?mi)^\| `{reason}` \| [^|]+\. \| {kind} \| {advice}\. \|$", page)
 
 
-@pytest.mark.parametrize("page", ["engine.md", "tensorflow.md", "devices.md"])
+@pytest.mark.parametrize("page", ["engine.md", "tensorflow.md", "devices.md", "libraries.md"])
 def test_the_examples_run(sandbox, page):
     blocks = re.findall(r"(?s)```python\n(?!# worker)(.*?)```", (ROOT / "docs" / page).read_text())
     script = sandbox.write("example.py", *blocks)
