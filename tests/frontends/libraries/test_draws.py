@@ -157,6 +157,19 @@ def test_a_launch_whose_generator_was_used_meanwhile_is_dropped(interfere, gener
     assert report.launches and report.fallbacks[Reason.CONFLICT] == 1
 
 
+def test_rejection_sampling_that_returns_from_an_endless_loop_never_gives_none():
+    setup = """
+def inside():
+    while True:
+        u = r.uniform(-1, 1)
+        if r.random() > u * u:
+            return u
+"""
+    body = "x = inside() * 2\nif k < i: x += inside()\ntotal += 1 / (i - 200)"
+    report = run_both(loop(USUAL["Random"], body, setup=setup))
+    assert report.launches and report.reasons() <= {Reason.WOULD_RAISE}
+
+
 def test_generators_are_told_apart_in_each_call():
     report = run_both("""
         import random

@@ -255,7 +255,8 @@ class LoopTracer:
             before = t.path.slots.get(slot, PREVIOUS)
             t.store(slot, paths.replacing(t, value, PREVIOUS, before))
         if flag is not PREVIOUS:
-            returned = paths.split(t, t.g.any_of(c for c, _ in _assigned_options(flag)))
+            has_returned = t.g.any_of(c for c, _ in _assigned_options(flag))
+            returned = paths.split(t, _ends_only_by_returning(self.node) or has_returned)
             staying, t.path = t.path, returned
             t.store(frame.local(frames.RESULT), paths.choose(t, _assigned_options(result)))
             statements.run_or_exit(t, lambda: statements.leave_function(t, frame))
@@ -273,6 +274,13 @@ class LoopTracer:
         if slot.key.startswith(".") or slot.key in definition.cell_names:
             return True
         return slot.key in definition.liveness.around(self.node)
+
+
+def _ends_only_by_returning(node: LoopNode) -> bool:
+    """Whether it is a `while True` with no `break`, so that nothing after it can run."""
+    test = node.test if isinstance(node, ast.While) else None
+    is_endless = isinstance(test, ast.Constant) and bool(test.value)
+    return is_endless and not summarize(node.body).has(ast.Break)
 
 
 def _assigned_options(value: Value) -> list[paths.Option]:
