@@ -91,9 +91,22 @@ def test_a_field_is_formatted_when_python_formats_it():
     body = """
         print("%s %s" % (u, bump()), "%s %d" % (u, bump()), "%r " * 2 % ([u], bump()))
         print("%s %s" % (*[u], bump()), "{} {}".format(u, bump()), f"{u} {bump()}", u, bump())
+        print(f"{u!s:>{bump()}}")
     """
     stays_whole(program(body.replace('"%r " * 2', '"%9r %a"'), before))
     assert run_both(program(body, before)).launches
+
+
+def test_a_constant_scalar_follows_the_print_options():
+    source = """
+        def show(u):
+            print(repr(np.float64(1)))
+            return u * 2 + u * u
+        for legacy in "1.25", False:
+            with np.printoptions(legacy=legacy):
+                show(np.ones(3))
+    """
+    assert run_both(source).launches == 2
 
 
 def test_strings_in_variables_and_lists():

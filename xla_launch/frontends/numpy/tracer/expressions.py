@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Sequence
 from functools import partial
 
@@ -108,9 +109,11 @@ def _f_string(t: Trace, frame: Frame, node: ast.JoinedStr) -> Value:
     for part in node.values:
         if isinstance(part, ast.FormattedValue):
             value = evaluate(t, frame, part.value)
-            shown = texts.snapshot(t, value)
+            # A conversion such as `!r` comes before the format is evaluated, from Python 3.13 on.
+            is_early = part.conversion > 0 and sys.version_info >= (3, 13)
+            early = texts.snapshot(t, value) if is_early else None
             spec = evaluate(t, frame, part.format_spec) if part.format_spec else HostValue("")
-            pieces.append((shown, part.conversion, spec))
+            pieces.append((early or texts.snapshot(t, value), part.conversion, spec))
         else:
             pieces.append(str(ast.literal_eval(part)))
     return texts.f_string(t, pieces)

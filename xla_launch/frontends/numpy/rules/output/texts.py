@@ -119,6 +119,11 @@ def _has_custom_formatter() -> bool:
     return bool(options["formatter"] or options.get("override_repr"))
 
 
+def _legacy_printing() -> object:
+    """The one print option that changes how a NumPy scalar shows."""
+    return np.get_printoptions()["legacy"]
+
+
 def _selected(parts: Sequence[Any]) -> Any:
     return parts[0][parts[1]]
 
@@ -135,6 +140,8 @@ def text(t: Trace, build: Build, *given: Value) -> Value:
 def _from_snapshots(t: Trace, build: Build, arguments: tuple[Value, ...]) -> Value:
     sample = require_success(t, build, arguments)
     if all(isinstance(x, HostValue) and x.variable is None for x in arguments):
+        if any(isinstance(x, HostValue) and isinstance(x.sample, np.generic) for x in arguments):
+            t.guards.pin(t.guards.read(_legacy_printing))
         return HostValue(sample)
     return _deferred(build, arguments, sample)
 
