@@ -95,3 +95,19 @@ def test_no_trial_is_made_on_a_huge_int_under_a_branch():
     report = run_both(program("if s > 2:\n    y = f(10**9, s)", before))
     assert report.launches
     assert not report.variables["calls"]
+
+
+def test_a_declared_function_sees_the_scripts_context_variables():
+    before = """
+        import decimal
+        from xla_launch import pure
+        outer = decimal.getcontext()
+        decimal.setcontext(decimal.Context(prec=3))
+        f = pure(lambda v: float(decimal.Decimal(v).sqrt()))
+    """
+    compiled(program("y = f(s)", before) + "outer = decimal.setcontext(outer)")
+
+
+@pytest.mark.parametrize("flag", ["W", "O"])
+def test_require_returns_an_array_that_meets_its_demands(flag):
+    stays_in_python(program(f"y = np.require(x, requirements='{flag}')\ny[0] = 1"), "require")

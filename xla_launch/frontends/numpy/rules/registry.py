@@ -200,24 +200,27 @@ def _best_of(
     keywords: Mapping[str, Value],
 ) -> Value:
     """Apply the rule, or else the definition, or else call the function itself, if that is pure."""
-    refusals: list[Refused] = []
-    for apply in filter(None, (by_rule, by_definition)):
+
+    def by_call() -> Value | None:
+        if not (pure := find_pure()):
+            return None
+        call_out = native_ufuncs.call if type(pure.function) is np.ufunc else library_calls.call
+        return call_out(t, pure, args, keywords)
+
+    ways = (by_call, by_definition) if t.call_sites.prefers_calls else (by_definition, by_call)
+    refusals: dict[object, Refused] = {}
+    for apply in filter(None, (by_rule, *ways)):
         roll_back = applying.checkpoint(t)
         try:
-            return apply()
+            if (result := apply()) is not None:
+                return result
         except Refused as refused:
             is_final = apply is by_rule and refused.reason in _FINAL_REASONS
             if is_final or isinstance(refused, applying.Contradicted):
                 raise
             roll_back()
-            refusals.append(refused)
-    if not (pure := find_pure()):
-        raise refusals[0]
-    call_out = native_ufuncs.call if type(pure.function) is np.ufunc else library_calls.call
-    try:
-        return call_out(t, pure, args, keywords)
-    except Refused as refused:
-        raise (refusals[0] if by_rule else refused) from None
+            refusals[apply] = refused
+    raise next(refusals[x] for x in (by_rule, by_call, by_definition) if x in refusals) from None
 
 
 def _apply_definition(

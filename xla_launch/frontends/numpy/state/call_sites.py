@@ -36,6 +36,7 @@ class CallSites:
     """A trace's library calls.
 
     - `observed`: the result types that earlier launches met in place of the traced ones, by key.
+    - `prefers_calls`: whether a function is called even though it has a definition.
     - `handle`: the graph input through which a launch reaches its callees.
     - `samples`: what the trials gave for each result, as stand-ins for the calls that follow.
     - `opaque`: the script's objects that callees look into, out of the tracer's sight.
@@ -48,6 +49,7 @@ class CallSites:
     """
 
     observed: Mapping[object, Any]
+    prefers_calls: bool
     sites: list[CallSite] = field(default_factory=list)
     handle: Symbol | None = None
     samples: dict[Symbol, np.ndarray] = field(default_factory=dict)

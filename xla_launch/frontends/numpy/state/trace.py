@@ -147,7 +147,7 @@ class Trace:
         self.append_logs: dict[int, AppendLog] = {}
         self.effects = EffectLog(assumed.has_frequent_effects)
 
-        self.call_sites = CallSites(assumed.results)
+        self.call_sites = CallSites(assumed.results, assumed.prefers_calls)
 
         self.fuel: Fuel | None = None
         self.least_trips = 1

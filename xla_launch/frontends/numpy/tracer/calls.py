@@ -79,7 +79,7 @@ def _evaluate(t: Trace, frame: Frame, node: ast.Call) -> Value:
 def _may_be_compiled(t: Trace, value: HostValue) -> bool:
     """Whether the callee has a rule or is written in Python.
 
-    This is asked before the arguments are traced, so that a refusal names `print`, not its
+    This is asked before the arguments are traced, so that a refusal names `input`, not its
     f-string.
     """
     callee = value.sample

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
+from contextvars import Context, copy_context
 from functools import partial
 from typing import Any
 
@@ -48,10 +49,9 @@ class Callees:
     ) -> list[np.ndarray]:
         """Run the executable. Its last parameter, if it has library calls, is their handle."""
         memo: dict[object, Any] = {}
+        call = partial(self._call, memo, copy_context())
         callees = [
-            partial(
-                self._call, site, [(supplied if own else host_values)[k] for own, k in keys], memo
-            )
+            partial(call, site, [(supplied if own else host_values)[k] for own, k in keys])
             for site, keys in zip(self._sites, self._objects, strict=True)
         ]
         signals = signals_deferred() if has_signal_handlers() else nullcontext()
@@ -65,9 +65,10 @@ class Callees:
 
     def _call(
         self,
+        memo: dict[object, Any],
+        context: Context,
         site: CallSite,
         objects: list[Any],
-        memo: dict[object, Any],
         buffers: Sequence[memoryview],
     ) -> bool:
         """Make one call. Python will run again whatever raises or warns, and show that itself."""
@@ -76,7 +77,7 @@ class Callees:
             for buffer, contents in zip(results, memo[id(site)], strict=True):
                 buffer[:] = contents
             return True
-        given = Given(buffers, objects, memo, site.needs_copies)
+        given = Given(buffers, objects, memo, context, site.needs_copies)
         try:
             result, has_warned = counting_warnings(site.call.run, given)
             if has_warned:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Hashable, Sequence
+from contextvars import Context
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -50,6 +51,8 @@ class Given:
     buffers: Sequence[memoryview]
     objects: Sequence[Any]
     memo: dict[object, Any]
+    # The context variables of the script's thread. XLA may make the call on another.
+    context: Context
     copies: bool = False
     arrays: list[tuple[np.ndarray, bytes | None]] = field(default_factory=list)
     # The lists and tuples that were made as arguments.
@@ -239,7 +242,7 @@ class Arguments:
             buffers = [given.buffers[position] for position in positions]
             contents = [*map(bytes, buffers)]
             if given.memo.get(build, (None,))[0] != contents:
-                own = Given(buffers, [x(given) for x in objects], given.memo, copies=True)
+                own = Given(buffers, [x(given) for x in objects], given.memo, given.context, True)
                 given.memo[build] = contents, build(make_arguments(own)), own.arrays
             _, made, arrays = given.memo[build]
             given.arrays += arrays

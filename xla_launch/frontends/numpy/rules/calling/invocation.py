@@ -36,6 +36,8 @@ class Invocation(NamedTuple):
     watched: frozenset[str]
     # Whether its result is meant to be a part of an object, and not new.
     gives_part: bool = False
+    # Whether it may read the script's context variables, such as the precision of `decimal`.
+    reads_context: bool = False
 
     def run(self, given: Given) -> Any:
         """Call the function. An error that NumPy would report counts as a warning."""
@@ -46,15 +48,21 @@ class Invocation(NamedTuple):
         named = dict(zip(self.keywords, arguments[split:], strict=False))
         PAUSE.depth += 1
         try:
-            result = (
-                _error_context(self.watched).copy().run(self.function, *arguments[:split], **named)
-            )
+            result = self._context(given).copy().run(self.function, *arguments[:split], **named)
         finally:
             PAUSE.depth -= 1
         for array, before in given.arrays:
             if before is not None and array.tobytes() != before:
                 raise Impure("changes an argument")
         return result if self.changes is None else (result, arguments[self.changes])
+
+    def _context(self, given: Given) -> contextvars.Context:
+        if not self.reads_context:
+            return _empty_context(self.watched)
+        if self.watched not in given.memo:
+            given.memo[self.watched] = _counting_errors(given.context.copy(), self.watched)
+        context: contextvars.Context = given.memo[self.watched]
+        return context
 
 
 def store(type_: ResultType, result: Any, given: Given, buffers: Sequence[memoryview]) -> list[Any]:
@@ -97,9 +105,12 @@ def require_new(parts: list[Any]) -> None:
 
 
 @cache
-def _error_context(watched: Collection[str]) -> contextvars.Context:
-    """A context in which no handler of the script's runs, and no library can catch the error."""
-    context = contextvars.Context()
+def _empty_context(watched: Collection[str]) -> contextvars.Context:
+    return _counting_errors(contextvars.Context(), watched)
+
+
+def _counting_errors(context: contextvars.Context, watched: Collection[str]) -> contextvars.Context:
+    """Set the context so that no handler of the script's runs, and no library catches the error."""
     modes: dict[str, Any] = {"all": "ignore", **dict.fromkeys(watched, "call")}
     context.run(np.seterr, **modes)
     context.run(np.seterrcall, lambda *_: count_warning())

@@ -57,7 +57,7 @@ def _call(t: Trace, pure: PureFunction, keywords: tuple[str, ...], *given: Value
     arguments = Arguments(t, given, partial(opaque.admit, t, pure))
     makers = [*map(arguments.maker, given)]
     invocation = Invocation(
-        pure.function, makers, keywords, pure.changes, t.watched, pure.gives_part
+        pure.function, makers, keywords, pure.changes, t.watched, pure.gives_part, pure.is_declared
     )
     trial = trials.run(t, pure, invocation, arguments)
     operands = [x.symbol for x in arguments.operands]

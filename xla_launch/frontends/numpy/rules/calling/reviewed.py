@@ -5,7 +5,7 @@ numbers, calls nothing of the script's, and does no I/O. `purity` refuses the pa
 break this, such as `out`. A name that the installed version lacks is skipped.
 
 Two that look pure draw random numbers: `stats.fisher_exact` of a table larger than 2 by 2, and
-`sparse.linalg.norm` of order 2.
+`sparse.linalg.norm` of order 2. `np.require` would see the flags of a copy, not those of the array.
 """
 
 from __future__ import annotations
@@ -60,7 +60,7 @@ FUNCTIONS: dict[str, frozenset[str]] = {
         nanmedian nanmin nanpercentile nanprod nanquantile nanstd nansum nanvar ndim nonzero ones
         ones_like outer packbits pad partition percentile piecewise poly poly1d polyadd polyder
         polydiv polyfit polyint polymul polysub polyval prod ptp quantile ravel ravel_multi_index
-        real_if_close repeat require reshape resize roll roots round searchsorted select setdiff1d
+        real_if_close repeat reshape resize roll roots round searchsorted select setdiff1d
         setxor1d shape sinc size sort sort_complex stack std sum take take_along_axis tensordot tile
         trace trapezoid trapz tri tril tril_indices tril_indices_from triu triu_indices
         triu_indices_from union1d unique unique_all unique_counts unique_inverse unique_values

@@ -27,7 +27,13 @@ def product(t: Trace, matrix: Value, vector: Value) -> Value | None:
     if not (sparse and isinstance(matrix, HostValue) and native_ufuncs.can_call_loops(t)):
         return None
     kind = type(matrix.sample)
-    if kind not in (sparse.csr_array, sparse.csr_matrix) or not _has_scipys_bits(kind):
+    if kind not in (sparse.csr_array, sparse.csr_matrix):
+        return None
+    member = t.heap.class_member(kind, "__matmul__")
+    is_genuine = isinstance(member, HostValue) and purity.is_libraries(
+        t.guards.require_identity(member).sample
+    )
+    if not (is_genuine and _has_scipys_bits(kind)):
         return None
     shape = t.guards.pin(t.guards.read(getattr, matrix, HostValue("shape")))
     if len(shape) != 2 or min(shape) < 2 or not _is_vector(vector, FLOAT, shape[1]):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -163,7 +164,7 @@ def _why(name: str, errors: Sequence[Exception]) -> str:
 
 
 def _trial(call: Invocation, objects: list[Any], tensors: list[np.ndarray], copies: bool) -> Trial:
-    given = Given([bytes_of(x).toreadonly() for x in tensors], objects, {}, copies)
+    given = Given([bytes_of(x).toreadonly() for x in tensors], objects, {}, copy_context(), copies)
     with no_warnings_on_this_thread() as warned:
         count, started = len(warned), perf_counter()
         result = call.run(given)
