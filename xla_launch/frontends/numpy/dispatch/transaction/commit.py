@@ -102,6 +102,7 @@ class CommitPlan:
 
         kept = [value for slot, value in slots.items() if slot.kind != "last"]
         t.refuse_appended_aliases([result or NONE, *kept])
+        t.refuse_stale_objects([result or NONE, *kept])
         self.result = result and rebuilder.getter(result)
         self._locals = [(slot.key, new_value(slot)) for slot in slots if slot.kind == "local"]
         self._stores = [
