@@ -1,13 +1,20 @@
 """The kernels between the calls of a loop's body."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 from tests.frontends.differential import compiled
+from tests.native.conftest import compiled as executable_of
 from tests.passes.dumps import stages
 from tests.passes.test_rewrites import Host, function_of, read, types_of, write
 from xla_launch.backend.cpu.straight_runs import UPDATED, outline_runs
+from xla_launch.frontends.numpy.rules.drawing.graph_loops import emit_while
+from xla_launch.frontends.numpy.symbolic.emitter import Emitter
+from xla_launch.graph import TensorType
 from xla_launch.ops import lookup
+from xla_launch.ops.builder import build_function
 from xla_launch.passes.pipeline import CALL_OUT
 
 X = np.random.default_rng(0).uniform(1, 2, (4, 80))
@@ -71,3 +78,47 @@ def test_a_cholesky_factorisation_copies_its_matrix_only_on_entry(name, tmp_path
     loops = stages(tmp_path)["optimized"].partition("\nENTRY")[0]
     assert "xla_launch_native_call" in loops and "xla_cpu_small_call" in loops
     assert not [line for line in loops.splitlines() if " = f32[37,37]" in line and " copy(" in line]
+
+
+def counted(g, array, change, trips):
+    """The count and the array after a loop that changes the array."""
+    return emit_while(
+        g,
+        [g.symbol(0), array],
+        lambda k, _: g.op("Less", k, trips),
+        lambda k, x: [g.op("Add", k, g.symbol(1)), change(k, x)],
+    )
+
+
+def stored(g, k, x):
+    return g.update_slice(x, g.const(np.ones(1)), [k])
+
+
+def dead_chain(g, k, x):
+    first, x = counted(g, x, partial(stored, g), k)
+    return counted(g, x, partial(stored, g), g.op("Add", first, k))[0]
+
+
+def dead_after_a_store(g, k, x):
+    return counted(g, stored(g, k, x), partial(stored, g), k)[0]
+
+
+def replaced_in_one_trip(g, k, x):
+    x = counted(g, x, lambda *_: g.broadcast(g.cast(k, x.dtype), x.shape), g.symbol(1))[1]
+    return g.cast(g.reshape(g.slice(x, [k], [1]), ()), k.dtype)
+
+
+@pytest.mark.parametrize("use", [dead_chain, dead_after_a_store, replaced_in_one_trip])
+def test_an_array_whose_update_is_dropped_stays_a_parameter_of_its_kernel(use):
+    """XLA would abort the process."""
+    g, array = Emitter(), np.linspace(0, 1, 80)
+    given = g.placeholder(TensorType.of(array))
+
+    def body(k, total):
+        grown = g.op("Exp", g.op("Add", given, g.cast(k, given.dtype)))
+        return [g.op("Add", k, g.symbol(1)), g.op("Add", total, use(g, k, grown))]
+
+    results = emit_while(g, [g.symbol(0)] * 2, lambda k, _: g.op("Less", k, g.symbol(5)), body)
+    function = build_function([given], results)
+    found = executable_of(function, [array], whole_loops=True)((array,))
+    np.testing.assert_equal(found, Host().call(function, [array]))

@@ -7,10 +7,12 @@ becomes one kernel, and independent calls share the runs around them.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Collection, Sequence
 
 from xla_launch.backend.cpu.copy_elision import base_of, targets_of
 from xla_launch.graph import Function, Graph, Node, Output
 from xla_launch.graph.function import called_functions, extracted
+from xla_launch.graph.reachability import reachable_from
 from xla_launch.ops.registry import lookup
 from xla_launch.passes.rewriting import rewired
 
@@ -55,17 +57,32 @@ def _outlined(
     # XLA copies an array unless it sees that the calls which read it come before its update.
     inputs += [Output(call.name) for call in after if lookup(call).reads_in_place]
     operands = [x for x in dict.fromkeys(inputs) if graph[x.node].op != "Const"]
-    # A carry that nothing reads after its loop may be dropped, and so must stay a plain operand.
-    read = {*body.results, *(x for node in graph.nodes for x in node.inputs)}
-    targets = {
-        x
-        for node in run
-        for position, x in enumerate(targets_of(graph, node))
-        if Output(node.name, position) in read
-    }
-    updated = tuple(i for i, x in enumerate(operands) if base_of(graph, x) in targets)
-    attrs = {"function": extracted(graph, operands, results), UPDATED: updated}
+    function = extracted(graph, operands, results)
+    carried = _carried_to(function.body, function.results)
+    updated = tuple(i for i, x in enumerate(function.parameters) if Output(x) in carried)
+    attrs = {"function": function, UPDATED: updated}
     return Node(name, "Call", tuple(operands), attrs), results  # type: ignore[arg-type]
+
+
+def _carried_to(graph: Graph, results: Sequence[Output]) -> Collection[Output]:
+    """The arrays that become one of the results by updates in place.
+
+    However XLA simplifies, it still needs these. It may drop any other array along with its update.
+    """
+
+    def before_update(x: Output) -> list[Output]:
+        node, k = graph[x.node], x.position
+        is_replaced = node.op == "While" and not _builds_on(node.attr("body", Function), k)
+        return [] if is_replaced else targets_of(graph, node)[k : k + 1]
+
+    updated = [target for x in results for target in before_update(base_of(graph, x))]
+    return reachable_from(updated, before_update)
+
+
+def _builds_on(body: Function, carry: int) -> bool:
+    """Whether a carry's next value comes from its last. XLA inlines a loop of one iteration."""
+    sources = reachable_from([body.results[carry]], lambda x: body.body[x.node].inputs)
+    return Output(body.parameters[carry]) in sources
 
 
 def _stages(body: Function) -> dict[str, int]:
