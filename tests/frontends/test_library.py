@@ -78,7 +78,8 @@ CALLS = {
         sum([x, y, -x]); sum([x, 1, 1, True]); sum([1, 2, x, y, y], 3); sum([x, y, y], True)
         sum([y, x, y, y, v[0], y]); sum([x, y, y, 1j * x, y, w[0], 1j * y, 1j * y, 1, -x])
         sum([x * 1e300, y, y]); sum([-y * 0, -0.0], -0.0); sum([x, 1 if b[0] else y, y, y])
-        sum(float(term) for term in u[:20])
+        sum(float(term) for term in u[:20]); sorted(k); sorted(v, reverse=True)
+        sorted([x * 0, -y * 0, -x]); sorted([x * 0, -y * 0, x], reverse=True)
     """,
     "creation": """
         np.zeros(3); np.ones((2, 3), int, "F"); np.empty(0); np.ndarray((0, 2)); np.full(2, v[4])

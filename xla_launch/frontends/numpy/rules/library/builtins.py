@@ -13,6 +13,7 @@ from xla_launch.frontends.numpy.rules.access.slicing import MAX_BOUND
 from xla_launch.frontends.numpy.rules.library import reductions
 from xla_launch.frontends.numpy.rules.numeric import operators, summation
 from xla_launch.frontends.numpy.rules.numeric.operands import (
+    FALSE,
     ONE,
     ZERO,
     convert,
@@ -20,6 +21,7 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
     index_of,
     is_host,
     static,
+    static_bool,
     static_int,
     truth,
 )
@@ -31,6 +33,7 @@ from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import FLOAT, INT
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.refusal import (
+    unsupported_call,
     unsupported_type,
     would_raise,
 )
@@ -39,6 +42,7 @@ from xla_launch.ops.builder import Symbol
 
 # Floats from this size on are left to Python, whose ints have no limit.
 MAX_WHOLE_FLOAT = 2.0**62
+MAX_SORTED_ITEMS = 8
 
 
 @function(range, takes_gated=True)
@@ -118,6 +122,27 @@ def _extreme(better: type, t: Trace, first: Value, /, *others: Value) -> Value:
 
 function(max, takes_gated=True)(partial(_extreme, ast.Gt))
 function(min, takes_gated=True)(partial(_extreme, ast.Lt))
+
+
+@function(sorted)
+def _sorted(t: Trace, iterable: Value, /, *, reverse: Value = FALSE) -> Value:
+    """A few numbers of one type, sorted by exchanges of neighbours, which keep ties in order."""
+    items = list(iteration.unpack(t, iterable))
+    kinds = {values.number_kind(item) for item in items}
+    if len(items) > MAX_SORTED_ITEMS or len(kinds) != 1 or None in kinds:
+        raise unsupported_call("`sorted` is compiled only for a few numbers of one type")
+    for x in map(t.number, items):
+        if x.dtype.kind == "c":
+            raise unsupported_call("`sorted` is not compiled for complex numbers")
+        t.deopt_if(x.dtype.kind == "f" and t.g.op("Isnan", x))
+    comes_first = ast.Gt if static_bool(t, reverse) else ast.Lt
+    for last in range(1, len(items)):
+        for k in range(last, 0, -1):
+            a, b = items[k - 1 : k + 1]
+            swaps = truth(t, operators.apply(t, comes_first, b, a))
+            pairs = [(swaps, b), (t.g.negate(swaps), a)], [(swaps, a), (t.g.negate(swaps), b)]
+            items[k - 1 : k + 1] = [paths.choose(t, options) for options in pairs]
+    return TupleValue(tuple(items), list)
 
 
 @function(sum)
