@@ -1,5 +1,7 @@
 """A library call sees copies and gives copies. Where the script could tell, Python makes it."""
 
+import tracemalloc
+
 import pytest
 
 from tests.frontends.differential import compiled, run_both
@@ -111,3 +113,13 @@ def test_a_declared_function_sees_the_scripts_context_variables():
 @pytest.mark.parametrize("flag", ["W", "O"])
 def test_require_returns_an_array_that_meets_its_demands(flag):
     stays_in_python(program(f"y = np.require(x, requirements='{flag}')\ny[0] = 1"), "require")
+
+
+def test_no_trial_makes_a_huge_range_of_a_made_up_end():
+    assert run_both(program("y = np.arange(0, s, 0.1).sum()")).launches
+    tracemalloc.start()
+    try:
+        run_both(program("y = np.arange(0, s * 1e-6, 1e-8).sum()"))
+        assert tracemalloc.get_traced_memory()[1] < 100 << 20
+    finally:
+        tracemalloc.stop()

@@ -26,7 +26,7 @@ def product(t: Trace, matrix: Value, vector: Value) -> Value | None:
     sparse = purity.loaded_module("scipy.sparse")
     if not (sparse and isinstance(matrix, HostValue) and native_ufuncs.can_call_loops(t)):
         return None
-    kind = type(matrix.sample)
+    kind: Any = type(matrix.sample)
     if kind not in (sparse.csr_array, sparse.csr_matrix):
         return None
     member = t.heap.class_member(kind, "__matmul__")
@@ -46,7 +46,7 @@ def product(t: Trace, matrix: Value, vector: Value) -> Value | None:
     if not (fits and count and _is_vector(entries, FLOAT, count)):
         return None
     arrays: Any = starts, columns, entries, vector
-    attributes = attributes_of(_plan(*shape, count), type_of(FLOAT, shape[:1]))
+    attributes = attributes_of(_plan(shape[0], shape[1], count), type_of(FLOAT, shape[:1]))
     attributes[DIVISIBLE_SECONDS] = count * ENTRY_SECONDS
     result = t.g.op("NativeCall", *(read(t, x) for x in arrays), **attributes)
     return value_of(t, ArrayData.dense(result))

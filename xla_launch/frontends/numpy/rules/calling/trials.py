@@ -90,6 +90,8 @@ def run(t: Trace, pure: PureFunction, call: Invocation, arguments: Arguments) ->
     is_certain = all(x.condition is True for x in (t.path, *(y.entry for y in t.scopes())))
     if not is_certain and _is_huge(pure, arguments):
         raise too_large(f"`{pure.name}` is called on a very large array or int under a condition")
+    if call.function is np.arange:
+        call = call._replace(function=_short_arange)
     errors: list[Exception] = []
 
     def attempt(families: Sequence[Family], copies: bool) -> Trial | None:
@@ -154,6 +156,16 @@ def _is_huge(pure: PureFunction, arguments: Arguments) -> bool:
         numbers += [x.sample[()] for x in operands if x.sample is not None and not x.symbol.shape]
         counts += [int(x) for x in numbers if isinstance(x, int | np.integer)]
     return max(counts, default=0) > MAX_SPECULATIVE_ELEMENTS
+
+
+def _short_arange(*bounds: Any, **options: Any) -> np.ndarray:
+    """`np.arange` for a trial, in which a made-up end and a real step can ask for gigabytes."""
+    names = ("start", "stop", "step")
+    named = dict(zip(names, bounds, strict=False)) | options
+    start, stop, step = (named.get(name) for name in names)
+    if abs(((stop or 0) - (start or 0)) / (step or 1)) > MAX_SPECULATIVE_ELEMENTS:
+        raise ValueError("the result is too long")
+    return np.arange(*bounds, **options)
 
 
 def _why(name: str, errors: Sequence[Exception]) -> str:
