@@ -41,6 +41,8 @@ from xla_launch.runtime.process.writers import other_writers
 MAX_SPECIALIZATIONS = 8
 # How often the result of one library call may make a region be traced again.
 MAX_RESULT_TYPES = 6
+# After this many launches in a row have stopped, the data is taken to be outside the definitions.
+MAX_STOPS = 4
 # A larger array that cannot be paged is not copied for each launch: its region is refused.
 MAX_UNPAGED_BYTES = 1 << 27
 _TRACING = threading.Lock()
@@ -57,6 +59,8 @@ class CacheEntry:
     rare_effects: SideExitCosts | None
     # How many of the region's launches in a row have been this entry's, and have given a commit.
     successes: int = 0
+    # How many of its launches in a row have stopped at a check.
+    stops: int = 0
 
     def ran_batch(self, candidate: Candidate, seconds: float, calls: int) -> None:
         self.autotuner.launched(candidate, seconds, calls, launches=calls)
@@ -125,6 +129,16 @@ class Dispatcher:
         self._drop_specializations(self._assumed._replace(precise=True), cause)
         return True
 
+    def stopped(self, entry: CacheEntry) -> bool:
+        """Count a launch that stopped at a check. True if the region will be traced again."""
+        entry.stops += 1
+        may_help = entry.specialization.callees.has_partial_definitions
+        if self._assumed.prefers_calls or not may_help or entry.stops < MAX_STOPS:
+            return False
+        cause = "it keeps stopping, so library functions are now called as they are"
+        self._drop_specializations(self._assumed._replace(prefers_calls=True), cause)
+        return True
+
     def stop_paging(self, pager: Pager) -> None:
         """Trace again with the whole of an input whose rows in use lie too far apart for a page."""
         if pager.is_array and pager.nbytes > MAX_UNPAGED_BYTES:
@@ -177,7 +191,7 @@ class Dispatcher:
 
     def succeeded(self, entry: CacheEntry) -> None:
         """Note that an entry's launch gave a commit, and try its guard first from now on."""
-        self._non_finite_launches = 0
+        self._non_finite_launches = entry.stops = 0
         entry.successes += 1
         if self.entries and entry is not self.entries[0] and entry in self.entries:
             entry.successes = 1
@@ -396,6 +410,8 @@ class Match:
             dispatcher.succeeded(self._entry)
         else:
             self._entry.successes = 0
+            if not (outcome.met_non_finite or self.is_outdated):
+                self.is_outdated = dispatcher.stopped(self._entry)
             exits = () if outcome.met_non_finite else specialization.side_exits
             dispatcher.policy.count_fallback(Reason.SIDE_EXIT if exits else Reason.RUNTIME_CHECK)
             for refusal in exits:
