@@ -1,4 +1,4 @@
-"""Objects that outlast a launch, and loops whose data no definition covers."""
+"""Objects that outlast a launch, data that no definition covers, and the order of arguments."""
 
 import pytest
 
@@ -35,3 +35,8 @@ def test_data_that_is_always_outside_a_definition_gets_the_real_function(call):
     report = run_both(SETUP + loop)
     assert 0 < report.fallbacks[Reason.RUNTIME_CHECK] < 20
     assert report.launches > report.fallbacks[Reason.RUNTIME_CHECK]
+
+
+def test_a_lone_starred_argument_is_unpacked_after_the_keywords():
+    before = "def bump(u):\n    u[0] += 1\n    return 2.0\nadd = lambda a, b, k: (a + b) * k"
+    compiled(program("u = x[:2]\ny = add(*u, k=bump(u))", before))

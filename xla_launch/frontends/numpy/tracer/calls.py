@@ -11,7 +11,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from xla_launch.frontends.numpy.rules import registry
-from xla_launch.frontends.numpy.rules.access import containers
+from xla_launch.frontends.numpy.rules.access import containers, iteration
 from xla_launch.frontends.numpy.rules.definitions import constructed, intrinsics, table
 from xla_launch.frontends.numpy.rules.numeric.operands import items_of, static
 from xla_launch.frontends.numpy.source import source_map
@@ -72,6 +72,11 @@ def _evaluate(t: Trace, frame: Frame, node: ast.Call) -> Value:
     if consumes and isinstance(only, ast.GeneratorExp):
         items = comprehensions.evaluate(t, frame, only)
         return call(t, frame, node, callee, [items], {})
+    if node.keywords and len(node.args) == 1 and isinstance(node.args[0], ast.Starred):
+        # Python unpacks a lone starred argument after the keywords, which may have changed it.
+        packed = expressions.evaluate(t, frame, node.args[0].value)
+        keywords = keyword_arguments(t, frame, node)
+        return call(t, frame, node, callee, [*iteration.unpack(t, packed)], keywords)
     arguments = expressions.evaluate_all(t, frame, node.args)
     return call(t, frame, node, callee, arguments, keyword_arguments(t, frame, node))
 
