@@ -5,6 +5,7 @@ import pytest
 
 from xla_launch.native import _calls
 from xla_launch.native.callees import StridedLoop
+from xla_launch.native.draws import DISTRIBUTIONS
 from xla_launch.native.plans import FIXED, RESULT, CallPlan, StridedView
 
 
@@ -25,7 +26,11 @@ def draw(method, words, *parameters, runs=True, operands=8):
 @pytest.mark.parametrize("bits", [np.random.PCG64, np.random.MT19937])
 def test_it_draws_what_the_method_does(api, bits):
     words = bits(3).random_raw(200).astype("u8" if bits is np.random.PCG64 else "u4")
-    for name, *parameters in [("poisson", 4.0), ("binomial", 700, 0.3), ("gamma", 1e-200, 2.0)]:
+    cases = [("binomial", 700, 0.3), ("gamma", 1e-200, 2.0), ("hypergeometric", 300, 200, 90)]
+    for name, distribution in DISTRIBUTIONS.items():
+        listed = enumerate(distribution.parameters)
+        cases.append((name, *(9 if x.is_integer else 0.3 + k / 4 for k, x in listed)))
+    for name, *parameters in cases:
         source = bits(3)
         number, used = draw(f"{api.__name__}.{name}", words, *parameters)
         assert number == getattr(api(source), name)(*parameters)
@@ -36,7 +41,8 @@ def test_what_it_cannot_draw_is_nan_and_takes_no_words():
     words = np.random.PCG64(3).random_raw(100)
     for outcome in [
         draw("Generator.poisson", words, -1.0),
-        draw("Generator.poisson", words[:2], 9.0),
+        draw("Generator.poisson", words[:2].copy(), 9.0),
+        draw("RandomState.gamma", words[:3].astype("u4"), 2.0, 1.0),
         draw("Generator.binomial", words, 2.0**53, 0.5),
         draw("RandomState.gamma", words, np.nan, 1.0),
     ]:

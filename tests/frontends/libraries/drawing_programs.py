@@ -92,11 +92,11 @@ _HEADERS = (
 )  # fmt: skip
 
 
-def draws_of(api):
+def draws_of(api, n="(1 + k % 8)", y="(0.3 + abs(x) % 2)"):
     """Statements that each draw from the generator `r` of this class."""
     text = _ONLY[api] if api == "Random" else _NUMPY + _ONLY[api]
     parts = (part.strip() for line in text.splitlines() for part in line.split(";"))
-    return [x.format(n="(1 + k % 8)", y="(0.3 + abs(x) % 2)") for x in parts if x]
+    return [x.format(n=n, y=y) for x in parts if x]
 
 
 def draw_statement(rng, api):

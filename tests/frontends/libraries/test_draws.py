@@ -48,9 +48,10 @@ def calls_out(directory):
 )
 def test_every_draw_is_compiled(api, generator):
     """NumPy's draws are all called here, which compiles quickly."""
-    statements = [f"{x}; total += x + k % 101" for x in draws_of(api)]
+    statements = [re.sub("^[xk] =", "total +=", x) for x in draws_of(api, "n", "y")]
     for start in range(0, len(statements), 23):
-        compiled(loop(generator, "\n".join(statements[start : start + 23]), 20))
+        body = ["n, y = 1 + i % 8, 0.3 + i / 10", *statements[start : start + 23]]
+        compiled(loop(generator, "\n".join(body), 20, "total, n, y = np.float64(0), 1, 1.0"))
     ruled = {name for owner, name in registry.METHODS if owner.__name__ == api}
     assert ruled <= set(re.findall(r"r\.(\w+)", "".join(statements)))
 
@@ -210,19 +211,30 @@ def test_other_settings_keep_the_stream():
     compiled(source, check=True)
 
 
-def test_a_gillespie_script_prints_the_same_under_any_policy(sandbox):
-    sandbox.write(
-        "script.py",
-        """
+def test_the_default_policy_launches_a_gillespie_script(sandbox):
+    """The script goes on until its first launch. Python then runs as many steps."""
+    script = """
+        import sys
         import numpy as np
+        import xla_launch
         rng = np.random.default_rng(1)
         t, n = 0.0, 10
-        while t < 10_000:
+        for step in range(1, 1 + int(sys.argv[1])):
             total = 10.0 + 0.1 * n
             t += rng.exponential(1 / total)
             n += 1 if rng.random() < 10.0 / total else -1
-        print(t, n, rng.random())
-        """,
-    )
-    sandbox.same_as_python("script.py")
-    sandbox.same_when_compiled("script.py")
+            if step % 20_000 == 0 and xla_launch.stats().launches:
+                break
+        print(step, t, n, rng.random())
+    """
+    sandbox.write("script.py", script)
+    ours = sandbox.command("run", "--metrics-file", "run.prom", "script.py", 10**8)
+    assert sandbox.total("xla_launch_launches_total") > 0
+    assert ours.stdout == sandbox.python("script.py", ours.stdout.split()[0]).stdout
+
+
+def test_an_estimate_decides_as_the_exact_function_does_close_to_a_tie():
+    setup = "powers = np.linspace(-20, 709.7, 500); exact = np.exp(powers)"
+    body = "w = (r.random() * 2e-11 + (1 - 1e-11)) * exact[i]\nk += w < math.exp(powers[i])"
+    body += "\nif i % 100 == 7: k += (r.random() * 0.0 + 1.0) * exact[i] <= np.exp(powers[i])"
+    assert run_both(loop(USUAL["Generator"], body, 500, setup + "; k = np.int64(0)")).launches > 5
