@@ -99,9 +99,11 @@ def test_the_default_policy_compiles_what_a_solver_calls_back(sandbox):
             return change
 
         ends, start = set(), np.sin(np.arange(200.0))
-        while xla_launch.stats().launches < 2000:
+        for _ in range(3000):
             ends.add(odeint(springs, start, [0, 5]).tobytes())
-        print(len(ends))
+            if xla_launch.stats().launches >= 2000:
+                print(len(ends))
+                break
         """,
     )
     assert sandbox.command("run", "springs.py").stdout == "1\n"
