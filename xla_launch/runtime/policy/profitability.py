@@ -38,7 +38,7 @@ class Profitability:
         if self._unit_seconds > 2 * cost_model.MAX_UNIT_SECONDS:
             policy.refuse(Reason.TOO_LARGE, "one launch of it would take too long")
             return False
-        trips = visit.total or cost_model.ASSUMED_TRIPS
+        trips = visit.total or max(visit.done, cost_model.ASSUMED_TRIPS)
         compiled_seconds = self._unit_seconds + self._least_launch_seconds / trips
         predicted_gain = 1 - compiled_seconds / baseline.timing.unit_seconds
         gain = cost_model.assumed_gain(predicted_gain, session.jax_started)
