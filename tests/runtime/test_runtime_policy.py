@@ -29,7 +29,7 @@ def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(EXCLUDED, "seconds", 0.0)
     monkeypatch.setattr(HookPolicy, "_suspended", [])
-    monkeypatch.setattr(RegionPolicy, "any_traced", False)
+    monkeypatch.setattr(RegionPolicy, "all_traces", 0)
     monkeypatch.setattr(RUNNING, "visits", [])
     # Earlier tests in this process may have started JAX or the compile server.
     monkeypatch.setattr(Profitability, "any_compiled", False)

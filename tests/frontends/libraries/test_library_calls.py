@@ -189,6 +189,7 @@ def test_a_result_of_another_type_is_traced_again():
         ("y = blas.daxpy(grid, x)", "changes an argument"),
         ("y = np.nan_to_num(x > 0.5, copy=False)", "view of an argument"),
         ("y = distance.pdist(M, lambda a, b: a @ b)", "is passed to a library"),
+        ("y = np.linalg.eigvalsh(np.eye(513) * s)", "nothing to gain"),
         ("y = stats.gamma.rvs(2, random_state=1)", "rvs"),
     ],
 )

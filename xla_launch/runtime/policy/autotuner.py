@@ -182,11 +182,11 @@ class Autotuner:
             self._monitor(candidate, seconds, units)
 
     def _missed_seconds(self, gain: float) -> float:
-        """What compiling a function from the start would have saved. A loop can look ahead."""
-        return 0.0 if self._policy.record.kind == "loop" else gain * self._baseline.total_seconds
+        """What compiling the region from the start would have saved."""
+        return gain * self._baseline.total_seconds
 
     def _note_promise(self) -> None:
-        """Have the next run try a function at once, in case this one ends before the compiler."""
+        """Have the next run try the region at once, in case this one ends before the compiler."""
         if not (self._has_launched or self._is_promised):
             self._is_promised = True
             self._policy.note_waiting(is_waiting=True)

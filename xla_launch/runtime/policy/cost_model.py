@@ -87,14 +87,18 @@ BURST_SECONDS = 0.05
 FIRST_TRACE_SECONDS = 0.35
 TRACE_SECONDS = 0.12
 # Once the tracer is loaded, the first trace of a function may borrow against this gain. Its callers
-# may be a library's, and so tell nothing of the time to come.
+# may be a library's, and so tell nothing of the time to come. So may a loop's, early in the run: the
+# first trace empties the account, and its refusal says nothing of the loops inside.
 UNTRACED_GAIN_SHARE = 0.3
+EARLY_TRACES = 3
 # Less says too little about the time to come.
 MIN_OBSERVED_SECONDS = 0.01
 # What gained nothing in an earlier run is tried again only with this much time to come.
 SECOND_CHANCE_SECONDS = 10.0
 # Code around a region gets the first chance, if it repeats at least this often.
 OUTER_UNIT_SECONDS = 0.25
+# A region on its first visit does not, if that has fewer iterations: they would go on its trial.
+FEW_TRIPS = 10
 # A region that has been traced this often is megamorphic.
 MAX_TRACES = 32
 # After this many launches in a row have met a NaN or an infinity, the data holds them on purpose.
@@ -135,6 +139,8 @@ MAX_UNIT_SECONDS = 0.5
 ASSUMED_TRIPS = 100
 # Below this expected gain, a region that is not worth compiling is reported as refused.
 LOW_GAIN_SHARE = 0.2
+# From this predicted gain on, compiling may borrow on what it will save in the next run too.
+CLEAR_GAIN_SHARE = 0.5
 # What the trial of a slower executable loses.
 LOST_TRIAL_SECONDS = 0.1
 # Other options gain little, so a region must take this many compile times before they are tried.

@@ -63,6 +63,8 @@ class Profitability:
             charge += cost_model.LOST_TRIAL_SECONDS
         # A loop that is known to end gains nothing while it waits for the compiler.
         saving = predicted_gain * max(baseline.total_seconds, future - delay)
+        if predicted_gain > cost_model.CLEAR_GAIN_SHARE and session.settings.disk_cache:
+            saving += predicted_gain * future * (future > self.compile_seconds)
         if not BUDGET.allows(future, charge, saving):
             return False
         return not visit.defers_to_outer_region()

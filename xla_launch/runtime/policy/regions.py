@@ -30,8 +30,8 @@ class RegionPolicy(Reporter):
     The front end tells it what has happened through its methods. Only the policy writes its fields.
     """
 
-    # Whether any region has been traced, and so the tracer has been imported.
-    any_traced = False
+    # The traces of all regions. After the first, the tracer has been imported.
+    all_traces = 0
     _has_read_profile = False
 
     def __init__(self, session: Session, record: RegionRecord, identity: Callable[[], str]) -> None:
@@ -65,7 +65,7 @@ class RegionPolicy(Reporter):
         return self._profile
 
     def _resume_compiling(self) -> None:
-        """Start the compile server early, if the last run ended while a function waited for it."""
+        """Start the compile server early, if the last run ended while a region waited for it."""
         if not RegionPolicy._has_read_profile:
             RegionPolicy._has_read_profile = True
             if self.session.profiles.get(_command()):
@@ -73,7 +73,7 @@ class RegionPolicy(Reporter):
                 self._start_server()
 
     def note_waiting(self, *, is_waiting: bool) -> None:
-        """Tell the next run whether this one has ended before a promising function was compiled."""
+        """Tell the next run whether this one has ended before a promising region was compiled."""
         if is_waiting:
             self.save_profile({"pays": True, "options": None, "varying": self.varying})
         with overhead():
@@ -120,14 +120,18 @@ class RegionPolicy(Reporter):
     def _is_worth_tracing(self, visit: Visit) -> bool:
         if self._is_trace_due or (not self.traces and self.profile.get("pays")):
             return True
-        is_first = not RegionPolicy.any_traced
+        is_first = not RegionPolicy.all_traces
         needed = cost_model.FIRST_TRACE_SECONDS if is_first else cost_model.TRACE_SECONDS
         needed *= 2 ** (self.traces - self.useful_traces)
         # Once a trace has stopped matching, all the region's time is evidence of that to come.
         is_outgrown = self.traces == 1 and not self.useful_traces and self.expected_gain > 0
         spent = self.record.plain_seconds if is_outgrown else self.unmatched_seconds
         future, gain = visit.future_seconds(spent), self.expected_gain
-        if not (is_first or self.traces or self.record.kind == "loop"):
+        is_loop = self.record.kind == "loop"
+        if is_loop and visit.is_passing:
+            return False
+        is_early = RegionPolicy.all_traces < cost_model.EARLY_TRACES
+        if not (is_first or self.traces) and (is_early or not is_loop):
             gain = cost_model.UNTRACED_GAIN_SHARE
         # An outgrown trace would be in vain without a more general one.
         is_affordable = is_outgrown or BUDGET.allows(future, saving=gain * future)
@@ -149,10 +153,10 @@ class RegionPolicy(Reporter):
         return bool(stamp)
 
     def prepare_to_trace(self, visit: Visit) -> None:
-        """With much time to come, start the compile server, to import JAX during the trace."""
-        if self.always or RegionPolicy.any_traced or self.profile:
+        """If it will be ready in time, start the compile server, to import JAX during the trace."""
+        if self.always or RegionPolicy.all_traces or self.profile:
             return
-        if visit.future_seconds(self.unmatched_seconds) > 2 * cost_model.JAX_START_SECONDS:
+        if visit.future_seconds(self.unmatched_seconds) > cost_model.JAX_START_SECONDS:
             self._start_server()
 
     def _start_server(self) -> None:
@@ -168,7 +172,7 @@ class RegionPolicy(Reporter):
         self.unmatched_seconds = 0.0
         self.traces += 1
         self._is_trace_due = False
-        RegionPolicy.any_traced = True
+        RegionPolicy.all_traces += 1
 
     def trace_succeeded(self, *, reuses_executable: bool) -> None:
         self.may_launch = True

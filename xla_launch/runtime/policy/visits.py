@@ -10,7 +10,7 @@ from typing import Protocol
 
 from xla_launch.metrics.events import RegionRecord
 from xla_launch.runtime.policy.budget import plain_clock
-from xla_launch.runtime.policy.cost_model import OUTER_UNIT_SECONDS
+from xla_launch.runtime.policy.cost_model import FEW_TRIPS, OUTER_UNIT_SECONDS
 
 
 class VisitedRegion(Protocol):
@@ -59,6 +59,12 @@ class Visit:
                 best = max(best, ahead * min((spent + own) / max(elapsed, 1e-9), 1))
         return best
 
+    @property
+    def is_passing(self) -> bool:
+        """Whether this is the region's first visit, and has too few units to try a launch on."""
+        is_first = self.region.record.plain_seconds <= plain_clock() - self.started
+        return is_first and self.total is not None and self.total < FEW_TRIPS
+
     def defers_to_outer_region(self) -> bool:
         """Whether an enclosing region may soon be compiled, and this one as a part of it."""
         now = plain_clock()
@@ -68,7 +74,7 @@ class Visit:
             and outer.region is not self.region
             and end - outer.chunk_started < OUTER_UNIT_SECONDS
             for outer in RUNNING.visits[:-1]
-            if outer.total != 1 or outer.region.record.plain_seconds
+            if not outer.is_passing
         )
 
     def _remaining_seconds(self, now: float) -> float:

@@ -45,6 +45,7 @@ _KEEPING_ORDER = (
 )  # fmt: skip
 
 
+@functools.lru_cache(maxsize=256)
 def members_of(kind: type) -> reviewed.Members | None:
     """The pure members of one of the libraries' classes. A script's subclass has none."""
     if not purity.is_libraries(kind):

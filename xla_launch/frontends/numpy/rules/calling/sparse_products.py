@@ -17,7 +17,7 @@ from xla_launch.native.callees import StridedLoop
 from xla_launch.native.plans import FIXED, RESULT, CallPlan, StridedView
 from xla_launch.ops.calls.native_call import DIVISIBLE_SECONDS, attributes_of
 
-ENTRY_SECONDS = 0.5e-9
+ENTRY_SECONDS = 0.8e-9
 _INDEX = np.dtype(np.int32)
 
 

@@ -36,6 +36,8 @@ from xla_launch.runtime.process.warning_filters import no_warnings_on_this_threa
 SLOW_SECONDS = 0.02
 MIN_CAPACITY = 16
 SMALL_INT = 7
+# Linear algebra takes cubic time, so beyond this a trial alone would slow the script down.
+MAX_FACTORIZED_ELEMENTS = 1 << 18
 # Under a branch that may never be taken, a call on more elements than this is not tried.
 MAX_SPECULATIVE_ELEMENTS = 1 << 20
 # The most elements that a capacity takes over from the arguments.
@@ -92,6 +94,9 @@ def run(t: Trace, pure: PureFunction, call: Invocation, arguments: Arguments) ->
         raise too_large(f"`{pure.name}` is called on a very large array or int under a condition")
     if call.function is np.arange:
         call = call._replace(function=_short_arange)
+    matrices = [x.symbol.type.size for x in operands if len(x.symbol.shape) > 1]
+    if "linalg." in pure.name and max(matrices, default=0) > MAX_FACTORIZED_ELEMENTS:
+        raise too_large(f"`{pure.name}` on so large a matrix leaves nothing to gain around it")
     errors: list[Exception] = []
 
     def attempt(families: Sequence[Family], copies: bool) -> Trial | None:
