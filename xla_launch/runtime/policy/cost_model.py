@@ -87,8 +87,8 @@ BURST_SECONDS = 0.05
 FIRST_TRACE_SECONDS = 0.35
 TRACE_SECONDS = 0.12
 # Once the tracer is loaded, the first trace of a function may borrow against this gain. Its callers
-# may be a library's, and so tell nothing of the time to come. So may a loop's, early in the run: the
-# first trace empties the account, and its refusal says nothing of the loops inside.
+# may be a library's, and so tell nothing of the time to come. So may a loop's, early in the run:
+# the first trace empties the account, and its refusal says nothing of the loops inside.
 UNTRACED_GAIN_SHARE = 0.3
 EARLY_TRACES = 3
 # Less says too little about the time to come.
