@@ -147,6 +147,16 @@ def test_an_inner_loop_waits_for_the_outer_one_and_counts_its_iterations(clock):
     assert inner.should_trace(visit)
 
 
+def test_a_loop_of_few_iterations_gives_way_to_the_code_inside_it(clock):
+    outer, inner = new_policy(), new_policy()
+    few = Visit(outer, 6)
+    clock.now, few.done, outer.unmatched_seconds = 1.0, 1, 1.0
+    assert not outer.should_trace(few)
+    few.chunk_started, visit = 1.0, Visit(inner, 10)
+    clock.now, visit.done, inner.unmatched_seconds = 1.02, 1, 0.5
+    assert inner.should_trace(visit)
+
+
 def hot(policy, total=1000):
     """A visit that has taken 20 ms, for the first of `total` iterations."""
     visit = Visit(policy, total)

@@ -6,6 +6,7 @@ It loads before the script, so it imports neither NumPy nor JAX.
 from __future__ import annotations
 
 import threading
+from itertools import takewhile
 from typing import Protocol
 
 from xla_launch.metrics.events import RegionRecord
@@ -61,9 +62,12 @@ class Visit:
 
     @property
     def is_passing(self) -> bool:
-        """Whether this is the region's first visit, and has too few units to try a launch on."""
+        """Whether this may be the region's only visit, and has too few units to try a launch on."""
         is_first = self.region.record.plain_seconds <= plain_clock() - self.started
-        return is_first and self.total is not None and self.total < FEW_TRIPS
+        if not (is_first and self.total is not None and self.total < FEW_TRIPS):
+            return False
+        around = takewhile(lambda visit: visit is not self, RUNNING.visits)
+        return self.total == 1 or all(outer.total == 1 for outer in around)
 
     def defers_to_outer_region(self) -> bool:
         """Whether an enclosing region may soon be compiled, and this one as a part of it."""

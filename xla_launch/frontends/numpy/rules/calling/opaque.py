@@ -45,11 +45,14 @@ _KEEPING_ORDER = (
 )  # fmt: skip
 
 
-@functools.lru_cache(maxsize=256)
 def members_of(kind: type) -> reviewed.Members | None:
     """The pure members of one of the libraries' classes. A script's subclass has none."""
-    if not purity.is_libraries(kind):
-        return None
+    key: Any = kind
+    return _reviewed_members(key) if purity.is_libraries(kind) else None
+
+
+@functools.cache
+def _reviewed_members(kind: Any) -> reviewed.Members | None:
     for (module_name, name), members in reviewed.CLASSES.items():
         module = purity.loaded_module(module_name)
         if module and vars(module).get(name) in kind.__mro__:
