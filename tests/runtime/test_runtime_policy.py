@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from xla_launch.backend.options import CompileOptions
 from xla_launch.graph import TensorType
 from xla_launch.metrics.events import ClusterRecord, Reason, RegionRecord
 from xla_launch.metrics.recorder import Recorder
@@ -97,6 +98,24 @@ def test_a_faster_program_stays_and_leaves_a_profile(clock):
     assert contest.record.speedup == pytest.approx(10)
     assert new_policy().profile["pays"]
     assert contest.states == [TuningState.PLAIN, TuningState.TRIAL, TuningState.SETTLED]
+
+
+def test_a_winner_that_slows_down_gives_way_to_the_one_it_displaced(clock, monkeypatch):
+    steady, fickle = CompileOptions(threads=False), CompileOptions()
+    monkeypatch.setattr(
+        "xla_launch.runtime.policy.autotuner.search_space", lambda *_: [steady, fickle]
+    )
+    contest, launched = Contest(clock), []
+    contest.run(200, plain=0.01, compiled=0.002)
+    for _ in range(3000):
+        candidate = contest.autotuner.choose(contest.visit)
+        launched.append(candidate.options)
+        is_fresh = launched.count(fickle) < 20
+        seconds = 0.002 if candidate.options == steady else 0.001 if is_fresh else 0.004
+        contest.autotuner.launched(candidate, seconds, 1)
+        clock.now += seconds
+    assert 20 < launched.count(fickle) < 300
+    assert launched[-1] == steady
 
 
 def test_a_narrow_lead_is_confirmed_against_a_new_timing_of_python(clock):

@@ -30,7 +30,7 @@ class TuningState(Enum):
         PLAIN    -> TRIAL     compiling is expected to pay, or the best loser is due a retrial
         TRIAL    -> COMPILED  the candidate won, or it lost to the incumbent
         TRIAL    -> PLAIN     it lost to Python, or could not be compiled
-        COMPILED -> TRIAL     the region has run long enough to try other options
+        COMPILED -> TRIAL     the region has run long enough to try other options, or a rematch
         any      -> RETIMING  an incumbent's lead is narrow, or Python's timing is suspect
         RETIMING -> back      the lead is confirmed
         RETIMING -> PLAIN     it is not, and the incumbent is dropped (TRIAL if one is under way)
@@ -73,6 +73,9 @@ class Autotuner:
         self._trial: Candidate | None = None
         self._incumbent: Candidate | None = None
         self._best_loser: Candidate | None = None
+        # The incumbent that the present one displaced, until it has had its rematch.
+        self._displaced: Candidate | None = None
+        self._had_rematch = False
         # The baseline's total at which the best loser is tried again.
         self._retrial_due = 0.0
 
@@ -283,6 +286,7 @@ class Autotuner:
                 self._unpaid_seconds -= self._missed_seconds(
                     1 - trial.timing.unit_seconds / to_beat
                 )
+            self._displaced = None if self._had_rematch else self._incumbent
             self._incumbent = trial
             self._policy.may_launch = True
             if self._policy.profile.get("fruitless"):
@@ -305,6 +309,7 @@ class Autotuner:
             if is_slower or self._launched_seconds > baseline.retiming_due:
                 self._retime_if_in_doubt(incumbent)
             self._record_speedup(incumbent)
+            self._rematch_if_behind(incumbent)
             self._update_state()
         if self._unpaid_seconds < 0:
             self._unpaid_seconds = self._start_cost + cost_model.WINDOW_SECONDS
@@ -312,6 +317,13 @@ class Autotuner:
             self._policy.save_profile(
                 {"pays": True, "options": options, "varying": self._policy.varying}
             )
+
+    def _rematch_if_behind(self, incumbent: Candidate) -> None:
+        """Try the displaced candidate again if the incumbent has not kept its trial's pace."""
+        rival, limit = self._displaced, cost_model.WIN_MARGIN * incumbent.timing.unit_seconds
+        if rival and not self._trial and rival.timing.unit_seconds < limit:
+            rival.timing, rival.window = Timing(), Timing()
+            self._trial, self._displaced, self._had_rematch = rival, None, True
 
     def _retime_if_in_doubt(self, incumbent: Candidate) -> None:
         """Time Python again if the lead may come from the machine's load, or from the data."""
