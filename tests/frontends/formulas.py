@@ -26,6 +26,8 @@ def signed(shape, dtype):
     return unit(shape, dtype) * rng.choice([-2, -1, -0.0, 1, 1, 3], shape).astype(dtype)
 def subnormal(shape, dtype):
     return signed(shape, dtype) * np.finfo(dtype).tiny
+# NumPy rounds the first such square of a process differently, and both runs share one process.
+np.square(np.complex64(1)), np.square(np.complex128(1))
 p, x, z, log = 1.3, 0.7, 0.3 - 0.6j, []
 """
 

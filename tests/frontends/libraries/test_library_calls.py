@@ -11,6 +11,7 @@ from xla_launch.metrics.events import Reason
 
 SETUP = """
 import cmath
+np.square(np.complex128(1))  # The first one in a process is rounded differently.
 from scipy import fft, interpolate, linalg, ndimage, signal, sparse, special, stats
 from scipy.linalg import blas, lapack
 from scipy.sparse import linalg as solvers
@@ -190,6 +191,7 @@ def test_a_result_of_another_type_is_traced_again():
         ("y = np.nan_to_num(x > 0.5, copy=False)", "view of an argument"),
         ("y = distance.pdist(M, lambda a, b: a @ b)", "is passed to a library"),
         ("y = np.linalg.eigvalsh(np.eye(513) * s)", "nothing to gain"),
+        ("y = np.square(x[0] + 1j)", "rounds differently"),
         ("y = stats.gamma.rvs(2, random_state=1)", "rvs"),
     ],
 )

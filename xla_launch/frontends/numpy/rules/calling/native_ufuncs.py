@@ -10,7 +10,7 @@ import numpy as np
 
 from xla_launch.frontends.numpy.rules.calling import library_calls, purity, reviewed
 from xla_launch.frontends.numpy.rules.calling.purity import PureFunction
-from xla_launch.frontends.numpy.rules.numeric import ufuncs
+from xla_launch.frontends.numpy.rules.numeric import inner_loops, ufuncs
 from xla_launch.frontends.numpy.rules.numeric.broadcasting import align, result_strides
 from xla_launch.frontends.numpy.rules.numeric.operands import ArrayData, convert, data_of
 from xla_launch.frontends.numpy.state import paths
@@ -47,6 +47,8 @@ def call(
         raise unsupported_call(f"`{pure.name}` is not compiled with these arguments")
 
     def run(*given: Value) -> Value:
+        if ufunc in UFUNC_OPS and ufunc.nin == 1 and (kind := values.number_kind(given[0])):
+            inner_loops.require_plain_number(t, UFUNC_OPS[ufunc], values.STORAGE[kind])
         if not options and is_native(ufunc) and can_call_loops(t) and not t.precise:
             library_calls.require_defaults(t, pure.name)
             roll_back = t.scope.checkpoint()
