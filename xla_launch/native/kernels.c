@@ -33,15 +33,18 @@
 UNARY_FUNCTIONS(UNARY_LOOPS)
 BINARY_FUNCTIONS(BINARY_LOOPS)
 
-/* A Python function of two floats, which is the context. It is written in C, so no signal handler
- * runs. An exception gives NaN. */
-LOOP(python_loop)
+/* A Python function of one or two floats. It is written in C, so no signal handler runs. An
+ * exception gives NaN. */
+static int call_python(PyObject *function, int arity, char *const *data, intptr_t count,
+                       const intptr_t *strides)
 {
     pthread_cleanup_push(hang, NULL);
     PyGILState_STATE state = PyGILState_Ensure();
-    for (intptr_t i = 0; i < sizes[0]; i++) {
-        PyObject *result = PyObject_CallFunction(context, "dd", AT(double, 0, i), AT(double, 1, i));
-        AT(double, 2, i) = result ? PyFloat_AsDouble(result) : NAN;
+    for (intptr_t i = 0; i < count; i++) {
+        double x = AT(double, 0, i);
+        PyObject *result = arity == 1 ? PyObject_CallFunction(function, "d", x)
+                                      : PyObject_CallFunction(function, "dd", x, AT(double, 1, i));
+        AT(double, arity, i) = result ? PyFloat_AsDouble(result) : NAN;
         Py_XDECREF(result);
         PyErr_Clear();
     }
@@ -50,21 +53,8 @@ LOOP(python_loop)
     return 0;
 }
 
-/* The same for a function of one float. */
-LOOP(python_unary_loop)
-{
-    pthread_cleanup_push(hang, NULL);
-    PyGILState_STATE state = PyGILState_Ensure();
-    for (intptr_t i = 0; i < sizes[0]; i++) {
-        PyObject *result = PyObject_CallFunction(context, "d", AT(double, 0, i));
-        AT(double, 1, i) = result ? PyFloat_AsDouble(result) : NAN;
-        Py_XDECREF(result);
-        PyErr_Clear();
-    }
-    PyGILState_Release(state);
-    pthread_cleanup_pop(0);
-    return 0;
-}
+LOOP(python_unary_loop) { return call_python(context, 1, data, sizes[0], strides); }
+LOOP(python_loop) { return call_python(context, 2, data, sizes[0], strides); }
 
 _Thread_local int is_in_checked_loop;
 /* On more elements the GIL is let go, so that other threads can work on other parts. */

@@ -79,6 +79,7 @@ class Trace:
     - `guards`, `heap`: record what is read from the script, and what is assumed of it.
     - `settings`, `hints`: the user's settings, and what earlier attempts have learnt.
     - `has_numpys_bits`: whether the last bits must be NumPy's, so that layouts matter.
+    - `is_for_cpu`: whether the graph runs on the CPU, where alone it can call out.
 
     Control flow:
     - `scope`, `path`: the loop body and the predicated path that are being traced.
@@ -122,7 +123,9 @@ class Trace:
         self, inputs: Sequence[Any], assumed: Assumptions, hints: Hints, settings: Settings
     ) -> None:
         self.settings = settings
-        self.has_numpys_bits = Target.for_numpy_code(settings).has_numpys_bits
+        target = Target.for_numpy_code(settings)
+        self.has_numpys_bits = target.has_numpys_bits
+        self.is_for_cpu = target.platform == "cpu"
         self.hints = hints
         self.g = Emitter()
         self.ints = Integers(self.g)

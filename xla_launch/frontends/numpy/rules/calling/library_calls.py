@@ -23,7 +23,6 @@ from xla_launch.frontends.numpy.symbolic.values import ArrayValue, Deferred, Hos
 from xla_launch.genuine.lookups import first_replaced
 from xla_launch.ops.builder import Symbol
 from xla_launch.ops.calls.library_call import attributes_of
-from xla_launch.passes.pipeline import Target
 
 MAX_RESULT_BYTES = 1 << 28
 
@@ -118,7 +117,7 @@ def _emit(t: Trace, name: str, site: CallSite, operands: Sequence[Symbol]) -> li
     if sum(x.nbytes for x in types) > MAX_RESULT_BYTES:
         raise too_large(f"the result of `{name}` is too large")
     record.handle = record.handle or g.placeholder(type_of(INT), 0)
-    op = "LibraryCall" if Target.for_numpy_code(t.settings).platform == "cpu" else "HostLibraryCall"
+    op = "LibraryCall" if t.is_for_cpu else "HostLibraryCall"
     attributes = attributes_of(len(record.sites), name, types)
     record.sites.append(site)
     failed, *symbols = g.outputs(

@@ -25,7 +25,6 @@ from xla_launch.native.plans import MAX_VIEWS, RESULT, CallPlan, StridedView
 from xla_launch.ops.builder import Symbol
 from xla_launch.ops.calls.native_call import DIVISIBLE_SECONDS, attributes_of
 from xla_launch.ops.pointwise.elementwise import UFUNC_OPS
-from xla_launch.passes.pipeline import Target
 
 # A rough time for one element of a special function.
 ELEMENT_SECONDS = 30e-9
@@ -49,7 +48,7 @@ def call(
     def run(*given: Value) -> Value:
         if ufunc in UFUNC_OPS and ufunc.nin == 1 and (kind := values.number_kind(given[0])):
             inner_loops.require_plain_number(t, UFUNC_OPS[ufunc], values.STORAGE[kind])
-        if not options and is_native(ufunc) and can_call_loops(t) and not t.precise:
+        if not options and is_native(ufunc) and t.is_for_cpu and not t.precise:
             library_calls.require_defaults(t, pure.name)
             roll_back = t.scope.checkpoint()
             try:
@@ -66,10 +65,6 @@ def is_native(ufunc: np.ufunc) -> bool:
     """Whether a native call fits the ufunc. Those with an op are called out by `passes/`."""
     is_plain = ufunc.nout == 1 and ufunc.nargs < MAX_VIEWS and not ufunc.signature
     return is_plain and ufunc not in UFUNC_OPS and _home(ufunc) is not None
-
-
-def can_call_loops(t: Trace) -> bool:
-    return Target.for_numpy_code(t.settings).platform == "cpu"
 
 
 def _home(ufunc: np.ufunc) -> str | None:
@@ -120,7 +115,7 @@ def _only_in_lanes(t: Trace, x: Symbol, shape: tuple[int, ...], lanes: Condition
 
 def call_math(t: Trace, name: str, x: Symbol) -> Symbol:
     """Emit a call of a function of one float from `math`. Where that raises, it gives NaN."""
-    if not can_call_loops(t):
+    if not t.is_for_cpu:
         raise unsupported_call("only the CPU can call a loop")
     return _call_loop(t, StridedLoop("math", name, "dd"), [], [x], x.type, 1, t.path.condition)
 

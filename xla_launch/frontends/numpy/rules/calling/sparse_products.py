@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xla_launch.frontends.numpy.rules.calling import native_ufuncs, purity
+from xla_launch.frontends.numpy.rules.calling import purity
 from xla_launch.frontends.numpy.rules.numeric.operands import ArrayData, read, value_of
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace, type_of
@@ -24,7 +24,7 @@ _INDEX = np.dtype(np.int32)
 def product(t: Trace, matrix: Value, vector: Value) -> Value | None:
     """`matrix @ vector` for one of the script's CSR matrices of float64, and else None."""
     sparse = purity.loaded_module("scipy.sparse")
-    if not (sparse and isinstance(matrix, HostValue) and native_ufuncs.can_call_loops(t)):
+    if not (sparse and isinstance(matrix, HostValue) and t.is_for_cpu):
         return None
     kind: Any = type(matrix.sample)
     if kind not in (sparse.csr_array, sparse.csr_matrix):

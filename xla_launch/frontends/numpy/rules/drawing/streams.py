@@ -28,7 +28,6 @@ from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.refusal import aliasing, unsupported_call
 from xla_launch.frontends.numpy.symbolic.values import Buffer, HostValue, Value
 from xla_launch.ops.builder import Symbol
-from xla_launch.passes.pipeline import Target
 
 # Decoding an array of up to this many numbers costs less than the call that draws it ahead.
 _MAX_CHEAP_SIZE = 16
@@ -110,8 +109,7 @@ class Stream:
 
     def decoder(self, t: Trace, method: str) -> Decoder | None:
         """The method's decoder, if this trace can use one. If so, it draws in that way."""
-        is_on_cpu = Target.for_numpy_code(t.settings).platform == "cpu"
-        decoder = decoders.trusted(self.kind, method) if is_on_cpu else None
+        decoder = decoders.trusted(self.kind, method) if t.is_for_cpu else None
         if decoder:
             self._require(t, Way.WORDS)
         return decoder
@@ -166,8 +164,7 @@ class Stream:
         return (is_mixed or is_wasteful) and is_mostly_scalars and self._can_decode(t)
 
     def _can_decode(self, t: Trace) -> bool:
-        is_on_cpu = Target.for_numpy_code(t.settings).platform == "cpu"
-        return is_on_cpu and any(decoders.trusted(self.kind, x) for x in self._decodable)
+        return t.is_for_cpu and any(decoders.trusted(self.kind, x) for x in self._decodable)
 
     def _require(self, t: Trace, way: Way) -> None:
         """Move on to this way or a later one, and restart if a draw was traced in the old one."""
