@@ -78,6 +78,35 @@ def test_without_a_server_the_process_compiles_for_itself(script):
     assert script(source) == ["[1. 4. 9.] 1 True"]
 
 
+WAIT_FOR_THE_SERVER = """
+        for _ in range(150):
+            time.sleep(0.1 * bool(servers()))
+        print(servers())
+        """
+
+
+def test_the_server_stores_what_a_short_script_did_not_wait_for(script):
+    leave = """
+        import threading
+        from xla_launch.backend import server
+        session = make_session(disk_cache=True)
+        session.profiles.put("any", {})
+        sent = threading.Event()
+        def announce(channel, milliseconds, is_readable=server._is_readable):
+            sent.set()
+            return is_readable(channel, milliseconds)
+        server._is_readable = announce
+        make_program(session)
+        sent.wait()
+        print(RECORDER.stats().compilations)
+        """
+    again = """
+        print(make_program(make_session(disk_cache=True))(x)[0], RECORDER.stats().compilations)
+        """
+    assert script(leave) == ["0"]
+    assert script(FIND_SERVERS + WAIT_FOR_THE_SERVER + again) == ["[]", "[1. 4. 9.] 0"]
+
+
 def test_the_server_ends_with_a_script_that_is_killed(script):
     start = """
         make_program(make_session()).wait()
@@ -85,9 +114,4 @@ def test_the_server_ends_with_a_script_that_is_killed(script):
         os.kill(os.getpid(), 9)
         """
     assert script(FIND_SERVERS + start, -9) == ["1"]
-    wait = """
-        for _ in range(100):
-            time.sleep(0.1 * bool(servers()))
-        print(servers())
-        """
-    assert script(FIND_SERVERS + wait) == ["[]"]
+    assert script(FIND_SERVERS + WAIT_FOR_THE_SERVER) == ["[]"]

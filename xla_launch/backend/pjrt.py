@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import pickle
 import sys
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -44,7 +44,9 @@ class PjrtCode:
         data: bytes,
         inputs: Sequence[TensorType],
         outputs: Sequence[TensorType],
+        without_gil: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
+        """`without_gil` is told of the long part of loading, in which other threads can run."""
         from jaxlib import _jax, xla_client
 
         jaxlib: Any = _jax
@@ -55,9 +57,10 @@ class PjrtCode:
         self._devices = [device.handle]
         replicated = xla_client.HloSharding.replicate()
         self._sharding = jaxlib.GSPMDSharding(tuple(self._devices), replicated)
-        self._loaded = device.handle.client.deserialize_executable(
-            code, jaxlib.DeviceList(tuple(self._devices)), None
-        )
+        with without_gil():
+            self._loaded = device.handle.client.deserialize_executable(
+                code, jaxlib.DeviceList(tuple(self._devices)), None
+            )
         self._put, self._inputs, self._used = jaxlib.batched_device_put, inputs, used
         # The staging buffers by argument, once for each launch that has run at the same time.
         self._spare_stages: list[dict[int, _Stage]] = []

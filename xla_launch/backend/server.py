@@ -29,6 +29,8 @@ Waiting = Callable[[Callable[[], bool]], AbstractContextManager[None]]
 
 # The server exits after twice this long without work, and frees its memory.
 IDLE_SECONDS = 8.0
+# It works this long at most on a compilation whose script has ended.
+GRACE_SECONDS = 10.0
 _MAIN = f"import sys; sys.path.append(sys.argv[1]); import {__name__}_main as m; m.main()"
 _ENVIRONMENT = {
     "JAX_ENABLE_COMPILATION_CACHE": "false",
@@ -42,12 +44,15 @@ class ServerUnavailable(RuntimeError):
 
 
 class CompileServer:
-    """The connection to the compile server, which is started on demand and ends when it closes."""
+    """The connection to the compile server, which is started on demand and ends when it closes.
+
+    The server acknowledges each task with one byte, and then sends its answer.
+    """
 
     def __init__(self) -> None:
         self.has_failed = False
         self._channel: socket | None = None
-        self._has_greeted = False
+        self._has_acknowledged = False
         self._idle_since = 0.0
         self._inherited: object = None
 
@@ -84,7 +89,7 @@ class CompileServer:
         finally:
             theirs.close()
         ours.settimeout(None)
-        self._channel, self._has_greeted = ours, False
+        self._channel, self._has_acknowledged = ours, False
         self._idle_since = time.monotonic()
         self._inherited = _inheritance()
 
@@ -99,20 +104,30 @@ class CompileServer:
 
         Raises `CompileError` if the task fails or the server dies under it.
         """
+        import pickle
+        from socket import MSG_NOSIGNAL, MSG_PEEK
+
         from xla_launch.backend.request import CompileError
 
         self.start()
         channel, self._idle_since = self._channel, float("inf")
         assert channel
+        has_news = partial(_is_readable, channel, 0)
         try:
-            if not self._has_greeted and _next_message(channel, waiting) != jaxlib_version():
-                raise EOFError
-            self._has_greeted = True
-            send(channel, (task, argument))
-            answer = _next_message(channel, waiting)
+            # The task goes out at once, so that it is there even if the script ends first.
+            message = pickle.dumps((jaxlib_version(), task, argument))
+            with waiting(has_news):
+                channel.sendall(message, MSG_NOSIGNAL)
+                if not channel.recv(1, MSG_PEEK):
+                    raise EOFError
+            channel.recv(1)
+            self._has_acknowledged = True
+            with waiting(has_news):
+                _is_readable(channel, None)
+            answer = receive(channel)
         except (OSError, EOFError) as error:
             self.stop()
-            if not self._has_greeted:
+            if not self._has_acknowledged:
                 raise ServerUnavailable("it did not start") from error
             raise CompileError("the compile server died") from error
         finally:
@@ -122,7 +137,7 @@ class CompileServer:
         return answer
 
     def interrupt(self) -> None:
-        """End the server, and with it the wait in `call`. Any thread may do this."""
+        """Hang up on the server, which ends the wait in `call`. Any thread may do this."""
         import socket
 
         if channel := self._channel:
@@ -140,13 +155,6 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=SERVER.stop)
 
 
-def send(channel: socket, message: object) -> None:
-    import pickle
-    import socket
-
-    channel.sendall(pickle.dumps(message), socket.MSG_NOSIGNAL)
-
-
 def receive(channel: socket) -> Any:
     """Read one message. The two sides take turns, so buffering never swallows a second one."""
     import pickle
@@ -156,12 +164,6 @@ def receive(channel: socket) -> Any:
             return pickle.load(file)
         except pickle.UnpicklingError as error:
             raise EOFError from error
-
-
-def _next_message(channel: socket, waiting: Waiting) -> Any:
-    with waiting(partial(_is_readable, channel, 0)):
-        _is_readable(channel, None)
-    return receive(channel)
 
 
 def _is_readable(channel: socket, milliseconds: int | None) -> bool:

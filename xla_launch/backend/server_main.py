@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import gc
 import os
+import pickle
 import select
 import signal
 import socket
 import sys
 import threading
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cache
 
 from xla_launch.backend.jax_compat import jaxlib_version, our_settings
-from xla_launch.backend.server import IDLE_SECONDS, receive, send
+from xla_launch.backend.server import GRACE_SECONDS, IDLE_SECONDS, receive
+
+LOWEST_PRIORITY = 19
 
 
 def main() -> None:
@@ -24,15 +27,16 @@ def main() -> None:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     channel = socket.socket(fileno=int(sys.argv[2]))
-    threading.Thread(target=_exit_on_hangup, args=(channel,), daemon=True).start()
+    has_task = threading.Event()
+    threading.Thread(target=_exit_on_hangup, args=(channel, has_task), daemon=True).start()
     try:
-        _serve(channel)
+        _serve(channel, has_task)
     finally:
         os._exit(0)  # Tearing JAX down takes a quarter of a second.
 
 
-def _serve(channel: socket.socket) -> None:
-    """Greet with jaxlib's version, and answer each task with its result or an error's text."""
+def _serve(channel: socket.socket, has_task: threading.Event) -> None:
+    """Answer each task with its result or an error's text."""
     gc.disable()  # Importing makes many objects and no garbage.
     _import_jax_quickly()
     import jax
@@ -45,24 +49,38 @@ def _serve(channel: socket.socket) -> None:
     gc.freeze()
     gc.enable()
     cpu = cache(lambda threads: make_cpu_device(threads, nullcontext))
-    send(channel, jaxlib_version())
     while select.select([channel], [], [], 2 * IDLE_SECONDS)[0]:
-        task, argument = receive(channel)
-        started, answer = time.perf_counter(), None
+        has_task.set()
+        version, task, argument = receive(channel)
+        if version != jaxlib_version():
+            return
+        _send(channel, b"!")
+        started, answer, store = time.perf_counter(), None, None
         try:
             if task == "self_test":
                 run_self_test(jax, cpu(argument), threads=argument)
             else:
-                request, verdicts = argument
+                request, verdicts, store = argument
                 VERDICTS.update(verdicts)
                 with our_settings(jax):
                     lowered = Lowered(jax, request, cpu(request.threads))
                     code = lowered.compile_serialized()
                 answer = code, lowered.stablehlo, time.perf_counter() - started, VERDICTS
         except Exception as error:
-            send(channel, str(error))
+            _send(channel, pickle.dumps(str(error)))
         else:
-            send(channel, answer)
+            if not _send(channel, pickle.dumps(answer)) and store:
+                store(code, lowered.stablehlo)
+        has_task.clear()
+
+
+def _send(channel: socket.socket, data: bytes) -> bool:
+    """Send the data, and tell whether the script was there to take it."""
+    try:
+        channel.sendall(data, socket.MSG_NOSIGNAL)
+    except OSError:
+        return False
+    return True
 
 
 def _import_jax_quickly() -> None:
@@ -77,9 +95,18 @@ def _import_jax_quickly() -> None:
         metadata.distributions = distributions
 
 
-def _exit_on_hangup(channel: socket.socket) -> None:
-    """Exit when the socket closes, so that no compilation outlives the script."""
+def _exit_on_hangup(channel: socket.socket, has_task: threading.Event) -> None:
+    """Exit when the socket closes, after a time of grace for the last task.
+
+    A short script ends before its first compilation does, and would otherwise never gain.
+    """
     watcher = select.poll()
     watcher.register(channel, select.POLLHUP)
     watcher.poll()
+    with suppress(OSError):
+        if channel.recv(1, socket.MSG_PEEK):
+            has_task.set()
+    if has_task.is_set():
+        os.setpriority(os.PRIO_PROCESS, os.getpid(), LOWEST_PRIORITY)
+        time.sleep(GRACE_SECONDS)
     os._exit(0)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from xla_launch.backend.cpu.cores import affinity
 from xla_launch.backend.request import CompileRequest
 
 
@@ -33,8 +32,8 @@ def xla_flags(
         disabled.append("tree_reduction_rewriter")  # It would keep sums from fusing.
         if not request.options.threads or request.threads == 1:
             disabled.append("cpu-parallel-task-assigner")
-        if request.threads < len(affinity()):  # LLVM would run on every CPU.
-            flags["xla_cpu_parallel_codegen_split_count"] = request.threads
+        # LLVM would run on every CPU, the script's included, and each part has a cost of its own.
+        flags["xla_cpu_parallel_codegen_split_count"] = max(request.threads - 1, 1)
     if disabled:
         flags["xla_disable_hlo_passes"] = ",".join(disabled)
     return flags

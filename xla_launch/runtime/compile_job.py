@@ -11,24 +11,21 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache, partial
-from typing import Any
+from threading import get_ident
+from typing import TYPE_CHECKING, Any
 
-from xla_launch.backend.codegen import Lowered
 from xla_launch.backend.cpu.client import make_cpu_device
-from xla_launch.backend.cpu.self_test import run_self_test
 from xla_launch.backend.device import Device
 from xla_launch.backend.executable import Code, Executable, JaxCode
 from xla_launch.backend.jax_compat import untested_versions
 from xla_launch.backend.pjrt import PjrtCode
-from xla_launch.backend.request import CompileError, CompileRequest
+from xla_launch.backend.request import CompileError
 from xla_launch.backend.server import SERVER, ServerUnavailable, Task
-from xla_launch.graph import Library
 from xla_launch.metrics.events import Reason, Refusal
 from xla_launch.metrics.recorder import Recorder
-from xla_launch.ops import lookup
-from xla_launch.runtime.cache.executables import ExecutableStore
+from xla_launch.runtime.cache.executables import ExecutableStore, added_ops
 from xla_launch.runtime.cache.memory import Compilation
 from xla_launch.runtime.devices import resolve_device, resolve_mesh
 from xla_launch.runtime.process import jax_startup
@@ -37,6 +34,9 @@ from xla_launch.runtime.process.jax_startup import JAX
 from xla_launch.runtime.process.memory_limits import memory_limit
 from xla_launch.runtime.process.signals import is_from_script
 from xla_launch.runtime.process.warning_filters import no_warnings_on_this_thread, print_warning
+
+if TYPE_CHECKING:  # A script that leaves compiling to the server never imports the compiler.
+    from xla_launch.backend.codegen import Lowered
 
 Finish = Callable[[Compilation, Executable | None, Exception | None], None]
 
@@ -55,7 +55,7 @@ class CompileJob:
         # These depend on the signal mask of the script's thread, so a worker cannot tell.
         self._can_start_server = jax_startup.can_start_server()
         is_for_server = request.is_for_own_cpu and jax_startup.compiles_in_server(request.device)
-        self._uses_server = is_for_server and _has_only_our_ops(request)
+        self._uses_server = is_for_server and not added_ops(request.function)
 
     def start(self) -> None:
         if not self._uses_server:
@@ -111,6 +111,8 @@ class CompileJob:
                 if self._can_start_server:
                     self._call_server("self_test", threads)
                 else:
+                    from xla_launch.backend.cpu.self_test import run_self_test
+
                     run_self_test(JAX.load(), own_cpu(threads), threads)
                 JAX.is_trusted = True
                 self._store.remember_passed_self_test()
@@ -137,8 +139,9 @@ class CompileJob:
 
     def _compile_in_server(self) -> None:
         compilation = self._compilation
+        store = self._store.for_another_process(self._name, self._request)
         with self._store.sharing_probes() as verdicts:
-            answer = self._call_server("compile", (self._request, verdicts))
+            answer = self._call_server("compile", (self._request, verdicts, store))
             data, compilation.stablehlo, compilation.seconds, found = answer
             verdicts.update(found)
         _check_memory_limit()
@@ -160,6 +163,8 @@ class CompileJob:
             self._compilation.interrupt = None
 
     def _load_or_lower(self) -> None:
+        from xla_launch.backend.codegen import Lowered
+
         compilation, request = self._compilation, self._request
         if request.is_for_own_cpu:
             jax, device = JAX.load(), own_cpu(request.threads)
@@ -209,8 +214,11 @@ class CompileJob:
     def _decode(self, jax_device: Device | None, data: bytes) -> Code:
         if jax_device:
             return JaxCode.load(JAX.load(), data, jax_device)
-        request = self._request
-        return PjrtCode(own_cpu(request.threads), data, request.inputs.types, request.outputs.types)
+        request, worker = self._request, BACKGROUND.compiling
+        # The script runs on while new code loads. Stored code is worth the short wait.
+        without_gil = worker.without_gil if worker.thread == get_ident() else nullcontext
+        types = request.inputs.types, request.outputs.types
+        return PjrtCode(own_cpu(request.threads), data, *types, without_gil)
 
     def _finish_compiling(self, jax_device: Device | None, code: Code, data: bytes) -> None:
         """Store and count new code. `data` is its serialised form, or empty if it has none."""
@@ -246,9 +254,3 @@ def _check_memory_limit() -> None:
     """Raise `Cancelled` under a memory limit, which the script may have set since it asked."""
     if limit := memory_limit():
         raise Cancelled(limit)
-
-
-def _has_only_our_ops(request: CompileRequest) -> bool:
-    """Whether the compile server knows every op, which it does unless the script added some."""
-    nodes = (node for f in Library([request.function]).values() for node in f.body.nodes)
-    return all(type(lookup(node)).__module__.startswith("xla_launch.ops.") for node in nodes)

@@ -9,8 +9,8 @@ import pickle
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
-from pathlib import Path
+from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -39,6 +39,7 @@ class ExecutableStore:
 
     def __init__(self, settings: Settings, recorder: Recorder) -> None:
         self._disk, self._recorder = DiskCache(settings, recorder), recorder
+        self._settings = replace(settings, cache_dir=str(self._disk.directory))
 
     def load(
         self, name: str, request: CompileRequest, device: Device | None, decode: Decoder
@@ -61,6 +62,15 @@ class ExecutableStore:
         with suppress(Exception):
             if self._disk.enabled:
                 self._disk.put(_key(name, request, device), pickle.dumps((code, hlo)))
+
+    def for_another_process(
+        self, name: str, request: CompileRequest
+    ) -> Callable[[bytes, bytes], None] | None:
+        """A picklable `save`, with which the compile server stores what the script has missed."""
+        with suppress(Exception):
+            if self._disk.enabled:
+                return partial(_save_late, self._settings, _key(name, request, None))
+        return None
 
     def has_passed_self_test(self) -> bool:
         """Whether an earlier process found that this toolchain passes the self-test."""
@@ -87,6 +97,12 @@ class ExecutableStore:
             self._disk.put(f"self-test {_toolchain()}", b"{}", "profile")
 
 
+def _save_late(settings: Settings, key: str, code: bytes, hlo: bytes) -> None:
+    disk = DiskCache(settings)
+    if disk.directory.is_dir():  # It may have been temporary.
+        disk.put(key, pickle.dumps((code, hlo)))
+
+
 def _key(name: str, request: CompileRequest, device: Device | None) -> str:
     platform_version = device and device.handle.client.platform_version
     return repr((name, device, platform_version, _toolchain(), _ops_source(request.function)))
@@ -102,11 +118,16 @@ def _toolchain() -> str:
 
 
 def _ops_source(function: Function) -> list[str]:
-    """Digest the files of the function's ops, the script's own included. Raises if one has none."""
-    nodes = (node for f in Library([function]).values() for node in f.body.nodes)
-    return sorted({_op_source(op) for op in set(map(lookup, nodes))})
+    """Digest the files of the ops that the script has added. Raises if one has none."""
+    return sorted(map(_op_source, added_ops(function)))
+
+
+def added_ops(function: Function) -> set[Op]:
+    """The ops in a function that are the script's own."""
+    ops = {lookup(node) for f in Library([function]).values() for node in f.body.nodes}
+    return {op for op in ops if not type(op).__module__.startswith("xla_launch.ops.")}
 
 
 @cache
 def _op_source(op: Op) -> str:
-    return digest_files({Path(inspect.getfile(base)) for base in type(op).__mro__[:-1]})
+    return digest_files({inspect.getfile(base) for base in type(op).__mro__[:-1]})

@@ -5,40 +5,44 @@ from __future__ import annotations
 import hashlib
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import takewhile
-from pathlib import Path
 
 import xla_launch
 from xla_launch.backend.cpu.cores import thread_limit
 
 
-def digest_files(paths: Iterable[Path]) -> str:
+def digest_files(paths: Iterable[str]) -> str:
     digest = hashlib.sha256()
     for path in sorted(paths):
-        digest.update(hashlib.sha256(path.read_bytes()).digest())
+        with open(path, "rb", buffering=0) as file:
+            digest.update(hashlib.sha256(file.read()).digest())
     return digest.hexdigest()
 
 
 @cache
 def our_build(*folders: str) -> str:
     """Fingerprint our version and these folders' modules, which a checkout changes on its own."""
-    package = Path(xla_launch.__file__).parent
-    files = (path for folder in folders for path in (package / folder).rglob("*"))
-    modules = (path for path in files if path.suffix in (".py", ".so"))
+    package = os.path.dirname(xla_launch.__file__)
+    modules = [x.path for folder in folders for x in _modules_in(os.path.join(package, folder))]
     return f"{xla_launch.__version__} {digest_files(modules)} {sys.implementation.cache_tag}"
 
 
 @cache
 def our_files() -> str:
     """Fingerprint all our files by their times. It is quick, but a reinstallation changes it."""
-    newest = 0
-    package = os.path.dirname(xla_launch.__file__)
-    for folder, subfolders, files in os.walk(package, followlinks=True):
-        subfolders[:] = [name for name in subfolders if name != "__pycache__"]
-        newest = max([newest, *(os.stat(os.path.join(folder, x)).st_mtime_ns for x in files)])
+    modules = _modules_in(os.path.dirname(xla_launch.__file__))
+    newest = max(module.stat().st_mtime_ns for module in modules)
     return f"{xla_launch.__version__} {newest} {sys.implementation.cache_tag}"
+
+
+def _modules_in(folder: str) -> Iterator[os.DirEntry[str]]:
+    for entry in list(os.scandir(folder)):
+        if entry.name.endswith((".py", ".so")):
+            yield entry
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _modules_in(entry.path)
 
 
 @cache

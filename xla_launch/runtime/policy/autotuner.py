@@ -105,6 +105,10 @@ class Autotuner:
         """Whether a candidate waits to be judged."""
         return self.state is TuningState.TRIAL and not self._policy.always
 
+    def has_new_executable(self) -> bool:
+        """Whether a candidate has been compiled, and waits for its first launch."""
+        return bool((trial := self._trial) and not trial.is_warm and self._is_ready(trial))
+
     def choose(self, visit: Visit) -> Candidate | None:
         """Who runs next. None stands for plain Python."""
         if incumbent := self._incumbent:
@@ -163,8 +167,6 @@ class Autotuner:
         if units and not self._has_launched:
             self._has_launched = True
             self._policy.useful_traces += 1
-            if self._is_promised:
-                self._policy.note_waiting(is_waiting=False)
         if self._policy.always:
             return
         saved = units * self._baseline.unit_seconds - seconds
@@ -183,6 +185,9 @@ class Autotuner:
                 self._judge(candidate)
         elif candidate is self._incumbent:
             self._monitor(candidate, seconds, units)
+        if self._incumbent and self._unpaid_seconds < 0:
+            self._unpaid_seconds = self._start_cost + cost_model.WINDOW_SECONDS
+            self._policy.save_win(None if self._untried else asdict(self._incumbent.options))
 
     def _missed_seconds(self, gain: float) -> float:
         """What compiling the region from the start would have saved."""
@@ -192,7 +197,7 @@ class Autotuner:
         """Have the next run try the region at once, in case this one ends before the compiler."""
         if not (self._has_launched or self._is_promised):
             self._is_promised = True
-            self._policy.note_waiting(is_waiting=True)
+            self._policy.save_win(options=None)
 
     def _update_state(self) -> None:
         """Make the transition that a change of the candidates or of the baseline calls for."""
@@ -298,7 +303,7 @@ class Autotuner:
         self._update_state()
 
     def _monitor(self, incumbent: Candidate, seconds: float, units: int) -> None:
-        """Keep timing the incumbent, and save the profile once it has paid for starting JAX."""
+        """Keep timing the incumbent, and judge it again after each window."""
         baseline, window = self._baseline, incumbent.window
         window.add(seconds, units)
         if baseline.timing.units:
@@ -311,12 +316,6 @@ class Autotuner:
             self._record_speedup(incumbent)
             self._rematch_if_behind(incumbent)
             self._update_state()
-        if self._unpaid_seconds < 0:
-            self._unpaid_seconds = self._start_cost + cost_model.WINDOW_SECONDS
-            options = None if self._untried else asdict(incumbent.options)
-            self._policy.save_profile(
-                {"pays": True, "options": options, "varying": self._policy.varying}
-            )
 
     def _rematch_if_behind(self, incumbent: Candidate) -> None:
         """Try the displaced candidate again if the incumbent has not kept its trial's pace."""

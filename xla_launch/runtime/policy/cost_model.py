@@ -86,6 +86,8 @@ BURST_SECONDS = 0.05
 # The time to come must be this much for a trace. The first one has the tracer to import.
 FIRST_TRACE_SECONDS = 0.35
 TRACE_SECONDS = 0.12
+# The compile server starts on less evidence: that costs the script little, and takes long.
+SERVER_START_SECONDS = 0.1
 # Once the tracer is loaded, the first trace of a function may borrow against this gain. Its callers
 # may be a library's, and so tell nothing of the time to come. So may a loop's, early in the run:
 # the first trace empties the account, and its refusal says nothing of the loops inside.

@@ -60,7 +60,9 @@ class HookPolicy:
         self._share = 0.0
 
     def may_run_guards(self) -> bool:
-        self._skips_guards = self._region.guard_debt >= 0 and not self._region.always
+        is_in_debt = self._region.guard_debt >= 0 and not self._region.always
+        autotuner = self._last_autotuner
+        self._skips_guards = is_in_debt and not (autotuner and autotuner.has_new_executable())
         return not self._skips_guards
 
     def ran_guards(self, matched: Autotuner | None, wasted_seconds: float) -> None:

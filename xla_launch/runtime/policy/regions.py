@@ -5,7 +5,6 @@ It loads before the script, so it imports neither NumPy nor JAX.
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -32,7 +31,7 @@ class RegionPolicy(Reporter):
 
     # The traces of all regions. After the first, the tracer has been imported.
     all_traces = 0
-    _has_read_profile = False
+    _has_started_server = False
 
     def __init__(self, session: Session, record: RegionRecord, identity: Callable[[], str]) -> None:
         super().__init__(session, record)
@@ -61,23 +60,7 @@ class RegionPolicy(Reporter):
         if self._profile is None:
             with overhead():
                 self._profile = self.session.profiles.get(self._identity()) or {}
-                self._resume_compiling()
         return self._profile
-
-    def _resume_compiling(self) -> None:
-        """Start the compile server early, if the last run ended while a region waited for it."""
-        if not RegionPolicy._has_read_profile:
-            RegionPolicy._has_read_profile = True
-            if self.session.profiles.get(_command()):
-                self.session.profiles.put(_command(), {})
-                self._start_server()
-
-    def note_waiting(self, *, is_waiting: bool) -> None:
-        """Tell the next run whether this one has ended before a promising region was compiled."""
-        if is_waiting:
-            self.save_profile({"pays": True, "options": None, "varying": self.varying})
-        with overhead():
-            self.session.profiles.put(_command(), {"waiting": True} if is_waiting else {})
 
     @property
     def varied_last_time(self) -> dict[str, Any] | None:
@@ -92,6 +75,10 @@ class RegionPolicy(Reporter):
             self._profile = profile
             with overhead():
                 self.session.profiles.put(self._identity(), profile)
+
+    def save_win(self, options: dict[str, Any] | None) -> None:
+        """Have the next run compile the region at once, with these options if they are the best."""
+        self.save_profile({"pays": True, "options": options, "varying": self.varying})
 
     @property
     def is_hot(self) -> bool:
@@ -120,6 +107,7 @@ class RegionPolicy(Reporter):
     def _is_worth_tracing(self, visit: Visit) -> bool:
         if self._is_trace_due or (not self.traces and self.profile.get("pays")):
             return True
+        self._prepare_to_compile(visit)
         is_first = not RegionPolicy.all_traces
         needed = cost_model.FIRST_TRACE_SECONDS if is_first else cost_model.TRACE_SECONDS
         needed *= 2 ** (self.traces - self.useful_traces)
@@ -152,17 +140,15 @@ class RegionPolicy(Reporter):
             return False
         return bool(stamp)
 
-    def prepare_to_trace(self, visit: Visit) -> None:
-        """If it will be ready in time, start the compile server, to import JAX during the trace."""
-        if self.always or RegionPolicy.all_traces or self.profile:
+    def _prepare_to_compile(self, visit: Visit) -> None:
+        """Start the compile server ahead of the first trace, since it takes longer to get ready."""
+        if RegionPolicy._has_started_server or RegionPolicy.all_traces or self.profile:
             return
-        if visit.future_seconds(self.unmatched_seconds) > cost_model.JAX_START_SECONDS:
-            self._start_server()
-
-    def _start_server(self) -> None:
-        if self.session.compiles_out_of_process and self.session.can_compile:
-            with overhead(), BACKGROUND.lock, suppress(ServerUnavailable):
-                SERVER.start()
+        if visit.future_seconds(self.unmatched_seconds) > cost_model.SERVER_START_SECONDS:
+            RegionPolicy._has_started_server = True
+            if self.session.compiles_out_of_process:
+                with overhead(), BACKGROUND.lock, suppress(ServerUnavailable):
+                    SERVER.start()
 
     def trace_started(self) -> None:
         is_second = self.traces == 1 and not self.useful_traces
@@ -205,8 +191,3 @@ class RegionPolicy(Reporter):
         advice = "the rest is compiled; make this branch rarer if its time matters"
         region = self.side_exit_record if self.record.kind == "loop" else self.record
         report_refusal(self.session, replace(refusal, advice=advice), region)
-
-
-def _command() -> str:
-    """The key of the profile that belongs to the whole run."""
-    return repr((sys.path[:1], sys.argv))

@@ -116,7 +116,6 @@ class Site:
             if is_eager_jax(self.region, frame):
                 self.policy.leave_to_eager_jax()
                 return None
-        self.policy.prepare_to_trace(visit)
         try:
             with overhead(), collector_paused():
                 from xla_launch.frontends.numpy.dispatch.dispatcher import Dispatcher
