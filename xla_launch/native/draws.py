@@ -81,17 +81,21 @@ DISTRIBUTIONS = {
 _SHARED_WITH_LEGACY = ("poisson",)
 
 
+def is_direct(api: str, name: str) -> bool:
+    """Whether the kernel can call the C function behind a method, and so needs no GIL."""
+    return DISTRIBUTIONS[name].is_direct and (api == "Generator" or name in _SHARED_WITH_LEGACY)
+
+
 def bind(key: int, api: str, name: str, types: str) -> None:
     """Make the method `name` of `Generator` or `RandomState` callable by this key."""
     distribution = DISTRIBUTIONS[name]
     parameters = [*distribution.parameters, *[_SCALE] * MAX_PARAMETERS][:MAX_PARAMETERS]
     are_integers = [distribution.result is int, *(x.is_integer for x in distribution.parameters)]
     generator, gauss = _on_tape(api)
-    is_direct = distribution.is_direct and (api == "Generator" or name in _SHARED_WITH_LEGACY)
     _calls.bind_draw(
         key,
         getattr(generator, name),
-        _address_of(f"random_{name}") if is_direct else 0,
+        _address_of(f"random_{name}") if is_direct(api, name) else 0,
         "".join("q" if x else "d" for x in are_integers),
         np.dtype(types[0]).itemsize == 8,
         tuple(x.low for x in parameters),

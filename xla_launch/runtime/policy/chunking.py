@@ -59,6 +59,12 @@ class ChunkSizer:
         # After a conflict with another writer, launches are kept shorter, and further apart.
         self._ceiling, self._conflicts = most, 0
 
+    def limit_first_chunk(self, plain_unit_seconds: float) -> None:
+        """Bound the first launch by Python's speed, since inner loops make estimates wild."""
+        if self._is_adaptive and plain_unit_seconds:
+            fitting = int(cost_model.LAUNCH_CHUNK_SECONDS / plain_unit_seconds)
+            self._size = min(self._size, max(fitting, 1))
+
     def next_chunk(self, position: int, remaining: int | None) -> int:
         """The iterations to launch from `position`. Zero leaves the next one to Python."""
         size = min(max(min(self._size, self._ceiling), self.least), self._most)

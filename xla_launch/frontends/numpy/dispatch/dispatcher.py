@@ -317,6 +317,8 @@ class Match:
     def run_loop(self, position: int, remaining: int | None) -> tuple[Commit | None, int, int]:
         """Launch a chunk. Returns the commit, its iterations, and how many Python must run next."""
         chunks, exits = self._entry.chunks, self._entry.rare_effects
+        if self.candidate and not self.candidate.is_warm:
+            chunks.limit_first_chunk(self.autotuner.plain_unit_seconds)
         if not (trips := chunks.next_chunk(position, remaining)):
             self.candidate = None
             if exits:
