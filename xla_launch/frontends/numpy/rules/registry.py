@@ -185,6 +185,8 @@ def _owners(value: Value) -> tuple[type, ...]:
         return (np.ndarray,)
     if kind := values.number_kind(value):
         return (np.generic, numbers.Number) if issubclass(kind, np.generic) else (numbers.Number,)
+    if isinstance(value, values.Compound | values.TupleValue):
+        return (type(value),)
     if isinstance(value, HostValue):
         owner: type = np.dtype if isinstance(value.sample, np.dtype) else type(value.sample)
         return (owner,)

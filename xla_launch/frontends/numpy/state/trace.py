@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from xla_launch.settings import Settings
 
 MAX_STEPS = 10_000
+
+Part = TypeVar("Part")
 
 
 class Fuel(NamedTuple):
@@ -169,6 +171,13 @@ class Trace:
         self.used_iterators: set[Value] = set()
         self.taken_apart: set[Value] = set()
         self._appended_earlier: set[Buffer | Value] = set()
+        self._parts: dict[object, object] = {}
+
+    def part(self, kind: Callable[[Trace], Part]) -> Part:
+        """Return the state that one family of rules keeps for this trace, made on first use."""
+        if kind not in self._parts:
+            self._parts[kind] = kind(self)
+        return cast(Part, self._parts[kind])
 
     def count_statement(self) -> None:
         """Count one traced statement, and refuse the region once it has grown too large."""

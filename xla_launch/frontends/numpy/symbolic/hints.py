@@ -73,6 +73,8 @@ class Hints:
     - `pages`: the page of each large input, by access path, or None if it is moved whole.
     - `packed`: the lines whose masked selections are needed as real arrays.
     - `changed_masks`: the script's masks that a loop changes, by access path.
+    - `list_forms`: how the list that an expression makes is held, if the region changes it.
+    - `choices`: what else a family of rules has learnt, under a key of its own.
     """
 
     patterns: dict[object, dict[object, Pattern]] = field(default_factory=dict)
@@ -84,3 +86,5 @@ class Hints:
     pages: dict[object, PageShape | None] = field(default_factory=dict)
     packed: set[object] = field(default_factory=set)
     changed_masks: set[object] = field(default_factory=set)
+    list_forms: dict[object, Literal["static", "dynamic"]] = field(default_factory=dict)
+    choices: dict[object, Any] = field(default_factory=dict)

@@ -206,6 +206,28 @@ class Deferred(Value):
     sample: Any
 
 
+class Compound(Value):
+    """A container or an instance that the trace models. It implements some of the `protocols`.
+
+    `kind` is its Python type. One that only refers to its contents, as by a handle, lists the
+    values that make up the reference as `inner`. Branches and loops then carry it through those.
+    """
+
+    kind: type
+
+    @property
+    def inner(self) -> tuple[Value, ...]:
+        return ()
+
+    def with_inner(self, inner: tuple[Value, ...]) -> Compound:
+        """Return one that differs from this only in its inner values."""
+        return self
+
+    def is_like(self, other: Value) -> bool:
+        """Whether the two differ at most in their inner values."""
+        return self is other
+
+
 @dataclass(frozen=True, eq=False)
 class Marker(Value):
     """A placeholder that a slot can hold instead of an object: `UNBOUND` or `PREVIOUS`."""
@@ -251,6 +273,9 @@ def parts(value: Value) -> Iterator[Value]:
     elif isinstance(value, Deferred):
         for argument in value.arguments:
             yield from parts(argument)
+    elif isinstance(value, Compound):
+        for item in value.inner:
+            yield from parts(item)
 
 
 def buffers_in(value: Value) -> list[Buffer]:
@@ -310,6 +335,6 @@ def describe(value: Value) -> str:
         return f"an array of {TensorType(value.dtype, value.shape)}"
     if isinstance(value, HostValue | Deferred):
         return f"a value of type {type(value.sample).__name__}"
-    if isinstance(value, Scalar | TupleValue):
+    if isinstance(value, Scalar | TupleValue | Compound):
         return f"a value of type {value.kind.__name__}"
     return _NOUNS.get(type(value), f"a {type(value).__name__.lower()}")

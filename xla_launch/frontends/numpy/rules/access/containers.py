@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import cast
 
 from xla_launch.frontends.numpy.rules.access import appends, indexing, iteration, slicing, stores
 from xla_launch.frontends.numpy.rules.numeric import operands
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace
-from xla_launch.frontends.numpy.symbolic import values
+from xla_launch.frontends.numpy.symbolic import protocols, values
 from xla_launch.frontends.numpy.symbolic.frames import Slot
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_type
 from xla_launch.frontends.numpy.symbolic.values import UNBOUND, ArrayValue, Gated, HostValue, Value
@@ -24,7 +25,19 @@ def put(t: Trace, container: Value, index: Value, value: Value) -> None:
     paths.distribute(t, lambda option: _put(t, option, index, value), container)
 
 
+def delete(t: Trace, container: Value, index: Value) -> None:
+    """Trace `del container[index]`."""
+
+    def delete_from(option: Value) -> None:
+        if protocols.apply(t, "delitem", option, index) is NotImplemented:
+            raise unsupported_type(f"an item of {values.describe(option)} is deleted")
+
+    paths.distribute(t, delete_from, container)
+
+
 def _get(t: Trace, container: Value, index: Value) -> Value:
+    if (result := protocols.apply(t, "getitem", container, index)) is not NotImplemented:
+        return cast(Value, result)
     if isinstance(container, ArrayValue):
         return indexing.get(t, container, index)
     if isinstance(container, values.Selection):
@@ -51,6 +64,8 @@ def _get(t: Trace, container: Value, index: Value) -> Value:
 
 
 def _put(t: Trace, container: Value, index: Value, value: Value) -> None:
+    if protocols.apply(t, "setitem", container, index, value) is not NotImplemented:
+        return
     if isinstance(container, values.Selection):
         operands.pack_from_the_start(t, container)
     if isinstance(container, ArrayValue):

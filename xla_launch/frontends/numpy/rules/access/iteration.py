@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
 )
 from xla_launch.frontends.numpy.state import lists, paths
 from xla_launch.frontends.numpy.state.trace import Trace
-from xla_launch.frontends.numpy.symbolic import refusal, values
+from xla_launch.frontends.numpy.symbolic import protocols, refusal, values
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.values import ArrayValue, IterableValue, TupleValue, Value
 
@@ -32,6 +33,8 @@ MAX_SHORT_LIST = 12
 
 def iterable_of(t: Trace, value: Value) -> IterableValue:
     """The value as a number of items and a way to get each."""
+    if (result := protocols.apply(t, "iter", value)) is not NotImplemented:
+        return cast(IterableValue, result)
     if isinstance(value, IterableValue):
         if value in t.used_iterators and not value.kind:
             raise refusal.unsupported_type("one iterator is used twice")

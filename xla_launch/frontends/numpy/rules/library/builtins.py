@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 from functools import partial, reduce
+from typing import cast
 
 import numpy as np
 
@@ -29,7 +30,7 @@ from xla_launch.frontends.numpy.rules.numeric.ufuncs import host_result
 from xla_launch.frontends.numpy.rules.registry import function, method
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace
-from xla_launch.frontends.numpy.symbolic import values
+from xla_launch.frontends.numpy.symbolic import protocols, values
 from xla_launch.frontends.numpy.symbolic.emitter import FLOAT, INT
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.refusal import (
@@ -91,6 +92,8 @@ def _reversed(t: Trace, sequence: Value, /) -> Value:
 
 @function(len)
 def _len(t: Trace, value: Value, /) -> Value:
+    if (result := protocols.apply(t, "len", value)) is not NotImplemented:
+        return cast(Value, result)
     if isinstance(value, values.Selection):
         return t.scalar(data_of(t, value).selected(t), int)
     if is_host(value, list):
@@ -252,7 +255,7 @@ def _isinstance(t: Trace, value: Value, classes: Value, /) -> Value:
     wanted = static(t, classes)
     if not all(type(cls) is type for cls in (wanted if type(wanted) is tuple else [wanted])):
         raise would_raise("the second argument of `isinstance` is not a class")
-    if isinstance(value, values.Scalar | TupleValue):
+    if isinstance(value, values.Scalar | TupleValue | values.Compound):
         return HostValue(issubclass(value.kind, wanted))
     kind = type(value.sample) if isinstance(value, HostValue) else np.ndarray
     is_disguised = any("__class__" in vars(base) for base in kind.__mro__[:-1])

@@ -14,7 +14,7 @@ import numpy as np
 from xla_launch.frontends.numpy.rules.numeric import masks
 from xla_launch.frontends.numpy.state import fp_checks, lists, paging, paths
 from xla_launch.frontends.numpy.state.trace import Trace
-from xla_launch.frontends.numpy.symbolic import windows
+from xla_launch.frontends.numpy.symbolic import protocols, windows
 from xla_launch.frontends.numpy.symbolic.emitter import BOOL, FLOAT, INT, Condition
 from xla_launch.frontends.numpy.symbolic.frames import Slot
 from xla_launch.frontends.numpy.symbolic.hints import Restart
@@ -28,6 +28,7 @@ from xla_launch.frontends.numpy.symbolic.refusal import (
 from xla_launch.frontends.numpy.symbolic.values import (
     STORAGE,
     ArrayValue,
+    Compound,
     Gated,
     HostValue,
     Rows,
@@ -222,6 +223,8 @@ def data_of(t: Trace, value: Value) -> ArrayData:
         return ArrayData(t.number(value), (), (), weak=weak)
     if isinstance(value, Selection):
         return ArrayData.dense(value.symbol)._replace(mask=value.mask)
+    if (result := protocols.apply(t, "array", value)) is not NotImplemented:
+        return cast(ArrayData, result)
     if isinstance(value, Rows):
         return _rows(t, value)
     if isinstance(value, Gated):
@@ -307,6 +310,8 @@ def items_of(t: Trace, value: Value) -> tuple[Value, ...]:
     """The items of a tuple or of a short list."""
     if isinstance(value, TupleValue):
         return value.items
+    if (result := protocols.apply(t, "items", value)) is not NotImplemented:
+        return cast(tuple[Value, ...], result)
     if is_host(value, list):
         if len(value.sample) <= MAX_LIST_ITEMS:
             t.heap.use_list(value, "length")
@@ -325,11 +330,14 @@ def list_slot(t: Trace, holder: HostValue, position: int) -> Slot:
 
 def is_sequence(value: Value) -> bool:
     """Whether the value is a tuple or a list."""
+    if isinstance(value, Compound):
+        return value.kind in (list, tuple)
     return isinstance(value, TupleValue | Rows) or is_host(value, list, tuple)
 
 
 def is_list(value: Value) -> bool:
-    return is_host(value, list) or (isinstance(value, TupleValue | Rows) and value.kind is list)
+    is_made = isinstance(value, TupleValue | Rows | Compound) and value.kind is list
+    return is_made or is_host(value, list)
 
 
 def one_or_many(t: Trace, value: Value) -> tuple[Value, ...]:
@@ -515,6 +523,8 @@ def truth(t: Trace, value: Value) -> Condition:
         if all(holds is truths[0][1] for _, holds in truths):
             return truths[0][1]
         return t.g.any_of(t.g.both(condition, holds) for condition, holds in truths)
+    if (result := protocols.apply(t, "bool", value)) is not NotImplemented:
+        return cast(Condition, result)
     if isinstance(value, TupleValue):
         return bool(value.items)
     if isinstance(value, Rows):

@@ -6,6 +6,7 @@ import ast
 import operator
 from functools import partial
 from types import EllipsisType, NoneType
+from typing import cast
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from xla_launch.frontends.numpy.rules.numeric.temporaries import Moment
 from xla_launch.frontends.numpy.rules.output import texts
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace
+from xla_launch.frontends.numpy.symbolic import protocols
 from xla_launch.frontends.numpy.symbolic.emitter import FLOAT, Condition
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_type
 from xla_launch.frontends.numpy.symbolic.values import (
@@ -91,6 +93,10 @@ def apply_in_place(
     """
 
     def update(target: Value, operand: Value) -> Value:
+        if (
+            result := protocols.apply(t, "in_place", target, symbol, operand)
+        ) is not NotImplemented:
+            return cast(Value, result)
         if isinstance(target, Selection) and symbol is not ast.MatMult:
             out = target if is_copy else as_array(t, target)
             return _on_arrays(t, symbol, (target, operand), out)
@@ -105,11 +111,14 @@ def apply_in_place(
 
 
 def _apply(t: Trace, symbol: object, since: Moment | None, *operands: Value) -> Value:
-    if symbol in (ast.Is, ast.IsNot):
-        return HostValue(_identical(t, *operands) == (symbol is ast.Is))
     if symbol in (ast.In, ast.NotIn):
         found = _contains(t, operands[1], operands[0])
         return t.scalar(found if symbol is ast.In else t.g.negate(found), bool)
+    for x in operands:
+        if (result := protocols.apply(t, "operator", x, symbol, *operands)) is not NotImplemented:
+            return cast(Value, result)
+    if symbol in (ast.Is, ast.IsNot):
+        return HostValue(_identical(t, *operands) == (symbol is ast.Is))
     if all(map(number_kind, operands)) and symbol is not ast.MatMult:
         return scalars.apply(t, *OPERATORS[symbol], *operands)
     if (result := objects.apply_operator(t, OPERATORS[symbol][0], operands)) is not None:
@@ -246,6 +255,8 @@ def _identical(t: Trace, a: Value, b: Value) -> bool:
 
 
 def _contains(t: Trace, container: Value, item: Value) -> Condition:
+    if (result := protocols.apply(t, "contains", container, item)) is not NotImplemented:
+        return cast(Condition, result)
     if is_host(container, range):
         raise unsupported_type("`in` is applied to a range")
     options = items_of(t, container)
