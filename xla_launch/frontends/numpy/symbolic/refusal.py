@@ -12,18 +12,20 @@ class Refused(Exception):
     """The code cannot be compiled. Raised at the cause, and caught at a branch or at the region.
 
     A branch that catches it becomes a side exit. The region that catches it is left to Python.
+    `detail` says what is in the way, and `advice` what to write instead, both in the user's words.
     """
 
-    def __init__(self, reason: Reason, detail: str) -> None:
+    def __init__(self, reason: Reason, detail: str, advice: str = "") -> None:
         super().__init__(detail)
         self.reason = reason
         self.detail = detail
+        self.advice = advice
         self.location: Location | None = None
 
     def record(self, default: Location) -> Refusal:
         """Return the record for the report, placed at `default` if no statement claimed it."""
         file, line = self.location or default
-        return Refusal(self.reason, file, line, self.detail)
+        return Refusal(self.reason, file, line, self.detail, self.advice)
 
 
 class NeedsPeeling(Refused):
