@@ -9,15 +9,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from xla_launch.frontends.numpy.symbolic.emitter import BOOL, FLOAT, INT, Condition
 from xla_launch.frontends.numpy.symbolic.integers import Index
+from xla_launch.frontends.numpy.symbolic.refusal import unsupported_type
 from xla_launch.frontends.numpy.symbolic.views import View
 from xla_launch.graph import Location, TensorType
 from xla_launch.ops.builder import Symbol
+
+if TYPE_CHECKING:
+    from xla_launch.frontends.numpy.dispatch.transaction.outputs import Getter
+    from xla_launch.frontends.numpy.dispatch.transaction.rebuilding import Rebuilder
+    from xla_launch.frontends.numpy.state.trace import Trace
 
 PYTHON_NUMBERS: dict[type, np.dtype[Any]] = {
     bool: BOOL, int: INT, float: FLOAT, complex: np.dtype(np.complex128),
@@ -227,6 +233,21 @@ class Compound(Value):
         """Whether the two differ at most in their inner values."""
         return self is other
 
+    def outlive(self, t: Trace) -> None:
+        """Refuse or restart, if it cannot outlive this iteration of the innermost compiled loop."""
+
+    def recipe(self, t: Trace) -> Deferred:
+        """Return the call that makes the object with the contents that it has now."""
+        raise unsupported_type(f"{describe(self)} is still needed after the compiled code")
+
+    def freeze(self, t: Trace, reason: str) -> None:
+        """Refuse any later change to it, since its `recipe` has been recorded."""
+        raise unsupported_type(f"{describe(self)} is appended to a list")
+
+    def getter(self, rebuilder: Rebuilder) -> Getter:
+        """Return what gives the real object after a launch. It is called once for each launch."""
+        return rebuilder.getter(self.recipe(rebuilder.t))
+
 
 @dataclass(frozen=True, eq=False)
 class Marker(Value):
@@ -307,7 +328,30 @@ def same(a: Value, b: Value) -> bool:
         return a.symbol is b.symbol and a.kind is b.kind
     if isinstance(a, ArrayValue) and isinstance(b, ArrayValue) and a is not b:
         return a.view.is_owner and b.view.is_owner and a.buffer is b.buffer
+    if isinstance(a, Compound) and a is not b and a.is_like(b):
+        return all(map(same, a.inner, inner_of(b)))
     return a is b
+
+
+def are_alike(a: Value, b: Value) -> bool:
+    """Whether two tuples, or two compounds, differ at most in their inner values."""
+    if isinstance(a, TupleValue) and isinstance(b, TupleValue):
+        return a.kind is b.kind is not list and len(a.items) == len(b.items)
+    return isinstance(a, Compound) and a.is_like(b)
+
+
+def inner_of(value: Value) -> tuple[Value, ...]:
+    """Return the items of a tuple, or the inner values of a compound."""
+    assert isinstance(value, TupleValue | Compound)
+    return value.items if isinstance(value, TupleValue) else value.inner
+
+
+def with_inner(value: Value, inner: Sequence[Value]) -> Value:
+    """Return a tuple or a compound like this one, with other inner values."""
+    assert isinstance(value, TupleValue | Compound)
+    if isinstance(value, TupleValue):
+        return TupleValue(tuple(inner), value.kind)
+    return value.with_inner(tuple(inner))
 
 
 def owner_of(buffer: Buffer) -> ArrayValue:

@@ -21,6 +21,7 @@ from xla_launch.frontends.numpy.dispatch.transaction.outputs import Getter, Laun
 from xla_launch.frontends.numpy.dispatch.transaction.rebuilding import UNCHANGED, is_equal_copy
 from xla_launch.frontends.numpy.dispatch.transaction.validation import Validation
 from xla_launch.frontends.numpy.state.trace import Trace
+from xla_launch.frontends.numpy.state.write_backs import WriteBacks
 from xla_launch.frontends.numpy.symbolic.frames import Slot
 from xla_launch.frontends.numpy.symbolic.values import NONE, HostValue, Scalar, Value, options_of
 
@@ -116,7 +117,8 @@ class CommitPlan:
             for identity, log in t.append_logs.items()
             if identity in last
         ]
-        self.has_writes = bool(self._stores or self._appends)
+        self._write_backs = [plan(rebuilder) for plan in t.part(WriteBacks).plans]
+        self.has_writes = bool(self._stores or self._appends or self._write_backs)
 
     def fill(self, commit: Commit, results: Results) -> None:
         """Rebuild the objects from one launch's results, and add their writes to the commit."""
@@ -128,6 +130,8 @@ class CommitPlan:
             if items := get_items(results):
                 items[-1] = get_last(results)  # Variables may refer to it too.
                 steps.append((list.extend, target(results), items))
+        for write_back in self._write_backs:
+            steps += write_back(results)
         for name, get in self._locals:
             if (value := get(results)) is not UNCHANGED:
                 commit.locals[name] = value

@@ -31,9 +31,9 @@ class Rebuilder:
     """
 
     def __init__(self, t: Trace, outputs: LaunchOutputs) -> None:
-        self._t = t
-        self._outputs = outputs
-        self._getters: dict[Value | Buffer, Getter] = {}
+        self.t = t
+        self.outputs = outputs
+        self._getters: dict[object, Getter] = {}
 
     def getter(self, value: Value | Buffer) -> Getter:
         """Return the value's getter, and add the outputs that it needs to the launch."""
@@ -42,13 +42,20 @@ class Rebuilder:
             # An array that owns its buffer is the buffer's object, which is already built once.
             is_view = isinstance(value, ArrayValue) and not value.view.is_owner
             has_identity = isinstance(
-                value, Buffer | values.TupleValue | values.Selection | values.Deferred
+                value,
+                Buffer | values.TupleValue | values.Selection | values.Deferred | values.Compound,
             )
             self._getters[value] = _once(get) if is_view or has_identity else get
         return self._getters[value]
 
+    def shared(self, key: object, plan: Callable[[], Getter]) -> Getter:
+        """Return the getter that `plan` makes on this key's first use. It builds once a launch."""
+        if key not in self._getters:
+            self._getters[key] = _once(plan())
+        return self._getters[key]
+
     def _getter(self, value: Value) -> Getter:
-        outputs = self._outputs
+        outputs = self.outputs
         match value:
             case values.Marker():
                 return lambda results: UNCHANGED
@@ -71,6 +78,8 @@ class Rebuilder:
             case values.Deferred(build=build):
                 arguments = list(map(self.getter, value.arguments))
                 return lambda results: _quietly(build, [x(results) for x in arguments])
+            case values.Compound():
+                return value.getter(self)
             case values.SliceValue():
                 return _applied(slice, *map(self.getter, (value.start, value.stop, value.step)))
             case values.Method(function=str(name)):
@@ -81,8 +90,8 @@ class Rebuilder:
 
     def _originals(self, kind: type) -> list[Getter]:
         """Return getters for the script's objects of this type that went into a phi."""
-        merged = self._t.merged_objects
-        return [self._outputs.host_value(x) for x in merged if type(x.sample) is kind]
+        merged = self.t.merged_objects
+        return [self.outputs.host_value(x) for x in merged if type(x.sample) is kind]
 
     def _or_original(self, kind: type, get: Getter) -> Getter:
         """Make a sentinel such as `np.nan` come back as itself, for `is` and `in` to find."""
@@ -95,7 +104,7 @@ class Rebuilder:
         view, part = array.view, array.part
         if view.is_owner:
             return owner
-        numbers = {x: self._outputs.number(x) for x in view.symbols()}
+        numbers = {x: self.outputs.number(x) for x in view.symbols()}
 
         def get(results: Results) -> np.ndarray:
             shown = view.of(owner(results), lambda x: numbers[x](results))
@@ -106,20 +115,20 @@ class Rebuilder:
     def _owner(self, buffer: Buffer) -> Getter:
         """Return the getter of the array that owns the buffer, without any padding."""
         if buffer.source:
-            return self._outputs.host_value(buffer.source)
-        contents = self._outputs.array(self._t.contents(buffer))
+            return self.outputs.host_value(buffer.source)
+        contents = self.outputs.array(self.t.contents(buffer))
         copy = _copier(buffer.view)
         if buffer.owns_memory is False and buffer.view.strides and not buffer.view.is_ragged:
             layout = Layout(buffer.type.dtype, buffer.view.strides)  # It may have gaps.
             return _applied(lambda x: with_layout(x.copy(), layout, {}), contents)
         if not buffer.view.is_ragged:
             return _applied(copy, contents)
-        sizes = [self._outputs.number(axis.length or axis.size) for axis in buffer.view.axes]
+        sizes = [self.outputs.number(axis.length or axis.size) for axis in buffer.view.axes]
         return lambda results: copy(contents(results)[*(slice(size(results)) for size in sizes)])
 
     def appended(self, log: RowLog) -> Getter:
         """Return the getter of the values that the launch collects, in their order."""
-        number, contents = self._outputs.number, self._t.contents
+        number, contents = self.outputs.number, self.t.contents
         if len(log.entries) == 1:
             count, rows = number(contents(log.entries[0][0])), self._rows(log.entries[0].template)
             return lambda results: list(rows(results, np.arange(count(results))))
@@ -160,7 +169,7 @@ class Rebuilder:
         ]
 
     def _column(self, column: Column) -> _Rows:
-        table, kind = self._outputs.array(self._t.contents(column.rows)), column.kind
+        table, kind = self.outputs.array(self.t.contents(column.rows)), column.kind
         if kind is None:
             copy = _copier(View.whole(column.rows.type.shape[1:], column.strides))
             return lambda results, used: [copy(table(results)[i, ...]) for i in used.tolist()]

@@ -64,6 +64,9 @@ class LiveOuts:
         if isinstance(value, TupleValue):
             items = [self.add(item) for item in value.items]
             return lambda trips: _with_items(value, tuple(item(trips) for item in items))
+        if isinstance(value, values.Compound):
+            inner = [self.add(x) for x in value.inner]
+            return lambda trips: value.with_inner(tuple(x(trips) for x in inner))
         if isinstance(value, values.SliceValue):
             bounds = [self.add(x) for x in (value.start, value.stop, value.step)]
             return lambda trips: values.SliceValue(*(bound(trips) for bound in bounds))

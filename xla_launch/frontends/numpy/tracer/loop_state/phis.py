@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 from types import NoneType
-from typing import TypeGuard
 
 from xla_launch.frontends.numpy.rules.numeric.operands import data_of, read
 from xla_launch.frontends.numpy.state import paths
@@ -18,7 +17,7 @@ from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import BOOL, INT, Condition
 from xla_launch.frontends.numpy.symbolic.hints import Capacity, Pattern, Ragged
 from xla_launch.frontends.numpy.symbolic.refusal import NeedsPeeling
-from xla_launch.frontends.numpy.symbolic.values import NONE, STORAGE, ArrayValue, TupleValue, Value
+from xla_launch.frontends.numpy.symbolic.values import NONE, STORAGE, ArrayValue, Value
 from xla_launch.frontends.numpy.symbolic.views import View, dense_strides, memory_order
 from xla_launch.frontends.numpy.tracer.loop_state.carries import LoopState
 from xla_launch.metrics.events import Reason
@@ -53,9 +52,10 @@ def pattern_of(start: Value, end: Value, current: Pattern) -> Pattern:
         return first | second
     if _is_arrays(start) and _is_arrays(end):
         return _array_pattern([*arrays_of(start), *arrays_of(end)], current)
-    if _is_tuple(start) and _is_tuple(end) and len(start.items) == len(end.items):
-        inner = current if isinstance(current, tuple) else (None,) * len(start.items)
-        return tuple(map(pattern_of, start.items, end.items, inner))
+    if values.are_alike(start, end):
+        before, after = values.inner_of(start), values.inner_of(end)
+        inner = current if isinstance(current, tuple) else (None,) * len(before)
+        return tuple(map(pattern_of, before, after, inner))
     change = f"{values.describe(start)} is replaced by {values.describe(end)}"
     raise NeedsPeeling(Reason.UNSTABLE_TYPE, change)
 
@@ -84,10 +84,6 @@ def _is_arrays(value: Value) -> bool:
     return all(isinstance(option, ArrayValue) for _, option in values.options_of(value))
 
 
-def _is_tuple(value: Value) -> TypeGuard[TupleValue]:
-    return isinstance(value, TupleValue) and value.kind is tuple
-
-
 class Phi:
     """A trivial phi, for a value that no iteration changes, and the base class of the others.
 
@@ -109,24 +105,24 @@ def open_phi(state: LoopState, entry: Value, pattern: Pattern) -> Phi:
         return NumberPhi(state, entry, pattern | kinds)
     if (pattern == "array" or isinstance(pattern, Ragged)) and _is_arrays(entry):
         return ArrayPhi(state, entry, _array_pattern(arrays_of(entry), pattern))
-    if isinstance(pattern, tuple) and _is_tuple(entry) and len(pattern) == len(entry.items):
+    is_record = isinstance(pattern, tuple) and values.are_alike(entry, entry)
+    if is_record and len(pattern) == len(inner := values.inner_of(entry)):
         state.t.note_merged(entry)
-        return TuplePhi(entry, list(map(partial(open_phi, state), entry.items, pattern)))
+        return TuplePhi(entry, list(map(partial(open_phi, state), inner, pattern)))
     return Phi(entry)
 
 
 class TuplePhi(Phi):
-    """A phi for a tuple of fixed length, with a phi for each item."""
+    """A phi for a tuple or a compound, with a phi for each inner value."""
 
     def __init__(self, entry: Value, phis: Sequence[Phi]) -> None:
         super().__init__(entry)
         self._phis = phis
-        self.value = TupleValue(tuple(phi.value for phi in phis))
+        self.value = values.with_inner(entry, [phi.value for phi in phis])
         self.pattern = tuple(phi.pattern for phi in phis)
 
     def close(self, end: Value) -> list[ArrayPhi]:
-        assert isinstance(end, TupleValue)
-        pairs = zip(self._phis, end.items, strict=True)
+        pairs = zip(self._phis, values.inner_of(end), strict=True)
         return [array for phi, item in pairs for array in phi.close(item)]
 
 

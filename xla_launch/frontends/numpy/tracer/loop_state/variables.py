@@ -50,11 +50,14 @@ class Variables:
         """Close the phis and add the live-outs, on the path that reaches the end of the body."""
         t, state = self._state.t, self._state
         ends = {slot: paths.load(t, slot) for slot in self._phis}
+        kept = {slot: value for slot, value in t.path.slots.items() if is_live(slot)}
+        for part in (x for value in kept.values() for x in values.parts(value)):
+            if isinstance(part, values.Compound):
+                part.outlive(t)
         self._widen_patterns(ends)
         arrays = [array for slot, end in ends.items() for array in self._phis[slot].close(end)]
         self._swaps = BufferSwaps(state, arrays)
         self._live_outs = LiveOuts(state, self._swaps)
-        kept = {slot: value for slot, value in t.path.slots.items() if is_live(slot)}
         self._references = Counter(part for x in kept.values() for part in values.mutable_parts(x))
         self._conditionally_kept: set[Buffer | Value] = set()
         t.refuse_appended_aliases([value for slot, value in kept.items() if slot.kind != "last"])
