@@ -10,6 +10,8 @@ infinities must still be in the same places, and where both runs give a zero it 
 
 import ast
 import contextlib
+import enum
+import functools
 import io
 import itertools
 import marshal
@@ -127,7 +129,11 @@ class Comparison:
         is_programs_own = type(expected).__module__ == "program"
         if isinstance(expected, types.ModuleType) or (callable(expected) and not is_programs_own):
             return
-        if isinstance(expected, np.ndarray | list | dict):
+        if isinstance(expected, enum.Enum):
+            assert expected.name == found.name, f"{name}: {expected!r} became {found!r}"
+            return
+        is_instance = is_programs_own and not isinstance(expected, tuple)
+        if is_instance or isinstance(expected, np.ndarray | list | dict | set | deque):
             if id(expected) in self.twins:
                 assert self.twins[id(expected)][1] is found, f"{name} is no longer an alias"
                 return
@@ -147,12 +153,15 @@ class Comparison:
             for position, pair in enumerate(zip(expected, found, strict=True)):
                 self.values(*pair, f"{name}[{position}]")
         elif isinstance(expected, set | frozenset):
-            self.values(sorted(expected, key=repr), sorted(found, key=repr), name)
+            # Only objects that are hashed by their address may come in another order.
+            is_ordered = not any("object at" in repr(x) or x != x for x in expected)
+            order = list if is_ordered else functools.partial(sorted, key=repr)
+            self.values(order(expected), order(found), name)
         elif isinstance(expected, dict):
-            assert expected.keys() == found.keys(), f"{name}: {expected.keys() ^ found.keys()}"
-            self.values(set(expected), set(found), f"the keys of {name}")
-            for key in expected:
-                self.values(expected[key], found[key], f"{name}.{key}")
+            assert len(expected) == len(found), f"{name}: {expected.keys() ^ found.keys()}"
+            self.values(list(expected), list(found), f"the keys of {name}")
+            for (key, value), twin in zip(expected.items(), found.values(), strict=True):
+                self.values(value, twin, f"{name}.{key}")
         elif hasattr(expected, "__dict__") or hasattr(expected, "__slots__"):
             self.values(fields(expected), fields(found), name)
         elif not hasattr(expected, "__next__"):
