@@ -139,7 +139,7 @@ class _HookRewriter:
         """The statement with hooks on its loops and functions. `depth` counts enclosing blocks."""
         if isinstance(node, ast.FunctionDef):
             definition = self.definitions.get(source_map.node_key(node))
-            if definition and not definition.summary.is_opaque:
+            if definition and not (definition.is_opaque or definition.is_generator):
                 return self._function(node, definition)
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             if not self.definitions:

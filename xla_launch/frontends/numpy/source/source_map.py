@@ -45,6 +45,17 @@ class FunctionSyntax:
         bound = self.summary.bound.union(syntax.parameter_names(self.node))
         return frozenset(bound - self.summary.declared)
 
+    @property
+    def is_generator(self) -> bool:
+        return self.summary.has(ast.Yield, ast.YieldFrom)
+
+    @cached_property
+    def is_opaque(self) -> bool:
+        """Whether it looks at its own frame, or has names that Python mangles."""
+        summary = self.summary
+        is_mangled = any(map(syntax.is_private, summary.bound | summary.read))
+        return is_mangled or not summary.frame_readers <= self.local_names
+
 
 class Definition(FunctionSyntax):
     """A function's syntax and its uninstrumented code."""

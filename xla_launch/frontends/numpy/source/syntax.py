@@ -22,6 +22,7 @@ class Summary:
     - `bound`, `read`: the names that it assigns or deletes, and those that it reads.
     - `declared`: the names in its `global` and `nonlocal` statements.
     - `strings`, `callees`: its string literals, and the expressions that it calls.
+    - `frame_readers`: the built-ins, such as `locals`, that it uses in a way that may see its frame.
     - `kinds`: the types of its syntax nodes.
     - `operations`: the number of its operators and calls.
     """
@@ -31,6 +32,7 @@ class Summary:
     declared: set[str] = field(default_factory=set)
     strings: list[str] = field(default_factory=list)
     callees: list[ast.expr] = field(default_factory=list)
+    frame_readers: set[str] = field(default_factory=set)
     kinds: set[type] = field(default_factory=set)
     operations: int = 0
 
@@ -40,6 +42,7 @@ class Summary:
         self.declared |= other.declared
         self.strings += other.strings
         self.callees += other.callees
+        self.frame_readers |= other.frame_readers
         self.kinds |= other.kinds
         self.operations += other.operations
 
@@ -93,6 +96,8 @@ def _note(node: ast.AST, summary: Summary) -> Iterable[ast.AST]:
             summary.bound.add(node.id)
         if not isinstance(node.ctx, ast.Store):
             summary.read.add(node.id)
+            if node.id in _FRAME_READERS:
+                summary.frame_readers.add(node.id)
         return ()
     if isinstance(node, ast.Constant):
         if isinstance(node.value, str):
@@ -102,6 +107,9 @@ def _note(node: ast.AST, summary: Summary) -> Iterable[ast.AST]:
         summary.operations += 1
         if isinstance(node, ast.Call):
             summary.callees.append(node.func)
+            if name := _frame_reader_with_own_namespace(node):
+                summary.read.add(name)
+                return [*node.args, *node.keywords]
         elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
             summary.read.add(node.target.id)
     elif isinstance(node, _DEFINITIONS):
@@ -123,6 +131,23 @@ def _note(node: ast.AST, summary: Summary) -> Iterable[ast.AST]:
     elif isinstance(node, ast.MatchMapping) and node.rest:
         summary.bound.add(node.rest)
     return ast.iter_child_nodes(node)
+
+
+def _frame_reader_with_own_namespace(call: ast.Call) -> str | None:
+    """The name of the callee, if it is like `vars(args)`, which is told where to look."""
+    if any(isinstance(x, ast.Starred) for x in call.args):
+        return None
+    match call:
+        case ast.Call(ast.Name("vars" | "dir" as name), [_]):
+            return name
+        case ast.Call(ast.Name("eval" | "exec" as name), [_, namespace, *_]):
+            # Any other expression may be None, which stands for the caller's own variables.
+            match namespace:
+                case ast.Dict() | ast.DictComp() | ast.Attribute(attr="__dict__"):
+                    return name
+                case ast.Call(ast.Name("dict" | "globals" | "vars")):
+                    return name
+    return None
 
 
 def ends_early(loop: LoopNode) -> bool:
@@ -149,6 +174,7 @@ def statement_lists(statement: ast.AST) -> Iterator[tuple[ast.AST, str]]:
 def shallow_copy(node: ast.stmt) -> ast.stmt:
     """Copy a statement just deeply enough that its lists of statements can be replaced."""
     node = copy.copy(node)
+    vars(node).pop("summary", None)
     for name in ("handlers", "cases"):
         if hasattr(node, name):
             setattr(node, name, [copy.copy(clause) for clause in getattr(node, name)])
