@@ -82,7 +82,7 @@ def choose(t: Trace, options: Iterable[Option]) -> Value:
                 merged[twin] = g.either(merged[twin][0], condition), value
             elif condition is not False:
                 merged.append((condition, value))
-    merged = _merge_tuples(t, _merge_numbers(t, merged))
+    merged = _merge_alike(t, _merge_numbers(t, merged))
     if len(merged) > MAX_OPTIONS:
         raise unstable_type("a variable can hold too many different objects")
     return merged[0][1] if len(merged) == 1 else values.Gated(tuple(merged))
@@ -117,19 +117,24 @@ def _merge_numbers(t: Trace, options: list[Option]) -> list[Option]:
     return merged
 
 
-def _merge_tuples(t: Trace, options: list[Option]) -> list[Option]:
-    """Merge the tuples item by item, if they all have one length."""
-    tuples = [(c, v) for c, v in options if isinstance(v, values.TupleValue) and v.kind is tuple]
-    if len(tuples) < 2 or len({len(value.items) for _, value in tuples}) > 1:
-        return options
-    for _, value in tuples:
+def _merge_alike(t: Trace, options: list[Option]) -> list[Option]:
+    """Merge the tuples and the compounds that differ only in their inner values, one by one."""
+    groups: list[list[Option]] = []
+    for option in options:
+        if group := next((x for x in groups if values.are_alike(x[0][1], option[1])), None):
+            group.append(option)
+        else:
+            groups.append([option])
+    return [group[0] if len(group) == 1 else _merge_inner(t, group) for group in groups]
+
+
+def _merge_inner(t: Trace, group: list[Option]) -> Option:
+    conditions = [condition for condition, _ in group]
+    for _, value in group:
         t.note_merged(value)
-    items = (
-        choose(t, [(c, value.items[i]) for c, value in tuples])
-        for i in range(len(tuples[0][1].items))
-    )
-    rest = [option for option in options if option not in tuples]
-    return [*rest, (t.g.any_of(c for c, _ in tuples), values.TupleValue(tuple(items)))]
+    columns = zip(*(values.inner_of(value) for _, value in group), strict=True)
+    inner = [choose(t, zip(conditions, column, strict=True)) for column in columns]
+    return t.g.any_of(conditions), values.with_inner(group[0][1], inner)
 
 
 def join(t: Trace, paths: Iterable[ControlPath]) -> ControlPath:

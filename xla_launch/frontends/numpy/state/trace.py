@@ -86,6 +86,7 @@ class Trace:
     Control flow:
     - `scope`, `path`: the loop body and the predicated path that are being traced.
     - `side_exits`: the refusals of the branches that are left to Python.
+    - `call(callee, args, keywords)`: lets a rule trace a call from the current expression.
 
     The graph's inputs:
     - `feeds`: the host value behind each placeholder.
@@ -137,6 +138,7 @@ class Trace:
         self.scope = Scope()
         self.path = ControlPath(True, {})
         self.side_exits: list[Refused] = []
+        self.call: Callable[[Value, Sequence[Value], dict[str, Value]], Value] = _call_outside_code
         self._statements = 0
 
         self.feeds: dict[Symbol, HostValue] = {}
@@ -392,6 +394,13 @@ class Trace:
         while scopes[-1].parent:
             scopes.append(scopes[-1].parent)
         return scopes
+
+
+def _call_outside_code(callee: Value, *_: object) -> Value:
+    raise refusal.unsupported_call(
+        f"{values.describe(callee)} is called to start the loop",
+        "put the items in a list before the loop",
+    )
 
 
 def _fits_int64(value: Any) -> bool:

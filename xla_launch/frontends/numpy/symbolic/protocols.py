@@ -15,6 +15,7 @@ passes the operation on to the next rule.
     array      () -> ArrayData              The data of `np.asarray(x)`.
     operator   (symbol, *operands) -> Value An operator, of which `x` is any operand.
     in_place   (symbol, operand) -> Value   `x += operand` and its like.
+    attribute  (name) -> Value              `x.name`, ahead of Python's own lookup.
     field      (name) -> Value              An instance's own attribute, or `UNBOUND`.
     set_field  (name, value) -> None        Its assignment.
 """
@@ -29,7 +30,7 @@ from xla_launch.frontends.numpy.symbolic.values import HostValue, Value
 
 Operation = Literal[
     "getitem", "setitem", "delitem", "contains", "len", "bool", "iter", "items", "array",
-    "operator", "in_place", "field", "set_field",
+    "operator", "in_place", "attribute", "field", "set_field",
 ]  # fmt: skip
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 

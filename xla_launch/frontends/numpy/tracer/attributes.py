@@ -1,103 +1,223 @@
-"""Tracing attribute reads and writes by Python's lookup rules, without running the user's code."""
+"""Tracing attribute reads and writes by Python's lookup rules, without running the user's code.
+
+An instance is one of the script's objects, a named tuple, or a `Compound` that has fields.
+"""
 
 from __future__ import annotations
 
-import ast
 import collections
 import io
+from functools import partial
 from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
+from typing import cast
 
 from xla_launch.frontends.numpy.rules import registry
 from xla_launch.frontends.numpy.rules.output import progress_bars, streams
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace
-from xla_launch.frontends.numpy.symbolic.frames import Frame, Slot
-from xla_launch.frontends.numpy.symbolic.refusal import unsupported_type
-from xla_launch.frontends.numpy.symbolic.values import UNBOUND, HostValue, Method, Value, describe
-from xla_launch.frontends.numpy.tracer import calls, names
+from xla_launch.frontends.numpy.symbolic import protocols, values
+from xla_launch.frontends.numpy.symbolic.frames import Slot
+from xla_launch.frontends.numpy.symbolic.refusal import Refused, unsupported_type, would_raise
+from xla_launch.frontends.numpy.symbolic.values import (
+    UNBOUND,
+    Compound,
+    HostValue,
+    Method,
+    TupleValue,
+    Value,
+    describe,
+)
 from xla_launch.ownership import is_progress_bar
 
 _PLAIN_LOOKUPS = tuple(cls.__getattribute__ for cls in (object, SimpleNamespace, tuple))
 _PLAIN_STORES = (object.__setattr__, SimpleNamespace.__setattr__)
-_TupleField = type(vars(collections.namedtuple("Pair", "first"))["first"])
+TupleField = type(vars(collections.namedtuple("Pair", "first"))["first"])
+_USE_A_VARIABLE = "keep what the loop needs of it in a variable, or in an instance of a plain class"
 
 
-def get(t: Trace, frame: Frame, node: ast.Attribute, holder: Value) -> Value:
-    """Trace a read of the attribute `node.attr` of `holder`."""
-    names.refuse_mangled(node.attr)
-    return paths.distribute(t, lambda option: _lookup(t, frame, node, option), holder)
+def get(t: Trace, holder: Value, name: str) -> Value:
+    """Trace `holder.name`."""
+    return paths.distribute(
+        t, lambda x: paths.require_bound(t, find(t, x, name), f"`.{name}`"), holder
+    )
 
 
 def put(t: Trace, holder: Value, name: str, value: Value) -> None:
     """Trace `holder.name = value`."""
-    names.refuse_mangled(name)
-    paths.distribute(t, lambda option: t.store(_writable_slot(t, option, name), value), holder)
+
+    def assign(option: Value) -> None:
+        cls = _assignable_class(t, option, name)
+        if cls is ModuleType or _is_plain(t, cls, "__setattr__", _PLAIN_STORES):
+            put_plainly(t, option, name, value)
+        else:
+            t.call(_overriding(t, option, "__setattr__", name), [HostValue(name), value], {})
+
+    paths.distribute(t, assign, holder)
 
 
-def _lookup(t: Trace, frame: Frame, node: ast.Attribute, holder: Value) -> Value:
-    """Try a rule, a data descriptor, the instance's dict and then its class, in that order."""
-    name = node.attr
+def put_plainly(t: Trace, holder: Value, name: str, value: Value) -> None:
+    """Trace `object.__setattr__(holder, name, value)`."""
+    cls = _assignable_class(t, holder, name)
+    member = t.heap.class_member(cls, name)
+    if _is_of(member, property):
+        t.call(_accessor(t, member, "fset", name), [holder, value], {})
+        return
+    in_slots = _is_of(member, MemberDescriptorType) and hasattr(cls, "__slots__")
+    if not in_slots and (_is_data_descriptor(member) or not cls.__dictoffset__):
+        raise _not_assigned(holder, name)
+    if isinstance(holder, HostValue):
+        if in_slots and not _is_plain(t, cls, "__setattr__", _PLAIN_STORES):
+            raise _not_assigned(holder, name)
+        t.store(_slot(t, holder, name, in_slots=in_slots), value)
+    elif protocols.apply(t, "set_field", holder, name, value) is NotImplemented:
+        raise _not_assigned(holder, name)
+
+
+def find(t: Trace, holder: Value, name: str) -> Value:
+    """Look up an attribute of a value that is not gated. Where it has none, give `UNBOUND`.
+
+    A rule comes first, then a data descriptor, the instance, its class and its `__getattr__`.
+    """
+    if (result := protocols.apply(t, "attribute", holder, name)) is not NotImplemented:
+        return cast(Value, result)
     if isinstance(holder, HostValue):
         streams.register_subclass(type(holder.sample))
     if (found := registry.attribute(t, holder, name)) is not None:
         return found
-    if not isinstance(holder, HostValue):
-        raise unsupported_type(f"`.{name}` of {describe(holder)} is not compiled")
-    if type(holder.sample) is ModuleType:
-        return paths.require_bound(t, paths.load(t, _dict_slot(t, holder, name)), f"`.{name}`")
-    if type(holder.sample) is type and not hasattr(type, name):
-        return _bind(t, None, holder.sample, name)
-    if is_progress_bar(holder.sample) and (found := progress_bars.method(t, holder, name)):
-        return found
-    cls = type(holder.sample)
-    _require_plain(t, holder, "__getattribute__", _PLAIN_LOOKUPS)
+    if isinstance(holder, HostValue):
+        if type(holder.sample) is ModuleType:
+            return _of_module(t, holder, name)
+        if is_class(t, holder):
+            return _of_class(t, holder, name)
+        if is_progress_bar(holder.sample) and (found := progress_bars.method(t, holder, name)):
+            return found
+    cls = class_of(holder)
+    if cls is None or not _is_plain(t, cls, "__getattribute__", _PLAIN_LOOKUPS):
+        raise _not_read(holder, name)
+    if name == "__class__" and not any(name in vars(base) for base in cls.__mro__[:-1]):
+        return HostValue(cls)
     member = t.heap.class_member(cls, name)
-    if isinstance(member, HostValue):
-        if type(member.sample) is property:
-            getter = t.heap.load(getattr, member, HostValue("fget"))
-            return calls.call(t, frame, node, getter, [holder], {})
-        if type(member.sample) is MemberDescriptorType:
-            slot = t.heap.slot("member", holder, name)
-            return paths.require_bound(t, paths.load(t, slot), f"`.{name}`")
-        if type(member.sample) is _TupleField:
-            return t.heap.load(getattr, holder, HostValue(name))
-        _refuse_data_descriptor(member, name)
-    own = paths.load(t, _dict_slot(t, holder, name)) if cls.__dictoffset__ else UNBOUND
-    return paths.distribute(t, lambda x: _bind(t, holder, cls, name) if x is UNBOUND else x, own)
+    if _is_of(member, MemberDescriptorType):
+        found = _own(t, holder, name, in_slots=True)
+    elif _is_data_descriptor(member) or not cls.__dictoffset__:
+        found = bind(t, member, holder, cls, name)
+    else:
+        own = _own(t, holder, name, in_slots=False)
+        found = or_else(t, own, partial(bind, t, member, holder, cls, name))
+    return or_else(t, found, partial(_fall_back, t, holder, cls, name))
 
 
-def special_method(t: Trace, holder: HostValue, name: str) -> Value:
-    """Look up a method such as `__call__` on the type alone, as Python does."""
-    return _bind(t, holder, type(holder.sample), name)
+def or_else(t: Trace, found: Value, otherwise: paths.Arm) -> Value:
+    """Return what was found, and where that is `UNBOUND` trace `otherwise`."""
+    options = values.options_of(found)
+    if not (present := [option for option in options if option[1] is not UNBOUND]):
+        return otherwise() or values.NONE
+    if len(present) == len(options):
+        return found
+    is_missing = t.g.any_of(condition for condition, x in options if x is UNBOUND)
+    return paths.branch(t, is_missing, otherwise, partial(paths.choose, t, present))
 
 
-def _bind(t: Trace, instance: HostValue | None, cls: type, name: str) -> Value:
-    """Look up a class attribute, and bind it if it is a method of one of the three usual kinds."""
-    member = paths.require_bound(t, t.heap.class_member(cls, name), f"`.{name}`")
+def class_of(value: Value) -> type | None:
+    """Return the class of an instance, and None for a number, an array or the like."""
+    if isinstance(value, HostValue):
+        return None if is_progress_bar(value.sample) else type(value.sample)
+    return value.kind if isinstance(value, Compound | TupleValue) else None
+
+
+def is_class(t: Trace, value: HostValue) -> bool:
+    """Whether it is a class whose metaclass leaves attributes and calls as `type` has them."""
+    meta = type(value.sample)
+    if meta is type or not issubclass(meta, type):
+        return meta is type
+    names = "__call__", "__getattribute__", "__getattr__"
+    return all(_is_plain(t, meta, name, (vars(type).get(name),)) for name in names)
+
+
+def special_method(t: Trace, holder: Value, name: str) -> Value | None:
+    """Look up a method such as `__add__` on the type alone, if it is written in Python."""
+    if (cls := class_of(holder)) is None or not _may_change(cls):
+        return None
+    member = t.heap.class_member(cls, name)
+    return Method(holder, member) if _is_of(member, FunctionType) else None
+
+
+def bind(t: Trace, member: Value, instance: Value | None, cls: type, name: str) -> Value:
+    """Return what a member of the class gives when it is read, from an instance or the class."""
     if not isinstance(member, HostValue) or not hasattr(type(member.sample), "__get__"):
         return member
-    if type(member.sample) is FunctionType:
+    kind = type(member.sample)
+    if kind is FunctionType:
         return Method(instance, member) if instance else member
-    if type(member.sample) in (staticmethod, classmethod):
+    if kind in (staticmethod, classmethod):
         function = t.heap.load(getattr, member, HostValue("__func__"))
-        return Method(HostValue(cls), function) if type(member.sample) is classmethod else function
-    raise unsupported_type(f"`.{name}` of a value of type {cls.__name__} is not compiled")
+        return Method(HostValue(cls), function) if kind is classmethod else function
+    if kind is property and instance:
+        return t.call(_accessor(t, member, "fget", name), [instance], {})
+    if kind is TupleField and isinstance(instance, HostValue):
+        return t.heap.load(getattr, instance, HostValue(name))
+    if kind is TupleField and isinstance(instance, TupleValue):
+        return instance.items[t.guards.require_identity(member).sample.__reduce__()[1][0]]
+    if instance is None and not _may_change(cls):
+        return HostValue(getattr(cls, name))
+    raise _not_read(instance or HostValue(cls), name)
 
 
-def _writable_slot(t: Trace, holder: Value, name: str) -> Slot:
-    """Return the slot that an assignment to the attribute writes, or refuse."""
-    if not isinstance(holder, HostValue) or _steers_output(holder.sample):
-        raise unsupported_type(f"`.{name}` of {describe(holder)} is assigned")
-    if type(holder.sample) is not ModuleType:
-        _require_plain(t, holder, "__setattr__", _PLAIN_STORES)
-    member = t.heap.class_member(type(holder.sample), name)
-    if isinstance(member, HostValue):
-        if type(member.sample) is MemberDescriptorType and hasattr(holder.sample, "__slots__"):
-            return t.heap.slot("member", holder, name)
-        _refuse_data_descriptor(member, name)
-    if not type(holder.sample).__dictoffset__:
-        raise unsupported_type(f"`.{name}` of {describe(holder)} is assigned")
-    return _dict_slot(t, holder, name)
+def _of_module(t: Trace, module: HostValue, name: str) -> Value:
+    def missing() -> Value:
+        hook = paths.load(t, _slot(t, module, "__getattr__"))
+        if hook is not UNBOUND or hasattr(ModuleType, name):
+            raise _not_read(module, name)
+        return UNBOUND
+
+    return or_else(t, paths.load(t, _slot(t, module, name)), missing)
+
+
+def _of_class(t: Trace, holder: HostValue, name: str) -> Value:
+    cls = t.guards.require_identity(holder).sample
+    if name == "__name__" and type(cls).__name__ in ("type", "ABCMeta"):
+        return t.heap.load(getattr, HostValue(cls), HostValue(name))
+    of_meta, member = t.heap.class_member(type(cls), name), t.heap.class_member(cls, name)
+    if of_meta is not UNBOUND and (member is UNBOUND or _is_data_descriptor(of_meta)):
+        raise _not_read(holder, name)
+    return bind(t, member, None, cls, name)
+
+
+def _own(t: Trace, holder: Value, name: str, *, in_slots: bool) -> Value:
+    """Return the instance's own attribute, which may be `UNBOUND`."""
+    if isinstance(holder, HostValue):
+        return paths.load(t, _slot(t, holder, name, in_slots=in_slots))
+    if isinstance(holder, TupleValue) and not in_slots:  # It was made with an empty dict.
+        return UNBOUND
+    if (found := protocols.apply(t, "field", holder, name)) is NotImplemented:
+        raise _not_read(holder, name)
+    return cast(Value, found)
+
+
+def _fall_back(t: Trace, holder: Value, cls: type, name: str) -> Value:
+    if t.heap.class_member(cls, "__getattr__") is UNBOUND:
+        return UNBOUND
+    return t.call(_overriding(t, holder, "__getattr__", name), [HostValue(name)], {})
+
+
+def _overriding(t: Trace, holder: Value, method: str, name: str) -> Value:
+    if (found := special_method(t, holder, method)) is None:
+        raise _not_read(holder, name)
+    return found
+
+
+def _accessor(t: Trace, member: Value, which: str, name: str) -> Value:
+    assert isinstance(member, HostValue)
+    if values.is_none(function := t.heap.load(getattr, member, HostValue(which))):
+        raise would_raise(f"the property `{name}` does not allow this")
+    return function
+
+
+def _assignable_class(t: Trace, holder: Value, name: str) -> type:
+    cls = class_of(holder)
+    if cls is None or (isinstance(holder, HostValue) and _steers_output(holder.sample)):
+        raise _not_assigned(holder, name)
+    return cls
 
 
 def _steers_output(holder: object) -> bool:
@@ -106,24 +226,45 @@ def _steers_output(holder: object) -> bool:
     return home in ("logging", "sys") or issubclass(type(holder), io.IOBase)
 
 
-def _require_plain(t: Trace, holder: HostValue, method: str, plain: tuple[object, ...]) -> None:
-    """Refuse an object whose class overrides `method`, and guard that it will not."""
-    if is_progress_bar(holder.sample):  # Only Python moves it on, after each launch.
-        raise unsupported_type("the attributes of a progress bar are not compiled")
-    member = t.heap.class_member(type(holder.sample), method)
-    if not isinstance(member, HostValue) or t.guards.require_identity(member).sample not in plain:
-        raise unsupported_type(f"the attributes of {describe(holder)} are not compiled")
+def _is_plain(t: Trace, cls: type, method: str, plain: tuple[object, ...]) -> bool:
+    """Whether the class has one of these as its `method`, where None stands for no method."""
+    member = t.heap.class_member(cls, method)
+    if not isinstance(member, HostValue):
+        return member is UNBOUND and None in plain
+    return member.sample in plain and t.guards.require_identity(member).sample is not None
 
 
-def _refuse_data_descriptor(member: HostValue, name: str) -> None:
-    if any(hasattr(type(member.sample), method) for method in ("__set__", "__delete__")):
-        raise unsupported_type(f"`.{name}` is a {type(member.sample).__name__}")
+def _may_change(cls: type) -> bool:
+    """Whether Python code can give the class members, which rules out the built-in types."""
+    return not cls.__flags__ & (1 << 8)  # Py_TPFLAGS_IMMUTABLETYPE
 
 
-def _dict_slot(t: Trace, holder: HostValue, name: str) -> Slot:
-    """Return the slot of a name in the object's `__dict__`."""
+def _is_of(member: Value, kind: type) -> bool:
+    return isinstance(member, HostValue) and type(member.sample) is kind
+
+
+def _is_data_descriptor(member: Value) -> bool:
+    kind = type(member.sample) if isinstance(member, HostValue) else object
+    return hasattr(kind, "__set__") or hasattr(kind, "__delete__")
+
+
+def _slot(t: Trace, holder: HostValue, name: str, *, in_slots: bool = False) -> Slot:
+    """Return the slot of a name in the object's `__slots__` or its `__dict__`."""
+    if in_slots:
+        # Guards and commits use `getattr` and `setattr`, which must not reach the user's code.
+        if t.heap.class_member(type(holder.sample), "__getattr__") is not UNBOUND:
+            raise _not_read(holder, name)
+        return t.heap.slot("member", holder, name)
     read = t.guards.compute if holder.variable is None else t.guards.read
     namespace = read(vars, holder)
     if type(namespace.sample) is not dict:
-        raise unsupported_type(f"the attributes of {describe(holder)} are not compiled")
+        raise _not_read(holder, name)
     return t.heap.slot("item", namespace, name)
+
+
+def _not_read(holder: Value, name: str) -> Refused:
+    return unsupported_type(f"`.{name}` of {describe(holder)} is not compiled", _USE_A_VARIABLE)
+
+
+def _not_assigned(holder: Value, name: str) -> Refused:
+    return unsupported_type(f"`.{name}` of {describe(holder)} is assigned", _USE_A_VARIABLE)

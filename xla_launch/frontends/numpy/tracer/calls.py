@@ -58,7 +58,9 @@ def _callee(t: Trace, frame: Frame, node: ast.Call) -> Value:
         case ast.Attribute(value=ast.Call() as first) as method:
             arguments = [*node.args, *(x.value for x in node.keywords)]
             if not any(isinstance(x, ast.Call) for each in arguments for x in ast.walk(each)):
-                return attributes.get(t, frame, method, _evaluate(t, frame, first))
+                return attributes.get(
+                    t, _evaluate(t, frame, first), names.mangled(frame, method.attr)
+                )
     return expressions.evaluate(t, frame, node.func)
 
 
@@ -164,8 +166,9 @@ def call(
         if type(callee.sample) is functools.partial:
             function, leading = field("func"), items_of(t, field("args"))
             return forward(function, *leading, **_entries(t, field("keywords")))
-        if not isinstance(callee.sample, type) and _may_be_compiled(t, callee):
-            return forward(attributes.special_method(t, callee, "__call__"))
+    is_class = isinstance(callee, HostValue) and isinstance(callee.sample, type)
+    if not is_class and (method := attributes.special_method(t, callee, "__call__")):
+        return forward(method)
     raise refusal.unsupported_call(f"{excerpt(getattr(node, 'func', node))} is not compiled")
 
 

@@ -25,11 +25,19 @@ from xla_launch.frontends.numpy.tracer import attributes, calls, comprehensions,
 
 def evaluate(t: Trace, frame: Frame, node: ast.expr) -> Value:
     """Trace an expression and return its value."""
+    if isinstance(node, ast.Name):
+        return _checked(t, node, names.load(t, frame, node.id))
+    if isinstance(node, ast.Constant):
+        return HostValue(node.value)
+    outer, t.call = t.call, partial(calls.call, t, frame, node)
+    try:
+        return _evaluate(t, frame, node)
+    finally:
+        t.call = outer
+
+
+def _evaluate(t: Trace, frame: Frame, node: ast.expr) -> Value:
     match node:
-        case ast.Name():
-            return _checked(t, node, names.load(t, frame, node.id))
-        case ast.Constant():
-            return HostValue(node.value)
         case ast.BinOp(left, ast.Mod(), ast.Tuple() as fields) if texts.is_compiled_as_f_string(
             left, fields
         ):
@@ -48,7 +56,7 @@ def evaluate(t: Trace, frame: Frame, node: ast.expr) -> Value:
             return SliceValue(*(evaluate(t, frame, x) if x else values.NONE for x in bounds))
         case ast.Attribute():
             holder = evaluate(t, frame, node.value)
-            return _checked(t, node, attributes.get(t, frame, node, holder))
+            return _checked(t, node, attributes.get(t, holder, names.mangled(frame, node.attr)))
         case ast.Call():
             return call(t, frame, node)
         case ast.JoinedStr():

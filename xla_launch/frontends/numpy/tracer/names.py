@@ -3,24 +3,47 @@
 from __future__ import annotations
 
 from collections import ChainMap
+from itertools import pairwise
 
 from xla_launch.frontends.numpy.rules.definitions import table
+from xla_launch.frontends.numpy.source.bytecode import nested_code
+from xla_launch.frontends.numpy.source.source_map import Definition
 from xla_launch.frontends.numpy.source.syntax import is_private
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.frames import Closure, Frame, Slot
-from xla_launch.frontends.numpy.symbolic.refusal import unsupported_syntax
+from xla_launch.frontends.numpy.symbolic.refusal import Refused, unsupported_syntax
 from xla_launch.frontends.numpy.symbolic.values import UNBOUND, HostValue, Value, options_of, parts
 
 
-def refuse_mangled(name: str) -> None:
-    if is_private(name):
-        raise unsupported_syntax(f"Python may mangle the name `{name}`")
+def mangled(frame: Frame, name: str) -> str:
+    """Return the attribute that the name stands for. In a class, `__x` is `_Class__x`."""
+    if not is_private(name):
+        return name
+    if frame.enclosing:
+        return mangled(frame.enclosing, name)
+    if isinstance(frame.definition, Definition):
+        code = frame.definition.code
+        scopes = code.co_qualname.split(".")
+        classes = [x for x, inner in pairwise(scopes) if "<" not in x and inner != "<locals>"]
+        prefix = classes[-1].lstrip("_") if classes else ""
+        spelled = f"_{prefix}{name}" if prefix else name
+        # A qualified name can mislead, so the compiled code has the last word.
+        if any(spelled in x.co_names for x in (code, *nested_code(code))):
+            return spelled
+    raise _private(name)
+
+
+def _private(name: str) -> Refused:
+    return unsupported_syntax(
+        f"Python may mangle the name `{name}`", "begin the name with only one underscore"
+    )
 
 
 def slot_of(t: Trace, frame: Frame, name: str) -> Slot:
     """Return the slot that a name refers to: a cell, a local or a global."""
-    refuse_mangled(name)
+    if is_private(name):
+        raise _private(name)
     if name in frame.cells:
         return t.heap.slot("member", frame.cells[name], "cell_contents")
     if name in frame.local_names:

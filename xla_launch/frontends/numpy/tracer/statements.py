@@ -36,7 +36,8 @@ def run(t: Trace, frame: Frame, body: Sequence[ast.stmt]) -> None:
         if t.path.condition is not entered:
             run_or_exit(t, partial(run, t, frame, body[position:]))
             return
-        outer = t.g.location
+        outer, outer_call = t.g.location, t.call
+        t.call = partial(calls.call, t, frame, node)
         t.g.location = here = (
             outer if outer and is_our_file(frame.file) else Location(frame.file, node.lineno)
         )
@@ -47,7 +48,7 @@ def run(t: Trace, frame: Frame, body: Sequence[ast.stmt]) -> None:
             refusal.location = refusal.location or here
             raise
         finally:
-            t.g.location = outer
+            t.g.location, t.call = outer, outer_call
 
 
 def _statement(t: Trace, frame: Frame, node: ast.stmt) -> None:
@@ -75,6 +76,9 @@ def _statement(t: Trace, frame: Frame, node: ast.stmt) -> None:
             value = expressions.evaluate(t, frame, node.value) if node.value else values.NONE
             t.store(frame.local(RESULT), value)
             leave_function(t, frame)
+        case ast.Delete():
+            for target in node.targets:
+                _delete(t, frame, target)
         case ast.FunctionDef():
             names.store(t, frame, node.name, calls.define(t, frame, node))
         case ast.With():
@@ -113,7 +117,8 @@ def assign(t: Trace, frame: Frame, target: ast.expr, value: Value) -> None:
     if isinstance(target, ast.Name):
         names.store(t, frame, target.id, value)
     elif isinstance(target, ast.Attribute):
-        attributes.put(t, expressions.evaluate(t, frame, target.value), target.attr, value)
+        holder = expressions.evaluate(t, frame, target.value)
+        attributes.put(t, holder, names.mangled(frame, target.attr), value)
     elif isinstance(target, ast.Subscript):
         container, index = expressions.evaluate_all(t, frame, (target.value, target.slice))
         containers.put(t, container, index, value)
@@ -123,6 +128,14 @@ def assign(t: Trace, frame: Frame, target: ast.expr, value: Value) -> None:
         _unpack(t, frame, target.elts, list(items))
     else:
         raise unsupported_syntax(f"assigning to {excerpt(target)} is not compiled")
+
+
+def _delete(t: Trace, frame: Frame, target: ast.expr) -> None:
+    """Trace `del target`."""
+    if isinstance(target, ast.Subscript):
+        containers.delete(t, *expressions.evaluate_all(t, frame, (target.value, target.slice)))
+    else:
+        raise unsupported_syntax(f"deleting {excerpt(target)} is not compiled", "leave it out")
 
 
 def _unpack(t: Trace, frame: Frame, targets: Sequence[ast.expr], items: list[Value]) -> None:
@@ -159,7 +172,8 @@ def _augmented(t: Trace, frame: Frame, node: ast.AugAssign) -> None:
             names.store(t, frame, target.id, result)
     elif isinstance(target, ast.Attribute):
         holder = expressions.evaluate(t, frame, target.value)
-        attributes.put(t, holder, target.attr, updated(attributes.get(t, frame, target, holder)))
+        name = names.mangled(frame, target.attr)
+        attributes.put(t, holder, name, updated(attributes.get(t, holder, name)))
     else:
         container, index = expressions.evaluate_all(t, frame, (target.value, target.slice))
         current = containers.get(t, container, index)
