@@ -15,7 +15,7 @@ from xla_launch.frontends.numpy.rules.access import containers, iteration
 from xla_launch.frontends.numpy.rules.definitions import constructed, intrinsics, table
 from xla_launch.frontends.numpy.rules.numeric.operands import items_of, static
 from xla_launch.frontends.numpy.source import source_map
-from xla_launch.frontends.numpy.source.syntax import FunctionNode, excerpt, summarize
+from xla_launch.frontends.numpy.source.syntax import FunctionNode, excerpt
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import refusal, values
@@ -26,6 +26,7 @@ from xla_launch.frontends.numpy.tracer import (
     attributes,
     comprehensions,
     expressions,
+    generators,
     names,
     statements,
 )
@@ -156,6 +157,8 @@ def call(
         return _inline(t, inner, args, keywords, callee.defaults.get)
     if isinstance(callee, HostValue) and table.is_ours(callee.sample):
         return _call_ours(t, frame, node, callee.sample, args, keywords)
+    if (adapted := generators.adapt(t, frame, node, callee, args, keywords)) is not None:
+        return adapted
     if registry.covers(t, callee):
         return registry.call(t, callee, args, keywords, inline)
     if isinstance(callee, HostValue):
@@ -261,15 +264,18 @@ def _definition(t: Trace, function: FunctionType) -> source_map.Definition:
     definition = source_map.definition_of(code)
     if definition is None:
         raise refusal.unsupported_call(f"the source of {name} cannot be found")
-    if definition.summary.is_opaque:
-        raise refusal.unsupported_call(f"{name} is a generator, or looks at its own variables")
+    if definition.is_opaque:
+        raise refusal.unsupported_call(
+            f"{name} looks at its own variables, or has a name that starts with two underscores",
+            "move `locals()`, `eval` and such names out of the function",
+        )
     return definition
 
 
 def define(t: Trace, frame: Frame, node: FunctionNode) -> Value:
     """Trace a `def` or a lambda: evaluate its annotations and defaults, and make a closure."""
-    body = summarize(node.body if isinstance(node.body, list) else [node.body])
-    if getattr(node, "decorator_list", ()) or body.is_opaque or body.has(ast.Global):
+    body = source_map.FunctionSyntax(node)
+    if getattr(node, "decorator_list", ()) or body.is_opaque or body.summary.has(ast.Global):
         raise refusal.unsupported_syntax(f"{excerpt(node)} is not compiled")
     spec = node.args
     annotations = [p.annotation for p in ast.walk(spec) if isinstance(p, ast.arg)]
@@ -290,6 +296,8 @@ def _inline(
         raise refusal.too_large("calls are recursive, or nested too deeply")
     for name, value in _bind(frame.definition.node.args, args, keywords, default).items():
         names.store(t, frame, name, value)
+    if frame.definition.is_generator:
+        return generators.make(t, frame)
     result = run_function(t, frame, frame.definition.body)
     names.forget(t, frame)
     return result

@@ -20,7 +20,7 @@ from xla_launch.frontends.numpy.symbolic.emitter import Condition
 from xla_launch.frontends.numpy.symbolic.frames import Frame
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_syntax
 from xla_launch.frontends.numpy.symbolic.values import HostValue, SliceValue, TupleValue, Value
-from xla_launch.frontends.numpy.tracer import attributes, calls, comprehensions, names
+from xla_launch.frontends.numpy.tracer import attributes, calls, comprehensions, generators, names
 
 
 def evaluate(t: Trace, frame: Frame, node: ast.expr) -> Value:
@@ -67,6 +67,10 @@ def _evaluate(t: Trace, frame: Frame, node: ast.expr) -> Value:
             return TupleValue(evaluate_all(t, frame, node.elts), list)
         case ast.ListComp():
             return comprehensions.evaluate(t, frame, node)
+        case ast.GeneratorExp():
+            return generators.evaluate(t, frame, node)
+        case ast.Yield():
+            return generators.give(t, frame, node)
         case ast.UnaryOp(op=ast.Not()):
             return _as_bool(t, frame, node)
         case ast.UnaryOp():
