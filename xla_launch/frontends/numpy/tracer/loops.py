@@ -15,11 +15,12 @@ from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import frames
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
 from xla_launch.frontends.numpy.symbolic.frames import ControlPath, Frame, Jumps, Slot
+from xla_launch.frontends.numpy.symbolic.generators import Generator
 from xla_launch.frontends.numpy.symbolic.hints import Restart
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.refusal import NeedsPeeling, Refused, too_large
 from xla_launch.frontends.numpy.symbolic.values import PREVIOUS, IterableValue, Value, options_of
-from xla_launch.frontends.numpy.tracer import expressions, names, statements
+from xla_launch.frontends.numpy.tracer import expressions, generators, names, statements
 from xla_launch.frontends.numpy.tracer.loop_state import fuel
 from xla_launch.frontends.numpy.tracer.loop_state.carries import LoopState
 from xla_launch.frontends.numpy.tracer.loop_state.variables import Variables
@@ -45,7 +46,11 @@ def run(t: Trace, frame: Frame, node: LoopNode) -> None:
     """Trace a loop statement inside the region."""
 
     def run_over(iterable: Value) -> None:
-        LoopTracer(t, frame, node, iteration.iterable_of(t, iterable)).run()
+        if isinstance(iterable, Generator):
+            assert isinstance(node, ast.For)
+            generators.run_loop(t, frame, node, iterable)
+        else:
+            LoopTracer(t, frame, node, iteration.iterable_of(t, iterable)).run()
 
     if isinstance(node, ast.For):
         paths.distribute(t, run_over, expressions.evaluate(t, frame, node.iter))
