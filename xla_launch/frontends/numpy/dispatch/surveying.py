@@ -1,0 +1,72 @@
+"""Listing all the obstacles in a region, for a report. A trace stops at the first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from xla_launch.frontends.numpy.dispatch.specialization import Specialization
+from xla_launch.frontends.numpy.dispatch.tracing import FailedTrace
+from xla_launch.frontends.numpy.source.source_map import Region
+from xla_launch.frontends.numpy.tracer.obstacles import SURVEY, Survey
+from xla_launch.graph import Location
+from xla_launch.metrics.events import Reason, Refusal
+from xla_launch.runtime.process.signals import is_from_script
+
+# Each round is a whole trace, and finds at least one obstacle.
+MAX_ROUNDS = 16
+
+TraceRegion = Callable[[Region], Specialization | FailedTrace]
+
+
+def obstacles_in(region: Region, trace: TraceRegion) -> dict[Refusal, bool]:
+    """Find the region's obstacles, each with whether it is in the way whatever branches are taken.
+
+    The region is traced again and again, each time without the statements that were refused.
+    """
+    survey, found = Survey(), dict[Refusal, bool]()
+    token = SURVEY.set(survey)
+    try:
+        for _ in range(MAX_ROUNDS):
+            if not (next_region := _round(survey, region, trace, found)):
+                break
+            region = next_region
+    except Exception as error:  # No rule expects the values that a skipped statement leaves.
+        if is_from_script(error):
+            raise
+    finally:
+        SURVEY.reset(token)
+    return found
+
+
+def _round(
+    survey: Survey, region: Region, trace: TraceRegion, found: dict[Refusal, bool]
+) -> Region | None:
+    """Trace once, and add to `found`. Returns what to trace next, if that may show more."""
+    skipped, survey.latest = len(survey.skipped), None
+    result = trace(region)
+    fatal = result.refusal if isinstance(result, FailedTrace) else None
+    start = Location(region.file, region.statements[0].lineno)
+    exits = [x.record(start) for x in survey.latest.side_exits] if survey.latest else []
+    met = {x: False for x in exits if x in survey.blamed} | survey.callees
+    if fatal and not (skipped and _may_be_consequence(survey, fatal)):
+        met[fatal] = True
+    for refusal, is_certain in met.items():
+        found[refusal] = is_certain or found.get(refusal, False)
+    survey.skipped.update(survey.blamed[x] for x in (fatal, *met) if x and x in survey.blamed)
+    if fatal and fatal not in survey.blamed and region.kind == "loop":
+        # The loop itself is in the way, perhaps before its body was reached.
+        survey.skipped.add(region.statements[0])
+        return replace(region, kind="statements")
+    is_too_large = fatal and fatal.reason is Reason.TOO_LARGE
+    return region if len(survey.skipped) > skipped and not is_too_large else None
+
+
+def _may_be_consequence(survey: Survey, refusal: Refusal) -> bool:
+    """Whether a loop or the whole region may be refused only for what skipping has left."""
+    statement = survey.blamed.get(refusal)
+    if statement and not hasattr(statement, "body"):
+        return False
+    names_a_guess = any(f"`{name}`" in refusal.detail for name in survey.guessed)
+    is_about_variables = refusal.reason in (Reason.UNSTABLE_TYPE, Reason.ALIASING)
+    return refusal.reason is Reason.WOULD_RAISE or (is_about_variables and names_a_guess)
