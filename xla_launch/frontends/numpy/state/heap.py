@@ -56,6 +56,9 @@ class Heap:
     - `reads`: what each slot that was read held before the region.
     - `holders`: the objects whose entries the region reads or writes, by `id`.
     - `changed_holders`: the ids of those that it writes.
+    - `admitted`: the objects that it has read, apart from constants and those in tables.
+    - `tabled`: gives the reference to one of the script's objects, if that is kept in a table.
+    - `placed`: gives what a slot is to hold for a value, which may move into a table there.
 
     `length` makes the graph input for the run-time length of a padded axis.
     """
@@ -69,6 +72,9 @@ class Heap:
         self.reads: dict[Slot, HostValue] = {}
         self.holders: dict[int, HostValue] = {}
         self.changed_holders: set[int] = set()
+        self.admitted: list[HostValue] = []
+        self.tabled: Callable[[HostValue], Value | None] = lambda host: None
+        self.placed: Callable[[Slot, Value], Value] = lambda slot, value: value
         self._changed: set[Slot] = set()
         self._class_reads: dict[HostValue, ReadCheck] = {}
         self._values: dict[int, Value] = {}  # By guard variable.
@@ -161,6 +167,9 @@ class Heap:
         if sample is MISSING or type(sample) in _SINGLETONS:
             constant = guards.require_identity(host)
             return values.UNBOUND if sample is MISSING else constant
+        if reference := self.tabled(host):
+            return reference
+        self.admitted.append(host)
         if type(sample) is np.ndarray:
             return self._admit_array(host)
         guards.require_type(host)
