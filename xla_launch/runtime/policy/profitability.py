@@ -36,7 +36,11 @@ class Profitability:
         if not baseline.timing.units or not session.can_compile:
             return False
         if self._unit_seconds > 2 * cost_model.MAX_UNIT_SECONDS:
-            policy.refuse(Reason.TOO_LARGE, "one launch of it would take too long")
+            policy.refuse(
+                Reason.TOO_LARGE,
+                "one iteration or call takes too long to interrupt",
+                "put the work in a loop of shorter steps",
+            )
             return False
         trips = visit.total or max(visit.done, cost_model.ASSUMED_TRIPS)
         compiled_seconds = self._unit_seconds + self._least_launch_seconds / trips

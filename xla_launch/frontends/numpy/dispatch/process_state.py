@@ -15,7 +15,7 @@ _SMALLEST_NORMAL, _BELOW_ROUNDING = sys.float_info.min, 2.0**-60
 def require_defaults(t: Trace) -> None:
     """Guard on the settings that compiled code assumes, and refuse the region under any others."""
     if change := t.guards.pin(t.guards.read(_unusual_setting, HostValue(t.has_numpys_bits))):
-        raise unsupported_call(change)
+        raise unsupported_call(change, "restore the default setting before the loop")
 
 
 def _unusual_setting(has_numpys_bits: bool) -> str:

@@ -30,7 +30,9 @@ def compute(
     """Emit an op and its checks. `lanes` marks the elements that NumPy would compute."""
     op = OPS[name]
     if not op.accepts(*(x.type for x in inputs)):
-        raise unsupported_type(f"{name} is not compiled for {inputs[0].dtype}")
+        raise unsupported_type(
+            f"{name} is not compiled for {inputs[0].dtype}", "convert the operands to float64"
+        )
     result = t.g.op(name, *inputs, **attrs)
     if not result.type.size:
         return result

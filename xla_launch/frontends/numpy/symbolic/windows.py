@@ -141,7 +141,8 @@ class _Hull:
         if axis.length and ints.outside(first, 0, limit - 1 - span) is not False:
             if abs(axis.step) > 1 and axis.size > 1:
                 raise varying_shape(
-                    "a view with a step is sliced at a position known only at run time"
+                    "a view with a step is sliced at a position known only at run time",
+                    "index with an array of positions, or use a mask",
                 )
             self.sliding[source] = axis, ints.subtract(limit - 1, start) if axis.step < 0 else start
             self.starts[source], self.sizes[source] = 0, limit

@@ -37,12 +37,18 @@ _MAX_PLACE = 1 << 60
 def views_by(t: Trace, function: Callable[[np.ndarray], Any], array: ArrayValue) -> Value:
     """Trace `function(array)`, which gives a view of the array, or a tuple or a list of them."""
     if array.view.is_ragged:
-        raise varying_shape("the length of an array here is known only at run time")
+        raise varying_shape(
+            "the length of an array here is known only at run time",
+            "keep the length fixed, as with `np.where(mask, x, 0)`",
+        )
     places = [1]
     for size in reversed(array.shape):
         places.insert(0, places[0] * (4 * size + 4))
     if 0 in array.shape or places.pop(0) > _MAX_PLACE:
-        raise unsupported_call("this view is not compiled for an empty or a very large array")
+        raise unsupported_call(
+            "this view is not compiled for an empty or a very large array",
+            "take the view before the loop",
+        )
     probe = np.lib.stride_tricks.as_strided(np.empty(1, _NOTHING), array.shape, places)
     with would_raise_on(ArithmeticError, LookupError, TypeError, ValueError):
         result = function(probe)
@@ -51,7 +57,7 @@ def views_by(t: Trace, function: Callable[[np.ndarray], Any], array: ArrayValue)
         if view is probe:
             return array
         if type(view) is not np.ndarray or view.base is None:
-            raise unsupported_call("the result is no view")
+            raise unsupported_call("the result is no view", "make this call before the loop")
         starts = _digits(_address(view) - _address(probe), places)
         steps = tuple(_digits(stride, places) for stride in view.strides)
         if _is_writable(view):
@@ -97,7 +103,7 @@ def _sliced(
             bounds = (start, stop if stop >= 0 else None, step) if shape[axis] else (0, 0, 1)
             components[source] = SliceValue(*map(HostValue, bounds))
         elif shape[axis] != 1:
-            raise unsupported_call("this view is not compiled")
+            raise unsupported_call("this view is not compiled", "take the view before the loop")
     window = slicing.view_of(t, array, components)
     order = [sorted(sources.values()).index(sources[axis]) for axis in sorted(sources)]
     window = with_view(window, window.view.permuted(order))

@@ -41,10 +41,16 @@ def call(
 def require_defaults(t: Trace, name: str) -> None:
     """Guard that library code will run as it does for anyone, or refuse."""
     if replaced := t.guards.pin(t.guards.read(first_replaced)):
-        raise unsupported_call(f"`{name}` may use `{replaced}`, which the script has replaced")
+        raise unsupported_call(
+            f"`{name}` may use `{replaced}`, which the script has replaced",
+            "give the replacement a name of its own",
+        )
     special = purity.loaded_module("scipy.special")
     if special and t.guards.pin(t.guards.read(_reports_errors, HostValue(special.geterr))):
-        raise unsupported_call("`scipy.special` is set to report errors")
+        raise unsupported_call(
+            "`scipy.special` is set to report errors",
+            "leave `scipy.special.seterr` at its defaults",
+        )
 
 
 def _reports_errors(get_modes: Callable[[], dict[str, str]]) -> bool:
@@ -107,7 +113,10 @@ def _changed_array(
     if not (is_given and isinstance(target := given[pure.changes], ArrayValue)):
         raise unsupported_call(f"`{pure.name}` is compiled only where it changes an array")
     if sum(values.buffers_in(x).count(target.buffer) for x in given) > 1:
-        raise aliasing(f"`{pure.name}` changes an array that it also reads as another argument")
+        raise aliasing(
+            f"`{pure.name}` changes an array that it also reads as another argument",
+            "pass a `.copy()` for the argument that is only read",
+        )
     return target
 
 
@@ -115,7 +124,10 @@ def _emit(t: Trace, name: str, site: CallSite, operands: Sequence[Symbol]) -> li
     """Emit the op, and return the tensors of its result."""
     g, record, types = t.g, t.call_sites, site.result.tensors()
     if sum(x.nbytes for x in types) > MAX_RESULT_BYTES:
-        raise too_large(f"the result of `{name}` is too large")
+        raise too_large(
+            f"the result of `{name}` is too large",
+            "call it outside the loop, or on a part of the data",
+        )
     record.handle = record.handle or g.placeholder(type_of(INT), 0)
     op = "LibraryCall" if t.is_for_cpu else "HostLibraryCall"
     attributes = attributes_of(len(record.sites), name, types)

@@ -79,7 +79,9 @@ def _apply(t: Trace, ufunc: np.ufunc, given: Sequence[Value]) -> ArrayData:
     if not all(
         values.number_kind(x) or isinstance(x, ArrayValue | values.Selection) for x in given
     ):
-        raise unsupported_call("an operand is no array and no number")
+        raise unsupported_call(
+            "an operand is no array and no number", "convert it with `np.asarray` before the loop"
+        )
     operands = [data_of(t, x) for x in given]
     *dtypes, dtype = ufuncs.loop_dtypes(ufunc, operands)
     operands, shape, lengths = align(t, operands)
@@ -116,7 +118,7 @@ def _only_in_lanes(t: Trace, x: Symbol, shape: tuple[int, ...], lanes: Condition
 def call_math(t: Trace, name: str, x: Symbol) -> Symbol:
     """Emit a call of a function of one float from `math`. Where that raises, it gives NaN."""
     if not t.is_for_cpu:
-        raise unsupported_call("only the CPU can call a loop")
+        raise unsupported_call("this function is compiled only for the CPU", "run on the CPU")
     return _call_loop(t, StridedLoop("math", name, "dd"), [], [x], x.type, 1, t.path.condition)
 
 

@@ -91,12 +91,18 @@ def run(t: Trace, pure: PureFunction, call: Invocation, arguments: Arguments) ->
         raise unsupported_call(f"`{pure.name}` is not compiled for indices that the loop computes")
     is_certain = all(x.condition is True for x in (t.path, *(y.entry for y in t.scopes())))
     if not is_certain and _is_huge(pure, arguments):
-        raise too_large(f"`{pure.name}` is called on a very large array or int under a condition")
+        raise too_large(
+            f"`{pure.name}` is called on a very large array or int under a condition",
+            "move the call out from under the condition",
+        )
     if call.function is np.arange:
         call = call._replace(function=_short_arange)
     matrices = [x.symbol.type.size for x in operands if len(x.symbol.shape) > 1]
     if "linalg." in pure.name and max(matrices, default=0) > MAX_FACTORIZED_ELEMENTS:
-        raise too_large(f"`{pure.name}` on so large a matrix leaves nothing to gain around it")
+        raise too_large(
+            f"`{pure.name}` on so large a matrix leaves nothing to gain around it",
+            "leave it as it is, since the time is in that call",
+        )
     errors: list[Exception] = []
 
     def attempt(families: Sequence[Family], copies: bool) -> Trial | None:

@@ -32,7 +32,10 @@ def require_method(t: Trace, entry: Entry, receiver: HostValue | Deferred, name:
         )
         is_same &= all(_is_untouched(t, base) for base in kind.__mro__[:-1])
     if not is_same:
-        raise unsupported_call(f"the script has replaced a part of `{entry.name}`")
+        raise unsupported_call(
+            f"the script has replaced a part of `{entry.name}`",
+            "give the replacement a name of its own",
+        )
 
 
 def require_scipy(t: Trace, entry: Entry) -> None:
@@ -40,7 +43,10 @@ def require_scipy(t: Trace, entry: Entry) -> None:
     library_calls.require_defaults(t, entry.name)
     special = purity.loaded_module("scipy.special")
     if entry.name.startswith("scipy.stats") and not (special and _is_untouched(t, special)):
-        raise unsupported_call(f"`{entry.name}` may use a function that the script has replaced")
+        raise unsupported_call(
+            f"`{entry.name}` may use a function that the script has replaced",
+            "give the replacement a name of its own",
+        )
 
 
 def _names_of(instance: object) -> Mapping[str, Any]:

@@ -55,7 +55,10 @@ def _extent(t: Trace, shape: Value) -> tuple[tuple[int, ...], Lengths]:
     sizes = [_size(t, x) for x in operands.one_or_many(t, shape)]
     lengths = tuple(None if isinstance(size, int) else size for size in sizes)
     if any(length and t.ints.bounds(length)[1] > MAX_RAGGED_LENGTH for length in lengths):
-        raise varying_shape("the size of a new array is known only at run time")
+        raise varying_shape(
+            "the size of a new array is known only at run time",
+            "make it at its largest size, and use a slice of it",
+        )
     t.deopt_if(t.g.any_of(t.ints.less(size, 0) for size in sizes), "a size is negative")
     return tuple(t.ints.bounds(size)[1] for size in sizes), lengths
 
@@ -74,7 +77,9 @@ def _strides(
     if letter == "K" and like and not is_row_major(like.shape, like.strides):
         return strides_from(np.empty_like, [like], shape, dtype.itemsize)
     if letter not in ("C", "F", "K" if like else "C"):
-        raise unsupported_call(f"the order {letter!r} is not compiled")
+        raise unsupported_call(
+            f"the order {letter!r} is not compiled", "leave out `order`, or give 'C' or 'F'"
+        )
     return dense_strides(shape, dtype.itemsize, range(len(shape))[:: -1 if letter == "F" else 1])
 
 
@@ -136,10 +141,13 @@ def _converted(t: Trace, value: Value, dtype: Value, order: Value, *, copies: bo
         return value
     checked = not isinstance(value, ArrayValue | Selection)
     if operands.is_sequence(value) and data.dtype.kind == "f" and wanted.kind in "iu":
-        raise unsupported_call("a list with floats is converted to integers")
+        raise unsupported_call(
+            "a list with floats is converted to integers",
+            "make an array of floats first, and then use `.astype(int)`",
+        )
     strides = _strides(t, order, data.shape, wanted, data)
     if data.mask and not is_row_major(data.shape, strides):
-        raise varying_shape("a masked selection is copied in Fortran order")
+        raise varying_shape("a masked selection is copied in Fortran order", "leave out `order`")
     return operands.array_of(t, data.astype(t, wanted, checked=checked)._replace(strides=strides))
 
 
@@ -148,7 +156,7 @@ def _array(
     t: Trace, object: Value, dtype: Value = NONE, *, copy: Value = TRUE, order: Value = KEEP_ORDER
 ) -> Value:
     if operands.static(t, copy) is False:
-        raise unsupported_call("`np.array` with `copy=False` is not compiled")
+        raise unsupported_call("`np.array` with `copy=False` is not compiled", "use `np.asarray`")
     return _converted(t, object, dtype, order, copies=operands.static_bool(t, copy))
 
 
@@ -163,7 +171,10 @@ def _in_order(t: Trace, a: Value, dtype: Value, order: str) -> Value:
     if len(array.shape) == 1 and array.view.strides == (array.dtype.itemsize,):
         return array
     if array.view.strides is None or array.view.is_ragged:
-        raise aliasing("it cannot be told whether this conversion copies")
+        raise aliasing(
+            "it cannot be told whether this conversion copies",
+            "use `np.array`, which always copies",
+        )
     flags = unbacked_array(array.shape, array.view.strides, array.dtype).flags
     return array if flags[order] else _copy(t, array, HostValue(order))  # type: ignore[index]
 
@@ -204,7 +215,10 @@ def _copy_method(t: Trace, a: Value, order: Value = C_ORDER) -> Value:
 @function(copy.copy, copy.deepcopy)
 def _copy_object(t: Trace, x: Value) -> Value:
     if not (values.number_kind(x) or isinstance(x, ArrayValue)):
-        raise unsupported_call("copying is compiled only for arrays and numbers")
+        raise unsupported_call(
+            "copying is compiled only for arrays and numbers",
+            "copy the arrays inside it one by one",
+        )
     return _copy(t, x) if isinstance(x, ArrayValue) else x
 
 

@@ -47,7 +47,9 @@ def output_array(t: Trace, out: Value) -> ArrayValue | None:
     if isinstance(out, values.Selection):
         return as_array(t, out)
     if not (isinstance(out, ArrayValue) or values.is_none(out)):
-        raise unsupported_type("`out` is not an array")
+        raise unsupported_type(
+            "`out` is not an array", "give an array as `out`, or assign the result"
+        )
     return out if isinstance(out, ArrayValue) else None
 
 

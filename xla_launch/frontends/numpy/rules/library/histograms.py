@@ -31,7 +31,10 @@ BLOCK = 65536
 def _bincount(t: Trace, x: Value, /, weights: Value = NONE, minlength: Value = ZERO) -> Value:
     data, size, g = fixed_data(t, x), static_int(t, minlength), t.g
     if size <= 0:
-        raise varying_shape("`np.bincount` without `minlength` has a length known only at run time")
+        raise varying_shape(
+            "`np.bincount` without `minlength` has a length known only at run time",
+            "give `minlength`",
+        )
     if is_none(weights):
         amounts = ArrayData.dense(g.broadcast(g.symbol(1), data.shape))
     else:

@@ -54,7 +54,10 @@ def _matmul(t: Trace, x1: Value, x2: Value, /, out: Value = NONE) -> Value:
         # The output's strides take part in NumPy's choice of a BLAS routine.
         layout = layouts.layout_of(data_of(t, target))
         if layout.strides != Layout.dense(target).strides or any(layout.ragged):
-            raise unsupported_call("`out` of a matrix product is not contiguous and in C order")
+            raise unsupported_call(
+                "`out` of a matrix product is not contiguous and in C order",
+                "assign the product, as in `c[:] = a @ b`",
+            )
     return ufuncs.result_in(t, product, target)
 
 
@@ -223,7 +226,10 @@ def _norm(
         sizes = reduction.of(ufuncs.apply(t, np.absolute, data))
         return value_of(t, sizes.total(sizes.data.dtype) if order == 1 else sizes.extreme("Max"))
     if order not in (None, 2 if is_vector else "fro" if rank == 2 else None):
-        raise unsupported_call(f"the norm {order!r} is not compiled for this shape")
+        raise unsupported_call(
+            f"the norm {order!r} is not compiled for this shape",
+            "write the norm out with `np.abs` and `np.sum`",
+        )
     if t.has_numpys_bits and is_none(axis):
         vectors = parts(t, _in_memory_order(t, data))
         dots = (products.matrix_product(t, part, part, "dot") for part in vectors)

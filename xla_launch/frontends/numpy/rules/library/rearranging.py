@@ -58,7 +58,10 @@ def _has_items(value: Value) -> bool:
 
 def _parts(t: Trace, arrays: Value) -> list[ArrayData]:
     if isinstance(arrays, Selection):
-        raise varying_shape("the number of arrays to join is known only at run time")
+        raise varying_shape(
+            "the number of arrays to join is known only at run time",
+            "fill the rows of an array that is made beforehand",
+        )
     items = iteration.unpack(t, arrays) if _has_items(arrays) else ()
     if not items:
         raise would_raise("there are no arrays to join")
@@ -81,7 +84,10 @@ def _join_ragged(t: Trace, parts: Sequence[ArrayData], axis: int, dtype: DType) 
     """Join arrays of varying length. If their lengths add up to a constant, the result is fixed."""
     g, ints = t.g, t.ints
     if not all(is_row_major(data.shape, data.strides) for data in parts):
-        raise varying_shape("arrays of varying length that are not in C order are joined")
+        raise varying_shape(
+            "arrays of varying length that are not in C order are joined",
+            "make them contiguous with `np.ascontiguousarray`",
+        )
     sizes: list[Index] = []
     shape: list[int] = []
     for along in range(len(parts[0].shape)):
@@ -145,7 +151,10 @@ def _append(t: Trace, arr: Value, values: Value, axis: Value = NONE) -> Value:
 def _piled(t: Trace, rows: Rows, ranks: tuple[int, ...]) -> Value:
     """The items of a list of varying length, one in each row of a result of one of these ranks."""
     if len(rows.symbol.shape) not in ranks:
-        raise varying_shape("the number of arrays to join is known only at run time")
+        raise varying_shape(
+            "the number of arrays to join is known only at run time",
+            "fill the rows of an array that is made beforehand",
+        )
     t.deopt_if(t.ints.less(rows.count, 1), "there are no arrays to join")
     return value_of(t, data_of(t, rows))
 
@@ -285,7 +294,9 @@ def _border(
 def _triangle(comparison: str, t: Trace, m: Value, k: Value = ZERO) -> Value:
     data, g = fixed_data(t, m), t.g
     if len(data.shape) < 2:
-        raise unsupported_call("a triangle is compiled only for a matrix")
+        raise unsupported_call(
+            "a triangle is compiled only for a matrix", "take the triangle of one matrix at a time"
+        )
     rows = g.op("Add", g.positions(data.shape[-2], 0, 2), g.symbol(index_of(t, k)))
     keep = ArrayData.dense(g.op(comparison, g.positions(data.shape[-1], 1, 2), rows))
     operands = [keep, data, ArrayData.dense(g.const(0, data.dtype))]

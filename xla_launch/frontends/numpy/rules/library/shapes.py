@@ -39,7 +39,9 @@ _VIEW_FUNCTIONS = (
 
 def _array(t: Trace, value: Value) -> ArrayValue:
     if values.number_kind(value):
-        raise varying_shape("a number is reshaped")
+        raise varying_shape(
+            "a number is reshaped", "make an array of it first, as in `np.array([x])`"
+        )
     return operands.as_array(t, value)
 
 
@@ -85,7 +87,10 @@ def _moveaxis(t: Trace, a: Value, source: Value, destination: Value) -> Value:
 def _copied(t: Trace, array: ArrayValue, shape: tuple[int, ...]) -> ArrayValue:
     """A copy of the array in C order, with a new shape."""
     if array.view.is_ragged:
-        raise varying_shape("an array of varying length is reshaped")
+        raise varying_shape(
+            "an array of varying length is reshaped",
+            "reshape the whole array, and select from it afterwards",
+        )
     x = t.g.reshape(operands.read(t, array), shape)
     return t.new_array(x, dense_strides(shape, array.dtype.itemsize))
 
@@ -99,9 +104,14 @@ def _reshape(t: Trace, a: Value, /, shape: Value) -> Value:
     with operands.would_raise_on(ValueError):
         target = np.broadcast_to(False, array.shape).reshape(sizes).shape
     if view.is_ragged:
-        raise varying_shape("an array of varying length is reshaped")
+        raise varying_shape(
+            "an array of varying length is reshaped",
+            "reshape the whole array, and select from it afterwards",
+        )
     if view.strides is None:
-        raise aliasing("it cannot be told whether this reshape copies")
+        raise aliasing(
+            "it cannot be told whether this reshape copies", "reshape a `.copy()` of the array"
+        )
     layout = unbacked_array(view.shape, view.strides, array.dtype)
     try:
         strides = np.reshape(layout, target, copy=False).strides
@@ -129,7 +139,10 @@ def _ravel(t: Trace, a: Value) -> Value:
     array = _array(t, a)
     strides = array.view.strides
     if array.view.is_ragged and strides != (array.dtype.itemsize,):
-        raise varying_shape("whether `ravel` copies depends on a length known only at run time")
+        raise varying_shape(
+            "whether `ravel` copies depends on a length known only at run time",
+            "use `.flatten()`, which always copies",
+        )
     if strides is None or unbacked_array(array.shape, strides, array.dtype).flags.c_contiguous:
         return _reshape(t, array, HostValue(-1))
     return _flatten(t, array)
@@ -142,7 +155,9 @@ def _squeeze(t: Trace, a: Value, axis: Value = NONE) -> Value:
     ones = [i for i, x in enumerate(array.view.axes) if x.size == 1 and not x.length]
     axes = ones if values.is_none(axis) else operands.static_axes(t, axis, len(array.shape))
     if not set(axes) <= set(ones):
-        raise varying_shape("the axes to squeeze may not be of length one")
+        raise varying_shape(
+            "the axes to squeeze may not be of length one", "index that axis with 0"
+        )
     for length in filter(None, array.view.lengths if values.is_none(axis) else ()):
         t.deopt_if(t.g.negate(t.ints.differ(length, 1)))
     if not axes:
@@ -164,7 +179,7 @@ def _flip(t: Trace, m: Value, axis: Value = NONE) -> Value:
     array = _array(t, m)
     rank = len(array.shape)
     if not rank:
-        raise varying_shape("an array with no axes is flipped")
+        raise varying_shape("an array with no axes is flipped", "leave out the flip")
     axes = range(rank) if values.is_none(axis) else operands.static_axes(t, axis, rank)
     return slicing.view_of(t, array, [BACKWARDS if i in axes else slicing.ALL for i in range(rank)])
 
@@ -184,7 +199,9 @@ def _view(target: Callable[..., Any], t: Trace, a: Value, /, *args: Value, **nam
     options = [operands.static(t, x) for x in args]
     keywords = {name: operands.static(t, x) for name, x in named.items()}
     if keywords.get("writeable"):
-        raise unsupported_call("windows that can be written to are not compiled")
+        raise unsupported_call(
+            "windows that can be written to are not compiled", "leave out `writeable=True`"
+        )
     return probing.views_by(t, lambda x: target(x, *options, **keywords), operands.as_array(t, a))
 
 

@@ -50,7 +50,7 @@ def _argsort(t: Trace, a: Value, axis: Value = LAST, kind: Value = NONE) -> Valu
     x, g, algorithm = fixed_data(t, a).symbol, t.g, static(t, kind)
     along = static_axis(t, axis, len(x.shape))
     if algorithm not in (None, "stable", "mergesort", "quicksort"):
-        raise unsupported_call(f"the sort {algorithm!r} is not compiled")
+        raise unsupported_call(f"the sort {algorithm!r} is not compiled", "leave out `kind`")
     is_stable = algorithm in ("stable", "mergesort")
     if not (is_stable or t.has_numpys_bits) and (size := x.shape[along] - 1) > 0:
         # Only the host kernel orders equal elements as NumPy's default sort does.
@@ -78,7 +78,7 @@ def _truths(t: Trace, a: Value) -> ArrayData:
     """Where the array is not zero. Its padding counts as zero."""
     data = data_of(t, a).packed(t)
     if not data.shape:
-        raise unsupported_call("positions are sought in an array with no axes")
+        raise unsupported_call("positions are sought in an array with no axes", "pass a vector")
     truths = t.g.symbol(t.g.both(convert(t, data, BOOL), data.lanes(t)))
     return ArrayData.dense(truths, data.lengths)
 

@@ -33,7 +33,10 @@ def apply_python(t: Trace, op: str, *operands: Symbol) -> Symbol:
     x, *others = (g.cast(z, STORAGE[complex]) for z in operands)
     if op == "Power":
         if not (exponent := small_exponent(others[0])):
-            raise unsupported_type("a complex power is compiled only for small whole exponents")
+            raise unsupported_type(
+                "a complex power is compiled only for small whole exponents",
+                "use `np.power` on an array",
+            )
         return _finite(t, _power(t, g.const(1, x.dtype), x, exponent))
     if op == "Absolute":
         return modulus(t, x)
@@ -69,7 +72,8 @@ def _require_separate_roundings(kind: type) -> None:
     """Refuse numbers whose arithmetic was compiled with fused multiply-adds, as is usual on Arm."""
     if _is_contracted(kind):
         raise unsupported_type(
-            "this machine fuses the products in the arithmetic of complex numbers"
+            "this machine fuses the products in the arithmetic of complex numbers",
+            "keep the complex numbers in arrays",
         )
 
 

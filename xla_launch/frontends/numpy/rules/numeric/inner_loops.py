@@ -75,9 +75,15 @@ def attributes(
     is_stretched = is_buffered or (is_broadcast and _may_stay_the_same(operands[1:], result))
     if is_stretched or (is_strided and is_sensitive and len(shape) > 1):
         if is_ragged:
-            raise varying_shape("the rounding here depends on lengths known only at run time")
+            raise varying_shape(
+                "the rounding here depends on lengths known only at run time",
+                "keep the lengths fixed, or run with --numerics fast",
+            )
         if isinstance(out, ArrayValue) and not _keeps_iteration(arrays, result, out):
-            raise unsupported_call("the rounding here depends on the layout of the output array")
+            raise unsupported_call(
+                "the rounding here depends on the layout of the output array",
+                "assign the result in place of using `out`",
+            )
     if not (is_strided or is_broadcast or is_buffered or (is_iterated and math.prod(shape) == 1)):
         return {}
     # A number has been converted before the loop is chosen, and padding is computed like the rest.
@@ -154,10 +160,14 @@ def _require_plain_output(
     """Refuse an output for which NumPy may not run the code that it runs for a new array."""
     if _is_strided(out.dtype, out.shape, out.view.strides) or result.symbol.type.size == 1:
         raise unsupported_call(
-            "NumPy rounds differently for an output with these strides or one element"
+            "NumPy rounds differently for an output with these strides or one element",
+            "assign the result in place of using `out`",
         )
     if not all(_is_same_or_apart(t, data.array, out) for data in arrays if data.array):
-        raise aliasing("NumPy rounds differently for an output among the elements of an operand")
+        raise aliasing(
+            "NumPy rounds differently for an output among the elements of an operand",
+            "assign the result in place of using `out`",
+        )
 
 
 def _require_dense_rows(arrays: Sequence[ArrayData], out: ArrayValue) -> None:
@@ -167,7 +177,10 @@ def _require_dense_rows(arrays: Sequence[ArrayData], out: ArrayValue) -> None:
         [(out.dtype, out.shape, out.view.strides)],
     )
     if not any(all(_has_dense_rows(*layout) for layout in side) for side in sides):
-        raise unsupported_call("NumPy rounds differently if both operand and output have gaps")
+        raise unsupported_call(
+            "NumPy rounds differently if both operand and output have gaps",
+            "assign the result in place of using `out`",
+        )
 
 
 def _has_dense_rows(dtype: DType, shape: tuple[int, ...], strides: views.Strides) -> bool:

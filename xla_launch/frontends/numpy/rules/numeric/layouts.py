@@ -23,7 +23,10 @@ def rounds_by_layout(t: Trace, dtype: DType) -> bool:
 def require_same_bits_anywhere(t: Trace, dtype: DType) -> None:
     """Refuse an op that calls BLAS, if its bits depend on addresses, which tensors do not keep."""
     if rounds_by_layout(t, dtype) and _dot_rounds_by_address(dtype):
-        raise unsupported_call(f"this BLAS rounds a product of {dtype} by its address in memory")
+        raise unsupported_call(
+            f"this BLAS rounds a product of {dtype} by its address in memory",
+            "use float64, or run with --numerics fast",
+        )
 
 
 @functools.cache
@@ -44,13 +47,19 @@ def layout_of(data: ArrayData) -> Layout:
     """The layout of the data, before any cast."""
     ragged = tuple(axis for axis, length in enumerate(data.lengths) if length)
     if data.strides is None:
-        raise unsupported_call("the result depends on a memory order that is not known here")
+        raise unsupported_call(
+            "the result depends on a memory order that is not known here",
+            "make the operands contiguous with `np.ascontiguousarray`",
+        )
     strides = canonical_strides(data.shape, data.strides, data.dtype.itemsize)
     layout = Layout(data.dtype, strides, ragged)
     if data.has_fixed_strides:
         return layout
     if not data.is_packed:
-        raise unsupported_call("the result depends on strides that are known only at run time")
+        raise unsupported_call(
+            "the result depends on strides that are known only at run time",
+            "make the operands contiguous with `np.ascontiguousarray`",
+        )
     return layout._replace(is_packed=True)
 
 

@@ -22,7 +22,10 @@ def matrix_product(t: Trace, a: ArrayData, b: ArrayData, function: str = "matmul
     """`a @ b`, with the bits of the NumPy function of this name, such as "dot"."""
     a, b = a.packed(t), b.packed(t)
     if any((*a.lengths[:-2], *b.lengths[:-2])):
-        raise varying_shape("the operands of a product have a length known only at run time")
+        raise varying_shape(
+            "the operands of a product have a length known only at run time",
+            "multiply whole arrays, with zeros for the unused part",
+        )
     if not a.shape or not b.shape:
         raise would_raise("an operand of a matrix product has no axes")
     with would_raise_on(ValueError):

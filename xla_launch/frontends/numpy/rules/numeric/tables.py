@@ -33,7 +33,10 @@ def _as_value(t: Trace, result: HostValue) -> Value:
     if type(sample) in (tuple, list):
         return TupleValue(tuple(_as_value(t, HostValue(item)) for item in sample), type(sample))
     if type(sample) is not np.ndarray or not values.is_supported(sample.dtype):
-        raise unsupported_type(f"the result is of type {type(sample).__name__}")
+        raise unsupported_type(
+            f"the result is of type {type(sample).__name__}",
+            "keep to bools, ints, floats and complex numbers",
+        )
     if sample.size <= MAX_EMBEDDED_ELEMENTS:
         return t.new_array(t.g.const(sample), sample.strides)
     return t.new_array(t.feed(result, TensorType.of(sample)), sample.strides)

@@ -89,7 +89,10 @@ def apply(
     is_swapped: Condition = False
     if 1 in reused and ufunc is np.multiply and data[1].dtype.kind == "c" and t.has_numpys_bits:
         if not is_certain or 0 in reused:
-            raise aliasing("it cannot be told whether NumPy reuses an operand of this product")
+            raise aliasing(
+                "it cannot be told whether NumPy reuses an operand of this product",
+                "assign each operand to a variable first",
+            )
         is_swapped = is_large
     result = ufuncs.apply(t, ufunc, *data[:: -1 if is_swapped is True else 1])
     if not isinstance(is_swapped, bool):

@@ -50,7 +50,10 @@ def host_result(t: Trace, function: Any, *operands: Any) -> HostValue:
     with would_raise_on(ArithmeticError, ValueError, TypeError):
         result = t.guards.compute(function, *operands)
     if not values.number_kind(result):
-        raise refusal.unsupported_type(f"the result is of type {type(result.sample).__name__}")
+        raise refusal.unsupported_type(
+            f"the result is of type {type(result.sample).__name__}",
+            "keep to bools, ints, floats and complex numbers",
+        )
     return result
 
 
@@ -76,7 +79,9 @@ def apply(t: Trace, ufunc: np.ufunc, *operands: ArrayData, out: Output = None) -
     The result is that for the output `out`, but it is not stored there.
     """
     if ufunc not in UFUNC_OPS:
-        raise refusal.unsupported_call(f"np.{ufunc.__name__} is not compiled")
+        raise refusal.unsupported_call(
+            f"np.{ufunc.__name__} is not compiled", "move the call out of the loop"
+        )
     dtypes = loop_dtypes(ufunc, operands)[:-1]
     return elementwise(t, UFUNC_OPS[ufunc].name, operands, dtypes, out)
 
@@ -108,9 +113,14 @@ def loop_dtypes(ufunc: np.ufunc, operands: Sequence[ArrayData]) -> list[DType]:
         if any(data.weak for data in operands):
             dtypes[:-1] = [_comparison_dtype(operands)] * len(operands)
         elif len(set(dtypes[:-1])) > 1:
-            raise refusal.unsupported_type("int64 is compared with uint64")
+            raise refusal.unsupported_type(
+                "int64 is compared with uint64", "convert one side to the type of the other"
+            )
     if not all(map(values.is_supported, dtypes)):
-        raise refusal.unsupported_type(f"np.{ufunc.__name__} is not compiled for these types")
+        raise refusal.unsupported_type(
+            f"np.{ufunc.__name__} is not compiled for these types",
+            "convert the operands to float64 or int64",
+        )
     return dtypes
 
 
