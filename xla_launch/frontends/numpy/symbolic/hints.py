@@ -45,6 +45,7 @@ class Assumptions(NamedTuple):
     - `results`: the types of result that library calls gave in place of the traced ones.
     - `has_frequent_effects`: output under a branch comes too often to be left to a side exit.
     - `prefers_calls`: the data lies outside what definitions cover, so the functions are called.
+    - `lists`: what was learnt of the script's lists and their sizes, if a launch found them unfit.
     """
 
     varying: frozenset[object] = frozenset()
@@ -54,6 +55,7 @@ class Assumptions(NamedTuple):
     results: Mapping[object, tuple[Any, ...]] = MappingProxyType({})
     has_frequent_effects: bool = False
     prefers_calls: bool = False
+    lists: Any = None
 
 
 class Restart(Exception):

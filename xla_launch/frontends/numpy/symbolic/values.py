@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
@@ -238,15 +238,25 @@ class Compound(Value):
 
     def recipe(self, t: Trace) -> Deferred:
         """Return the call that makes the object with the contents that it has now."""
-        raise unsupported_type(f"{describe(self)} is still needed after the compiled code")
+        raise unsupported_type(
+            f"{describe(self)} is still needed after the compiled code", "make it outside the loop"
+        )
 
     def freeze(self, t: Trace, reason: str) -> None:
         """Refuse any later change to it, since its `recipe` has been recorded."""
-        raise unsupported_type(f"{describe(self)} is appended to a list")
+        raise unsupported_type(
+            f"{describe(self)} is appended to a list", "append numbers, tuples or arrays"
+        )
 
     def getter(self, rebuilder: Rebuilder) -> Getter:
         """Return what gives the real object after a launch. It is called once for each launch."""
         return rebuilder.getter(self.recipe(rebuilder.t))
+
+    def maker(self, rebuilder: Rebuilder) -> Getter:
+        """Return the getter of a function that takes real inner values and gives the object."""
+        raise unsupported_type(
+            f"{describe(self)} is appended to a list", "append numbers, tuples or arrays"
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -273,6 +283,11 @@ def number_kind(value: Value) -> type | None:
 
 def is_none(value: Value) -> bool:
     return isinstance(value, HostValue) and value.sample is None
+
+
+def is_array(value: Value) -> TypeGuard[ArrayValue]:
+    """Whether it is an array that is known by its buffer, and not by a handle."""
+    return isinstance(value, ArrayValue) and not isinstance(value, Compound)
 
 
 def options_of(value: Value) -> tuple[tuple[Condition, Value], ...]:
@@ -326,10 +341,10 @@ def same(a: Value, b: Value) -> bool:
         return a.sample is b.sample or (are_ints and a.sample == b.sample)
     if isinstance(a, Scalar) and isinstance(b, Scalar):
         return a.symbol is b.symbol and a.kind is b.kind
+    if isinstance(a, Compound) and a is not b:
+        return a.is_like(b) and all(map(same, a.inner, inner_of(b)))
     if isinstance(a, ArrayValue) and isinstance(b, ArrayValue) and a is not b:
         return a.view.is_owner and b.view.is_owner and a.buffer is b.buffer
-    if isinstance(a, Compound) and a is not b and a.is_like(b):
-        return all(map(same, a.inner, inner_of(b)))
     return a is b
 
 
@@ -366,7 +381,8 @@ def with_view(array: ArrayValue, view: View) -> ArrayValue:
 
 _NOUNS: dict[type, str] = {
     Selection: "a masked selection",
-    Gated: "a value that depends on a branch",
+    Method: "a method",
+    Marker: "no value",
     SliceValue: "a slice",
     IterableValue: "an iterable",
     Rows: "a list of varying length",
@@ -375,10 +391,14 @@ _NOUNS: dict[type, str] = {
 
 def describe(value: Value) -> str:
     """Name the value for a message to the user."""
+    if isinstance(value, Gated):
+        return " or ".join(dict.fromkeys(describe(x) for _, x in value.options))
+    if is_none(value):
+        return "None"
     if isinstance(value, ArrayValue):
         return f"an array of {TensorType(value.dtype, value.shape)}"
     if isinstance(value, HostValue | Deferred):
         return f"a value of type {type(value.sample).__name__}"
     if isinstance(value, Scalar | TupleValue | Compound):
         return f"a value of type {value.kind.__name__}"
-    return _NOUNS.get(type(value), f"a {type(value).__name__.lower()}")
+    return _NOUNS.get(type(value), "a value")

@@ -134,7 +134,7 @@ class LoopTracer:
                 t.hints.unrolled.add(self.key)
                 raise Restart from None
             # No longer a NeedsPeeling, since peeling the loops around this one would not help.
-            final = Refused(refusal.reason, refusal.detail)
+            final = Refused(refusal.reason, refusal.detail, refusal.advice)
             final.location = refusal.location
             raise final from None
 
