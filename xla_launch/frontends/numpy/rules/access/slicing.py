@@ -70,16 +70,31 @@ def _sliced(t: Trace, piece: SliceValue, axis: Axis) -> tuple[Index, int, int, S
     if not (isinstance(start, Symbol) or isinstance(stop, Symbol) or isinstance(count, Symbol)):
         picked = range(axis.size)[start:stop:step]
         return (picked.start, picked.step, len(picked), None) if picked else (0, 1, 0, None)
-    for bound in (start, stop, step):
-        t.deopt_if(bound is not None and ints.outside(bound, -MAX_BOUND, MAX_BOUND))
-    if start is not None and stop is not None and step > 0:
+    if start is not None and stop is not None and 0 < step <= MAX_BOUND:
         # A window such as `a[i : i + 3]` keeps a fixed length, unless it runs over an end.
         span = ints.difference(stop, start)
         moving = isinstance(start, Symbol) and ints.bounds(start)[1] >= 0
         if moving and span is not None and 0 < span <= axis.size:
-            outside = t.g.either(ints.less(start, 0), ints.less(count, stop))
+            outside = t.g.either(ints.outside(start, 0, MAX_BOUND), ints.less(count, stop))
             t.deopt_if(outside, "a slice is cut short")
             return start, step, -(-span // step), None
+    first, length = clamped(t, start, stop, step, count)
+    least, most = ints.bounds(length)
+    if least == most:
+        return first, step, most, None
+    if (longest := _longest_segment(t, start, stop)) and longest < most:
+        t.deopt_if(ints.less(longest, length), "a slice is longer than any was")
+        most, length = longest, ints.minimum(length, longest)
+    return first, step, min(most, -(-axis.size // abs(step))), t.g.symbol(length)
+
+
+def clamped(
+    t: Trace, start: Index | None, stop: Index | None, step: int, count: Index
+) -> tuple[Index, Index]:
+    """The first position and the length of a slice of `count` items, as Python computes them."""
+    ints = t.ints
+    for bound in (start, stop, step):
+        t.deopt_if(bound is not None and ints.outside(bound, -MAX_BOUND, MAX_BOUND))
     low, high = (0, count) if step > 0 else (-1, ints.subtract(count, 1))
     ends = (low, high) if step > 0 else (high, low)
     first, last = (
@@ -88,13 +103,7 @@ def _sliced(t: Trace, piece: SliceValue, axis: Axis) -> tuple[Index, int, int, S
     )
     reach = ints.maximum(ints.multiply(ints.subtract(last, first), 1 if step > 0 else -1), 0)
     length = ints.floor_divide(ints.add(reach, abs(step) - 1), abs(step))
-    least, most = ints.bounds(length)
-    if least == most:
-        return first, step, most, None
-    if (longest := _longest_segment(t, start, stop)) and longest < most:
-        t.deopt_if(ints.less(longest, length), "a slice is longer than any was")
-        most, length = longest, ints.minimum(length, longest)
-    return first, step, min(most, -(-axis.size // abs(step))), t.g.symbol(length)
+    return first, length
 
 
 def _longest_segment(t: Trace, start: Index | None, stop: Index | None) -> int | None:

@@ -5,21 +5,24 @@ from __future__ import annotations
 import ast
 import operator
 from functools import partial
-from types import EllipsisType, NoneType
 from typing import cast
 
 import numpy as np
 
 from xla_launch.frontends.numpy.rules.calling import objects
-from xla_launch.frontends.numpy.rules.numeric import products, scalars, temporaries, ufuncs
+from xla_launch.frontends.numpy.rules.numeric import (
+    comparisons,
+    products,
+    scalars,
+    temporaries,
+    ufuncs,
+)
 from xla_launch.frontends.numpy.rules.numeric.operands import (
     DType,
     as_array,
     data_of,
     is_host,
     is_sequence,
-    items_of,
-    static,
     static_int,
     truth,
     value_of,
@@ -40,7 +43,6 @@ from xla_launch.frontends.numpy.symbolic.values import (
     Value,
     describe,
     number_kind,
-    same,
 )
 
 OPERATORS: dict[object, tuple[scalars.Operator, np.ufunc]] = {
@@ -112,13 +114,14 @@ def apply_in_place(
 
 def _apply(t: Trace, symbol: object, since: Moment | None, *operands: Value) -> Value:
     if symbol in (ast.In, ast.NotIn):
-        found = _contains(t, operands[1], operands[0])
+        found = comparisons.contains(t, operands[1], operands[0])
         return t.scalar(found if symbol is ast.In else t.g.negate(found), bool)
     for x in operands:
         if (result := protocols.apply(t, "operator", x, symbol, *operands)) is not NotImplemented:
             return cast(Value, result)
     if symbol in (ast.Is, ast.IsNot):
-        return HostValue(_identical(t, *operands) == (symbol is ast.Is))
+        is_same = comparisons.identical(t, *operands)
+        return t.scalar(is_same if symbol is ast.Is else t.g.negate(is_same), bool)
     if all(map(number_kind, operands)) and symbol is not ast.MatMult:
         return scalars.apply(t, *OPERATORS[symbol], *operands)
     if (result := objects.apply_operator(t, OPERATORS[symbol][0], operands)) is not None:
@@ -216,11 +219,11 @@ def _refuse_value_dependent_dtype(t: Trace, base: Value, exponent: Value) -> Non
 
 
 def _on_objects(t: Trace, symbol: object, operands: tuple[Value, ...]) -> Value:
-    """Equality of plain objects, and joining or repeating tuples and lists."""
+    """Comparing plain objects, and joining or repeating tuples and lists."""
     if len(operands) == 2:
         a, b = operands
-        if symbol in (ast.Eq, ast.NotEq) and (equal := _equal(t, a, b)) is not None:
-            return HostValue(equal == (symbol is ast.Eq))
+        if symbol in comparisons.METHODS and (result := comparisons.compare(t, symbol, a, b)):
+            return result
         if symbol is ast.Add and isinstance(a, TupleValue) and isinstance(b, TupleValue):
             if a.kind is b.kind and a.kind in (tuple, list):
                 return TupleValue(a.items + b.items, a.kind)
@@ -230,38 +233,7 @@ def _on_objects(t: Trace, symbol: object, operands: tuple[Value, ...]) -> Value:
                 count = static_int(t, b)
                 if count * len(a.items) <= MAX_REPEATED_ITEMS:
                     return TupleValue(a.items * count, a.kind)
-    raise unsupported_type(f"an operator is applied to {' and '.join(map(describe, operands))}")
-
-
-def _equal(t: Trace, a: Value, b: Value) -> bool | None:
-    """`a == b` for strings, dtypes, None and shapes, or None for other operands."""
-    for x in (a, b):
-        is_plain = isinstance(x, HostValue) and not isinstance(x.sample, np.generic)
-        if not (is_plain or isinstance(x, TupleValue)):
-            return None
-    result = static(t, a) == static(t, b)
-    return result if type(result) is bool else None
-
-
-def _identical(t: Trace, a: Value, b: Value) -> bool:
-    """`a is b`, where that can be told at trace time."""
-    if any(is_host(x, NoneType, EllipsisType, type) for x in (a, b)):
-        return isinstance(a, HostValue) and isinstance(b, HostValue) and a.sample is b.sample
-    if is_host(a, bool) and is_host(b, bool):
-        return static(t, a) is static(t, b)
-    if isinstance(a, ArrayValue) and same(a, b):
-        return True
-    raise unsupported_type(f"`is` is applied to {describe(a)}")
-
-
-def _contains(t: Trace, container: Value, item: Value) -> Condition:
-    if (result := protocols.apply(t, "contains", container, item)) is not NotImplemented:
-        return cast(Condition, result)
-    if is_host(container, range):
-        raise unsupported_type("`in` is applied to a range")
-    options = items_of(t, container)
-    if any(isinstance(x, ArrayValue) for x in (item, *options)):
-        raise unsupported_type("`in` is applied to an array")
-    if number_kind(item) and data_of(t, item).dtype.kind in "fc":
-        t.deopt_if(t.g.op("Isnan", t.number(item)))  # `in` finds a NaN by its identity.
-    return t.g.any_of(truth(t, apply(t, ast.Eq, item, option)) for option in options)
+    raise unsupported_type(
+        f"an operator is applied to {' and '.join(map(describe, operands))}",
+        "apply it to numbers, arrays, strings or tuples",
+    )

@@ -9,6 +9,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from xla_launch.frontends.numpy.rules.access import appends
+from xla_launch.frontends.numpy.rules.output import texts
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.refusal import too_large, unsupported_call
 from xla_launch.frontends.numpy.symbolic.values import (
@@ -56,7 +57,8 @@ def record(t: Trace, name: str, kind: str, prepare: Prepare, *arguments: Value) 
         )
     refuse_if_rare(t, f"`{name}`")
     log.rows = log.rows or appends.RowLog(t.new_counter())
-    row = TupleValue((t.scalar(log.trip, int), HostValue(prepare), *arguments))
+    shown = (texts.snapshot(t, x) if texts.is_text(x) else x for x in arguments)
+    row = TupleValue((t.scalar(log.trip, int), HostValue(prepare), *shown))
     appends.add_row(t, log.rows, row, _limit_output(t, row), is_snapshot=True)
     log.is_in_memory &= kind == IN_MEMORY
 

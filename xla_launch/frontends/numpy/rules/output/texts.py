@@ -58,13 +58,17 @@ _TRIAL_LENGTH = 2
 def is_text(value: Value) -> bool:
     """Whether the value is a `str` on every path."""
     return all(
-        isinstance(option, HostValue | Deferred) and type(option.sample) is str
-        for _, option in values.options_of(value)
+        x.kind is str if isinstance(x, values.Compound) else type(getattr(x, "sample", None)) is str
+        for _, x in values.options_of(value)
     )
 
 
 def snapshot(t: Trace, value: Value, depth: int = 0) -> Value:
     """A value that shows as this one does now, whatever is changed later."""
+    if isinstance(value, Gated):
+        return Gated(tuple((holds, snapshot(t, x, depth)) for holds, x in value.options))
+    if isinstance(value, values.Compound) and value.kind is str:
+        return value.recipe(t)
     if isinstance(value, values.Scalar) or is_text(value) or is_host(value, *_PLAIN):
         return value
     if is_host(value, int):
@@ -75,8 +79,6 @@ def snapshot(t: Trace, value: Value, depth: int = 0) -> Value:
         return value
     if isinstance(value, HostValue) and isinstance(value.sample, np.dtype):
         return HostValue(static(t, value))
-    if isinstance(value, Gated):
-        return Gated(tuple((holds, snapshot(t, x, depth)) for holds, x in value.options))
     if isinstance(value, ArrayValue | values.Selection):
         return _array_snapshot(t, value)
     if is_sequence(value) and getattr(value, "kind", tuple) in (tuple, list):
