@@ -101,6 +101,8 @@ SECOND_CHANCE_SECONDS = 10.0
 OUTER_UNIT_SECONDS = 0.25
 # A region on its first visit does not, if that has fewer iterations: they would go on its trial.
 FEW_TRIPS = 10
+# Even under `--compile always`, a comprehension with fewer items is no region of its own.
+MIN_FORCED_ITEMS = 2000
 # A region that has been traced this often is megamorphic.
 MAX_TRACES = 32
 # After this many launches in a row have met a NaN or an infinity, the data holds them on purpose.

@@ -171,6 +171,11 @@ class RegionPolicy(Reporter):
 
     def leave_to_eager_jax(self) -> None:
         """Note that the region's arrays are JAX's, so that it will not launch as NumPy code."""
+        self.record.stage = "eager JAX"
+        self.leave_to_python()
+
+    def leave_to_python(self) -> None:
+        """Note that the region will not launch, so that those inside it need not wait for it."""
         self.postpone_trace()
         self.may_launch = False
 
@@ -188,6 +193,5 @@ class RegionPolicy(Reporter):
 
     def report_side_exit(self, refusal: Refusal) -> None:
         """Report a branch that is left to Python, in a region that is otherwise compiled."""
-        advice = "the rest is compiled; make this branch rarer if its time matters"
         region = self.side_exit_record if self.record.kind == "loop" else self.record
-        report_refusal(self.session, replace(refusal, advice=advice), region)
+        report_refusal(self.session, refusal, region)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from xla_launch.frontends.numpy.dispatch import process_state
+from xla_launch.frontends.numpy.dispatch.jax_objects import reads_jax
 from xla_launch.frontends.numpy.dispatch.specialization import Specialization
 from xla_launch.frontends.numpy.rules import library  # noqa: F401
 from xla_launch.frontends.numpy.rules.access import iteration
@@ -16,7 +17,7 @@ from xla_launch.frontends.numpy.rules.calling import opaque
 from xla_launch.frontends.numpy.rules.drawing import streams
 from xla_launch.frontends.numpy.rules.library.builtins import enumerated, zipped
 from xla_launch.frontends.numpy.rules.numeric import error_state
-from xla_launch.frontends.numpy.rules.numeric.operands import static
+from xla_launch.frontends.numpy.rules.numeric.operands import items_of, static
 from xla_launch.frontends.numpy.source.source_map import Region, always_returns
 from xla_launch.frontends.numpy.state import paging
 from xla_launch.frontends.numpy.state.guards import CELLS, GLOBALS, LOOP, GuardFunction
@@ -26,7 +27,7 @@ from xla_launch.frontends.numpy.symbolic.frames import Frame
 from xla_launch.frontends.numpy.symbolic.hints import Assumptions, Hints, Restart
 from xla_launch.frontends.numpy.symbolic.refusal import NothingToRun, Refused, unstable_type
 from xla_launch.frontends.numpy.symbolic.values import HostValue, IterableValue, Value
-from xla_launch.frontends.numpy.tracer import calls, statements
+from xla_launch.frontends.numpy.tracer import calls, launched_comprehension, statements
 from xla_launch.frontends.numpy.tracer.launched_loop import LaunchedLoop
 from xla_launch.graph import Location
 from xla_launch.metrics.events import Refusal
@@ -41,6 +42,7 @@ class FailedTrace(NamedTuple):
 
     refusal: Refusal | None
     guard: GuardFunction
+    reads_jax: bool = False
 
 
 @collector_paused()  # A trace's cycles refer to the script's objects.
@@ -60,7 +62,7 @@ def specialize(
         except NothingToRun:
             return FailedTrace(None, t.guards.build([]))
         except Refused as refusal:
-            return FailedTrace(refusal.record(place), t.guards.build([]))
+            return FailedTrace(refusal.record(place), t.guards.build([]), reads_jax(t))
     unsettled = unstable_type("the types of the variables do not settle")
     return FailedTrace(unsettled.record(place), t.guards.build([]))
 
@@ -72,7 +74,14 @@ def _attempt(t: Trace, region: Region, place: Location) -> Specialization:
     frame, last = _root_frame(t, region), region.statements[-1]
     liveness = region.definition and region.definition.liveness
     loop, result, live = None, None, frozenset[str]()
-    if region.kind == "loop":
+    if region.collection:
+        described = t.heap.load(operator.getitem, t.guards.inputs[LOOP], HostValue(0))
+        _, source, made = items_of(t, described)
+        assert isinstance(made, HostValue)
+        items = _iterable(t, source)
+        loop = launched_comprehension.loop_of(t, frame, region.collection, items, made)
+        loop.run()
+    elif region.kind == "loop":
         assert isinstance(last, ast.For | ast.While)
         described = t.heap.load(operator.getitem, t.guards.inputs[LOOP], HostValue(0))
         whole = None if values.is_none(described) else _iterable(t, described)

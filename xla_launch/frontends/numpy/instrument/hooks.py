@@ -8,9 +8,11 @@ places where Python runs a signal handler or switches threads: nobody gets in be
 from __future__ import annotations
 
 import ast
+import sys
 from typing import cast
 
 from xla_launch.frontends.numpy.source import syntax
+from xla_launch.frontends.numpy.source.collecting import ComprehensionNode
 from xla_launch.frontends.numpy.source.source_map import Region, always_returns
 
 _LOOP = """
@@ -35,6 +37,16 @@ finally:
     if {run}:
         {run}.finish()
 """
+
+# The display stays empty, since no call that adds an item is true. The site has the real one.
+_DISPLAY = """(
+    {left} for __xla_add__, __xla_items__ in {site}.begin(None, {cells}) if __xla_add__(){right}
+    or {site}.take()
+)"""
+_BRACKETS = {ast.ListComp: ("[0", "]"), ast.SetComp: ("{0", "}"), ast.DictComp: ("{0: 0", "}")}
+# Python runs each chunk of the items in a generator of its own.
+_STREAM = "{site}.stream(None, lambda {chunk}: {chunk}, None, {cells})"
+STREAM_PARAMETER = "__xla_chunk__"
 
 
 def loop_hook(
@@ -69,6 +81,43 @@ def loop_hook(
         inner.body = [test]
     outer.orelse = orelse
     return outer
+
+
+def comprehension_hook(
+    region: Region, marker: str, node: ComprehensionNode, consumer: ast.expr | None
+) -> ast.expr:
+    """The comprehension, rewritten to run the chunks that its site hands out while it is on."""
+    first, *others = node.generators
+    site, cells = repr(marker), _cells(region)
+    # This is where Python reports something that is not iterable.
+    place = first.iter if sys.version_info >= (3, 12) else node
+    if isinstance(node, ast.GeneratorExp):
+        assert consumer
+        text = _STREAM.format(site=site, chunk=STREAM_PARAMETER, cells=cells)
+        hooked = start = cast(ast.Call, _expression(text, place))
+        generate = cast(ast.Lambda, start.args[1])
+        clauses = [ast.comprehension(first.target, generate.body, first.ifs, 0), *others]
+        generate.body = ast.copy_location(ast.GeneratorExp(node.elt, clauses), node)
+        start.args[0], start.args[2] = consumer, first.iter
+        return _if_on(hooked, node, marker)
+    left, right = _BRACKETS[type(node)]
+    text = _DISPLAY.format(left=left, right=right, site=site, cells=cells)
+    either = cast(ast.BoolOp, _expression(text, place))
+    display = ast.copy_location(cast(ast.ListComp, either.values[0]), node)
+    (opening,) = display.generators
+    cast(ast.Call, opening.iter).args[0] = first.iter
+    add = cast(ast.Call, opening.ifs.pop())
+    add.args = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
+    ast.copy_location(add, add.args[0] if sys.version_info >= (3, 12) else node)
+    items = _expression("__xla_items__.pop()", first.iter)
+    *outer, last = ast.comprehension(first.target, items, first.ifs, 0), *others
+    display.generators += [*outer, ast.comprehension(last.target, last.iter, [*last.ifs, add], 0)]
+    return _if_on(either, node, marker)
+
+
+def _if_on(hooked: ast.expr, written: ast.expr, marker: str) -> ast.expr:
+    choice = ast.IfExp(_expression(f"{marker!r}.on", written), hooked, written)
+    return ast.copy_location(choice, written)
 
 
 def with_bypass(hooked: list[ast.stmt], written: list[ast.stmt], marker: str) -> ast.stmt:
@@ -125,6 +174,10 @@ def _cells(region: Region) -> str:
     """The text of a closure over the function's cells, the only way to reach a running frame's."""
     names = sorted(region.definition.cell_names) if region.definition else []
     return f"lambda: ({', '.join(names)},)" if names else "None"
+
+
+def _expression(text: str, place: ast.expr) -> ast.expr:
+    return cast(ast.Expr, _parse(text, place)[0]).value
 
 
 def _parse(text: str, place: ast.stmt | ast.expr) -> list[ast.stmt]:

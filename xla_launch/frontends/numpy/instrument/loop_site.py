@@ -6,7 +6,7 @@ import sys
 from collections.abc import Generator, Iterable, Iterator
 from operator import length_hint
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from xla_launch.frontends.numpy.instrument.cursors import FOREVER, Cursor, cursor_for
 from xla_launch.frontends.numpy.instrument.replaying import Chunk, commit_with_output
@@ -31,27 +31,31 @@ class LoopSite(Site):
     forever = FOREVER
     # What an iteration took in the last plain chunk.
     _unit_seconds = 1.0
+    # How many frames lie between the generator of the chunks and the hook's, with the latter.
+    _hook_depth = 1
 
     def __init__(self, region: Region, session: Session) -> None:
         super().__init__(region, session)
         # At module level the hook keeps its variables here, so that it adds no global. Using a
         # dict runs no code of ours, which a signal could interrupt and show in a traceback.
         self.chunk: dict[str, Any] = {}
-        self._ends_early = ends_early(cast(LoopNode, region.statements[0]))
+        loop = region.statements[0]
+        self._ends_early = isinstance(loop, LoopNode) and ends_early(loop)
 
     def drive(self, iterable: Any, cells: Cells) -> Iterable[Chunk]:
         """Split one run of the loop into chunks. `cells` closes over the frame's cells."""
         if not self.is_available():
             return ((None, iterable),)
-        cursor = cursor_for(iterable)
-        return self._as_written([iterable]) if cursor is None else self._chunks(cursor, cells)
+        if (cursor := cursor_for(iterable)) is None:
+            return self._as_written([iterable], type(iterable).__name__)
+        return self._chunks(cursor, cells)
 
-    def _as_written(self, boxed: list[Any]) -> Iterator[Chunk]:
+    def _as_written(self, boxed: list[Any], kind: str) -> Iterator[Chunk]:
         """Time a loop over something that cannot be split, as one plain chunk.
 
         The iterable comes in a list and is not kept, so that `break` closes a generator at once.
         """
-        started, kind = plain_clock(), type(boxed[0]).__name__
+        started = plain_clock()
         try:
             try:
                 yield None, boxed.pop()
@@ -86,7 +90,11 @@ class LoopSite(Site):
                         # The first iteration often gives the variables their lasting types.
                         may_trace = cursor.position > 0 or self.policy.always
                         match = self.find(
-                            sys._getframe(1), cells, cursor.description, visit, may_trace=may_trace
+                            sys._getframe(self._hook_depth),
+                            cells,
+                            cursor.description,
+                            visit,
+                            may_trace,
                         )
                     if not (match and match.candidate):
                         size = yield from self._plain(match, cursor, visit, size)
@@ -115,7 +123,7 @@ class LoopSite(Site):
         remaining = None if cursor.total is None else cursor.total - cursor.position
         commit, trips, plain_trips = match.run_loop(cursor.position, remaining)
         if commit and self.session.settings.check:
-            check = match.check(commit, sys._getframe(2))
+            check = match.check(commit, sys._getframe(self._hook_depth + 1))
             yield None, cursor.take(trips)
             check.compare()
         elif commit and commit.replay:

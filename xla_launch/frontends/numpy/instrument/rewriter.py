@@ -9,13 +9,16 @@ import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from types import CodeType, FunctionType
+from typing import Any
 
 from xla_launch.frontends.numpy.instrument import hooks
 from xla_launch.frontends.numpy.instrument.block_site import BlockSite
+from xla_launch.frontends.numpy.instrument.comprehension_site import ComprehensionSite
 from xla_launch.frontends.numpy.instrument.loop_site import LoopSite
 from xla_launch.frontends.numpy.instrument.site import Site
 from xla_launch.frontends.numpy.source import source_map, switch, syntax
 from xla_launch.frontends.numpy.source.bytecode import imports_jax, inner_definitions, nested_code
+from xla_launch.frontends.numpy.source.collecting import Collection, collection_at
 from xla_launch.frontends.numpy.source.foreign_calls import ForeignCalls
 from xla_launch.frontends.numpy.source.fragments import compile_quietly, future_flags
 from xla_launch.frontends.numpy.source.source_map import Definition, Definitions, Located, Region
@@ -38,6 +41,8 @@ _NEVER_COMPILED = (
     ast.Try, ast.TryStar, ast.With, ast.Match, ast.Import, ast.ImportFrom, ast.ClassDef,
     ast.FunctionDef, ast.Delete, ast.Global, ast.Nonlocal, ast.JoinedStr,
 )  # fmt: skip
+_SIMPLE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.Return)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _NEVER_COPIED = (ast.For, ast.While, ast.FunctionDef, ast.ClassDef, ast.Global, ast.Nonlocal)
 
 
@@ -81,12 +86,24 @@ def _link(code: CodeType, sites: dict[str, Site]) -> CodeType:
 
     def linked(constant: object) -> object:
         if isinstance(constant, CodeType):
+            if constant.co_varnames == (hooks.STREAM_PARAMETER,):
+                constant = _requalified(
+                    constant,
+                    f"{constant.co_qualname}.<locals>.",
+                    constant.co_qualname.removesuffix("<lambda>"),
+                )
             return _link(constant, sites)
         return sites.get(constant, constant) if isinstance(constant, str) else constant
 
     constants = tuple(map(linked, code.co_consts))
     is_same = all(map(operator.is_, constants, code.co_consts))
     return code if is_same else code.replace(co_consts=constants)
+
+
+def _requalified(code: CodeType, old: str, new: str) -> CodeType:
+    """The code with another start to the qualified names inside it, which a hook has changed."""
+    inner = [_requalified(x, old, new) if type(x) is CodeType else x for x in code.co_consts]
+    return code.replace(co_qualname=code.co_qualname.replace(old, new, 1), co_consts=(*inner,))
 
 
 def _unhooked(hooked: CodeType, original: CodeType) -> CodeType:
@@ -162,6 +179,9 @@ class _HookRewriter:
             hook = hooks.loop_hook(region, marker, body, orelse)
             is_copyable = not summarize([*node.body, *node.orelse]).has(*_NEVER_COPIED)
             return hooks.with_bypass([hook], [node], marker) if is_copyable else hook
+        if isinstance(node, _SIMPLE) and node.value and hooked:
+            value = self._expression(node.value, owner)
+            return node if value is node.value else syntax.replaced(node, value=value)
         if not any(statement_lists(node)):
             return node
         node = syntax.shallow_copy(node)
@@ -169,6 +189,32 @@ class _HookRewriter:
             inner_depth = depth if isinstance(node, ast.If) else depth + 1
             setattr(holder, name, self.block(getattr(holder, name), owner, inner_depth, hooked))
         return node
+
+    def _expression(self, node: Any, owner: Definition | None) -> Any:
+        """The expression with hooks on the comprehensions that run in its own scope."""
+        if isinstance(node, list):
+            items = [self._expression(item, owner) for item in node]
+            return node if all(map(operator.is_, items, node)) else items
+        if not isinstance(node, ast.expr | ast.keyword) or isinstance(node, ast.Lambda):
+            return node
+        if not syntax.summary_of(node).has(*_COMPREHENSIONS):
+            return node
+        collection = collection_at(node)
+        if isinstance(node, _COMPREHENSIONS):
+            first, *others = node.generators
+            first = syntax.replaced(first, iter=self._expression(first.iter, owner))
+            node = syntax.replaced(node, generators=[first, *others])
+        else:
+            parts = {name: self._expression(x, owner) for name, x in ast.iter_fields(node)}
+            node = syntax.replaced(node, **parts)
+        if collection is None:
+            return node
+        statement = ast.copy_location(ast.Expr(collection.node), collection.node)
+        region, marker = self._add_site("loop", [statement], owner, collection)
+        if isinstance(node, ast.Call):
+            hook = hooks.comprehension_hook(region, marker, node.args[0], node.func)  # type: ignore[arg-type]
+            return syntax.replaced(node, args=[hook, *node.args[1:]])
+        return hooks.comprehension_hook(region, marker, node, None)
 
     def _function(self, node: ast.FunctionDef, definition: Definition) -> ast.stmt:
         """The `def` with hooks inside it, and one around its body if that may be worth it."""
@@ -206,12 +252,17 @@ class _HookRewriter:
         return result
 
     def _add_site(
-        self, kind: source_map.RegionKind, statements: list[ast.stmt], owner: Definition | None
+        self,
+        kind: source_map.RegionKind,
+        statements: list[ast.stmt],
+        owner: Definition | None,
+        collection: Collection | None = None,
     ) -> tuple[Region, str]:
         """Make a region and its site. The string constant stands for the site until `_link`."""
-        region = Region(kind, statements, owner, self.file, self.switches[owner])
+        region = Region(kind, statements, owner, self.file, self.switches[owner], collection)
         marker = f"\0xla-launch site {len(self.sites)}"
-        self.sites[marker] = (LoopSite if kind == "loop" else BlockSite)(region, self.session)
+        site = ComprehensionSite if collection else LoopSite if kind == "loop" else BlockSite
+        self.sites[marker] = site(region, self.session)
         return region, marker
 
 

@@ -14,9 +14,8 @@ from types import CodeType
 
 _OTHER, _FOR, _BACK, _ARITHMETIC, _CALL, _DEFINE = range(6)
 # The names of code objects that hold only an expression, and so can have no hook.
-_EXPRESSIONS = frozenset(
-    {"<lambda>", "<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>", "__annotate__"}
-)
+_COMPREHENSIONS = frozenset({"<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>"})
+_EXPRESSIONS = _COMPREHENSIONS | {"<lambda>", "__annotate__"}
 _SUSPENDS = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
 # Since Python 3.14 a subscript is a binary operation too.
 _SUBSCRIPT = bytes([dis.opmap["BINARY_OP"], 26])
@@ -49,7 +48,8 @@ def likely_gain(code: CodeType, *, nested: bool = True) -> int:
     instructions = code.co_code
     kinds = instructions[::2].translate(_KINDS)
     loops = _FOR in kinds or _BACK in kinds
-    if loops and ("range" in code.co_names or _loop_computes(instructions, kinds)):
+    has_range = "range" in code.co_names and (loops or has_loop(code))
+    if has_range or (loops and _loop_computes(instructions, kinds)):
         return LikelyGain.NUMERIC_LOOP
     if _ARITHMETIC in kinds and _computes(instructions, kinds):
         best = LikelyGain.ARITHMETIC
@@ -57,6 +57,8 @@ def likely_gain(code: CodeType, *, nested: bool = True) -> int:
         best = LikelyGain.LOOP
     else:
         best = LikelyGain.OPERATIONS if _CALL in kinds or _ARITHMETIC in kinds else LikelyGain.NONE
+    if _DEFINE in kinds:
+        best = max([best, *map(likely_gain, _comprehensions(code))])
     if nested and _DEFINE in kinds:
         return max([best, *map(likely_gain, inner_definitions(code))])
     return best
@@ -64,7 +66,12 @@ def likely_gain(code: CodeType, *, nested: bool = True) -> int:
 
 def has_loop(code: CodeType) -> bool:
     kinds = code.co_code[::2].translate(_KINDS)
-    return _FOR in kinds or _BACK in kinds
+    return _FOR in kinds or _BACK in kinds or (_DEFINE in kinds and bool(_comprehensions(code)))
+
+
+def _comprehensions(code: CodeType) -> list[CodeType]:
+    """Return the code's comprehensions that are not compiled in line."""
+    return [x for x in code.co_consts if type(x) is CodeType and x.co_name in _COMPREHENSIONS]
 
 
 def _loop_computes(instructions: bytes, kinds: bytes) -> bool:

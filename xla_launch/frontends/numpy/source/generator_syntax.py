@@ -9,6 +9,7 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from xla_launch.frontends.numpy.source import syntax
+from xla_launch.frontends.numpy.source.collecting import ComprehensionNode, item_of
 from xla_launch.frontends.numpy.source.source_map import Definition, FunctionSyntax
 
 # The variable that holds a generator expression's first iterable, as in CPython.
@@ -42,10 +43,11 @@ def plain_form(written: FunctionSyntax, may_stop: bool) -> PlainGenerator:
     return forms[may_stop]
 
 
-def as_function(node: ast.GeneratorExp) -> FunctionSyntax:
-    """Return the generator function that the expression stands for."""
+def as_function(node: ComprehensionNode) -> FunctionSyntax:
+    """Return the generator function that yields the items of a comprehension."""
     if "function" not in vars(node):
-        item = ast.copy_location(ast.Expr(ast.Yield(node.elt)), node.elt)
+        element = item_of(node)
+        item = ast.copy_location(ast.Expr(ast.Yield(element)), element)
         function = FunctionSyntax(_function([nested_loops(node.generators, item)], node))
         # An assignment expression binds its name in the scope outside.
         targets = syntax.summarize(clause.target for clause in node.generators).bound

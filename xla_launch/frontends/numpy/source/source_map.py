@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 
 from xla_launch.frontends.numpy.source import fragments, holders, syntax
 from xla_launch.frontends.numpy.source.bytecode import inner_definitions, nested_code
+from xla_launch.frontends.numpy.source.collecting import Collection
 from xla_launch.frontends.numpy.source.fragments import SourceFile
 from xla_launch.frontends.numpy.source.liveness import Liveness
 from xla_launch.frontends.numpy.source.switch import HookSwitch
@@ -80,7 +81,8 @@ class Region:
     """The unit of compilation: a loop, a function body or a run of statements.
 
     At module level it has no `definition`. `switch` belongs to the enclosing function, and is told
-    whenever the region's hook is turned off or on.
+    whenever the region's hook is turned off or on. A loop that is a comprehension has its
+    `collection`, and its one statement is that expression.
     """
 
     kind: RegionKind
@@ -88,6 +90,7 @@ class Region:
     definition: Definition | None
     file: str
     switch: HookSwitch = field(default_factory=HookSwitch)
+    collection: Collection | None = None
 
 
 class Located(NamedTuple):

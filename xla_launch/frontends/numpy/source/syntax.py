@@ -6,7 +6,9 @@ import ast
 import copy
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
+Node = TypeVar("Node", bound=ast.AST)
 FunctionNode = ast.FunctionDef | ast.Lambda
 LoopNode = ast.For | ast.While
 
@@ -22,7 +24,7 @@ class Summary:
     - `bound`, `read`: the names that it assigns or deletes, and those that it reads.
     - `declared`: the names in its `global` and `nonlocal` statements.
     - `strings`, `callees`: its string literals, and the expressions that it calls.
-    - `frame_readers`: the built-ins, such as `locals`, that it uses in a way that may see its frame.
+    - `frame_readers`: the built-ins, such as `locals`, through which it may see its frame.
     - `kinds`: the types of its syntax nodes.
     - `operations`: the number of its operators and calls.
     """
@@ -173,11 +175,18 @@ def statement_lists(statement: ast.AST) -> Iterator[tuple[ast.AST, str]]:
 
 def shallow_copy(node: ast.stmt) -> ast.stmt:
     """Copy a statement just deeply enough that its lists of statements can be replaced."""
-    node = copy.copy(node)
-    vars(node).pop("summary", None)
+    node = replaced(node)
     for name in ("handlers", "cases"):
         if hasattr(node, name):
             setattr(node, name, [copy.copy(clause) for clause in getattr(node, name)])
+    return node
+
+
+def replaced(node: Node, **fields: object) -> Node:
+    """Return a copy of the node with other values for some fields."""
+    node = copy.copy(node)
+    vars(node).pop("summary", None)
+    vars(node).update(fields)
     return node
 
 

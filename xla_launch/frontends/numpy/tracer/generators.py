@@ -69,6 +69,11 @@ def _require_iterable(t: Trace, value: Value) -> None:
         iteration.iterable_of(t, value)
 
 
+def connect(t: Trace, frame: Frame, consumer: Consumer) -> None:
+    """Send what the frame yields to the consumer."""
+    t.part(_Consumers)[frame] = consumer
+
+
 def give(t: Trace, frame: Frame, node: ast.Yield) -> Value:
     """Trace a `yield`, and with it the consumer's body."""
     item = expressions.evaluate(t, frame, node.value) if node.value else NONE
@@ -107,7 +112,7 @@ def _run(
     written, frame.definition = frame.definition, plain
     frame.local_names |= plain.local_names
     frame.returns = []
-    t.part(_Consumers)[frame] = consumer
+    connect(t, frame, consumer)
     try:
         calls.run_function(t, frame, plain.body)
     finally:

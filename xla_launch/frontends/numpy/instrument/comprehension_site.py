@@ -1,0 +1,177 @@
+"""The site of a comprehension. It is a loop's, and also adds the items that launches make."""
+
+from __future__ import annotations
+
+import ast
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain, islice, tee
+from math import fsum
+from operator import itemgetter
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from xla_launch.frontends.numpy.instrument.cursors import cursor_for
+from xla_launch.frontends.numpy.instrument.loop_site import LoopSite
+from xla_launch.frontends.numpy.instrument.replaying import Chunk
+from xla_launch.metrics.events import Reason
+from xla_launch.runtime.policy import cost_model
+from xla_launch.runtime.policy.visits import Visit
+from xla_launch.runtime.process.signals import hide_our_frames, script_traceback
+
+if TYPE_CHECKING:
+    from xla_launch.frontends.numpy.dispatch.dispatcher import Match
+    from xla_launch.frontends.numpy.dispatch.frames import Cells
+    from xla_launch.frontends.numpy.source.source_map import Region
+    from xla_launch.runtime.session import Session
+
+Items = Iterable[Any]
+
+_GENUINE = {
+    x.__name__: x for x in (list, tuple, sum, fsum, min, max, sorted, set, dict, any, all)
+}  # fmt: skip
+# For each kind of display: its type, and the names of the methods that add one item and many.
+_DISPLAYS: dict[type, tuple[type, str, str]] = {
+    ast.ListComp: (list, "append", "extend"),
+    ast.SetComp: (set, "add", "update"),
+    ast.DictComp: (dict, "__setitem__", "update"),
+}
+
+
+class _Finished(threading.local):
+    """The results of comprehensions, from their last item until their hooks take them."""
+
+    def __init__(self) -> None:
+        self.results: list[Any] = []
+
+
+_FINISHED = _Finished()
+
+
+class ComprehensionSite(LoopSite):
+    """The site of a comprehension, or of a generator expression that a built-in uses up."""
+
+    _hook_depth = 2
+
+    def __init__(self, region: Region, session: Session) -> None:
+        assert region.collection
+        self._collection = region.collection
+        super().__init__(region, session)
+        self._ends_early = self._collection.use in ("any", "all")
+
+    def start_afresh(self) -> None:
+        super().start_afresh()
+        if self._collection.use == "keyed":
+            self.policy.leave_to_python()
+
+    def begin(self, iterable: Any, cells: Cells) -> tuple[tuple[Any, list[Items]]]:
+        """Start a display. Return what adds an item to it, and the items for Python to run.
+
+        Those come in a list, so that no variable in a traceback keeps their generator open.
+        """
+        try:
+            kind, add_one, add_many = _DISPLAYS[type(self._collection.node)]
+            result, made = kind(), list[Any]()
+            add = getattr(result, add_one)
+            if self.session.settings.check:
+                add = partial(_add_and_note, add, made)
+            if (chunks := self._split(iterable, cells, made)) is None:
+                items: Items = islice(iterable, None)
+            else:
+                items = chain.from_iterable(_pieces(chunks, made, getattr(result, add_many), None))
+            hand_over = filter(None, map(_FINISHED.results.append, [result]))
+            return ((add, [chain(items, hand_over)]),)
+        except BaseException as error:
+            hide_our_frames(error)
+            raise
+
+    def take(self) -> Any:
+        """Return the display that has just been finished."""
+        return _FINISHED.results.pop()
+
+    def stream(
+        self, consumer: object, generate: Callable[[Any], Items], iterable: Any, cells: Cells
+    ) -> Items:
+        """Return what `consumer` is to get in place of the generator `generate(iterable)`."""
+        try:
+            made: list[Any] = []
+            is_genuine = consumer is _GENUINE[self._collection.consumer]
+            if not is_genuine or (chunks := self._split(iterable, cells, made)) is None:
+                return generate(islice(iterable, None))
+            if self.session.settings.check:
+                generate = partial(_generate_and_note, generate, made)
+            return chain.from_iterable(_pieces(chunks, made, None, generate))
+        except BaseException as error:
+            hide_our_frames(error)
+            raise
+
+    def _split(self, iterable: Any, cells: Cells, made: list[Any]) -> Iterator[Chunk] | None:
+        """Return the chunks of one run, whose commits add to `made`. None if it has no timing."""
+        if not self.is_available():
+            return None
+        cursor = cursor_for(iterable)
+        if cursor is None:
+            if self.policy.always:
+                return None
+            return self._as_written([islice(iterable, None)], type(iterable).__name__)
+        if self.policy.always and (cursor.total or 0) < cost_model.MIN_FORCED_ITEMS:
+            return iter([(None, cursor.take(cost_model.MIN_FORCED_ITEMS))])
+        cursor.description = "collected", cursor.description, made
+        return self._chunks(cursor, cells)
+
+    def find(
+        self, frame: FrameType, cells: Cells, description: Any, visit: Visit, may_trace: bool = True
+    ) -> Match | None:
+        if self._collection.use != "keyed":
+            return super().find(frame, cells, description, visit, may_trace)
+        if self.policy.is_hot:
+            self.policy.refuse(
+                Reason.UNSUPPORTED_CALL,
+                f"`{self._collection.consumer}` takes a generator together with another argument",
+                "pass it a list comprehension, in square brackets",
+            )
+            self.policy.postpone_trace()
+        return None
+
+
+def _pieces(
+    chunks: Iterator[Chunk],
+    made: list[Any],
+    add_many: Callable[[Items], None] | None,
+    generate: Callable[[Any], Items] | None,
+) -> Iterator[Items]:
+    """Apply each commit, and pass on the items that it has `made`, and those for Python to run.
+
+    A display gets the former through `add_many`. A consumer gets both, the latter by `generate`.
+    """
+    try:
+        for commit, items in chunks:
+            if commit is not None and True in commit.attempt:
+                if add_many:
+                    add_many(made)
+                else:
+                    yield made
+            made.clear()
+            yield generate(items) if generate else items
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        error.__traceback__ = script_traceback(error)
+        raise
+
+
+def _add_and_note(add: Callable[..., None], made: list[Any], *item: Any) -> None:
+    """Add an item, and show it to `--check`."""
+    try:
+        add(*item)
+    except BaseException as error:
+        hide_our_frames(error)
+        raise
+    made.append(item if len(item) > 1 else item[0])
+
+
+def _generate_and_note(generate: Callable[[Any], Items], made: list[Any], items: Items) -> Items:
+    """Generate items, and show them to `--check`."""
+    given, noted = tee(generate(items))
+    return map(itemgetter(0), zip(given, map(made.append, noted), strict=False))
