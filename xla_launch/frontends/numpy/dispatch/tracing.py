@@ -63,7 +63,10 @@ def specialize(
             return FailedTrace(None, t.guards.build([]))
         except Refused as refusal:
             return FailedTrace(refusal.record(place), t.guards.build([]), reads_jax(t))
-    unsettled = unstable_type("the types of the variables do not settle")
+    unsettled = unstable_type(
+        "the types of the variables do not settle",
+        "give each variable its final type and shape before the loop",
+    )
     return FailedTrace(unsettled.record(place), t.guards.build([]))
 
 
@@ -74,7 +77,7 @@ def _attempt(t: Trace, region: Region, place: Location) -> Specialization:
     frame, last = _root_frame(t, region), region.statements[-1]
     liveness = region.definition and region.definition.liveness
     loop, result, live = None, None, frozenset[str]()
-    if region.collection:
+    if region.kind == "loop" and region.collection:
         described = t.heap.load(operator.getitem, t.guards.inputs[LOOP], HostValue(0))
         _, source, made = items_of(t, described)
         assert isinstance(made, HostValue)

@@ -7,7 +7,7 @@ from types import GeneratorType
 from typing import Any
 
 from xla_launch.frontends.numpy.symbolic.frames import Frame
-from xla_launch.frontends.numpy.symbolic.values import Compound, Value
+from xla_launch.frontends.numpy.symbolic.values import Compound, IterableValue, Value
 
 
 class Generator(Compound):
@@ -23,9 +23,15 @@ class Generator(Compound):
         frame: Frame,
         first_iterable: Value | None,
         unpack: Callable[[Any, Generator], tuple[Value, ...]],
+        counted: Callable[[], IterableValue] | None = None,
     ) -> None:
+        self._counted = counted
         self.frame, self.first_iterable, self._unpack = frame, first_iterable, unpack
 
     def unpack(self, t: Any) -> tuple[Value, ...]:
         """Trace it to its end, and return its items, which must be few and of a fixed number."""
         return self._unpack(t, self)
+
+    def counted(self) -> IterableValue | None:
+        """Use it up as a count and a function of position, if it maps its iterable one to one."""
+        return self._counted() if self._counted else None

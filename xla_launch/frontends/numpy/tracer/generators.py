@@ -47,11 +47,16 @@ class _Consumers(dict[Frame, Consumer]):
         pass
 
 
-def make(t: Trace, frame: Frame, first_iterable: Value | None = None) -> Generator:
+def make(
+    t: Trace,
+    frame: Frame,
+    first_iterable: Value | None = None,
+    counted: Callable[[], values.IterableValue] | None = None,
+) -> Generator:
     """Return the generator for the frame of a call, in which the arguments are bound."""
     assert frame.definition
     t.store(frame.local(_UNSTARTED), Closure(frame.definition.node, frame, {}))
-    return Generator(frame, first_iterable, _unpack)
+    return Generator(frame, first_iterable, _unpack, counted)
 
 
 def evaluate(t: Trace, frame: Frame, node: ast.GeneratorExp) -> Generator:
@@ -61,7 +66,33 @@ def evaluate(t: Trace, frame: Frame, node: ast.GeneratorExp) -> Generator:
     first = expressions.evaluate(t, frame, node.generators[0].iter)
     paths.distribute(t, lambda option: _require_iterable(t, option), first)
     function = generator_syntax.as_function(node)
-    return make(t, frame.nested(t.scope.depth, node, function, function.local_names), first)
+    own = frame.nested(t.scope.depth, node, function, function.local_names)
+
+    def counted() -> values.IterableValue:
+        _start(t, own)
+        source = iteration.iterable_of(t, first)
+        return iteration.Computed(source.count, lambda k: element(source.item(k)), source.indexable)
+
+    def element(item: Value) -> Value:
+        inner = frame.nested(t.scope.depth, node, None, function.local_names)
+        statements.assign(t, inner, node.generators[0].target, item)
+        result = expressions.evaluate(t, inner, node.elt)
+        names.forget(t, inner)
+        return result
+
+    is_one_to_one = len(node.generators) == 1 and not node.generators[0].ifs
+    # The lambdas of all the items would share one variable.
+    is_plain = is_one_to_one and not any(isinstance(x, ast.Lambda) for x in ast.walk(node.elt))
+    is_counted = is_plain and not isinstance(first, Generator | values.Gated)
+    return make(t, own, first, counted if is_counted else None)
+
+
+def _start(t: Trace, frame: Frame) -> None:
+    if not isinstance(t.path.slots.pop(frame.local(_UNSTARTED), None), Closure):
+        raise refusal.unsupported_type(
+            "a generator is used more than once, or is made outside the loop that uses it",
+            "call the generator function in the `for` statement itself",
+        )
 
 
 def _require_iterable(t: Trace, value: Value) -> None:
@@ -91,11 +122,7 @@ def _run(
 ) -> None:
     """Trace the generator from its start, until it ends or its consumer wants no more."""
     frame = generator.frame
-    if not isinstance(t.path.slots.pop(frame.local(_UNSTARTED), None), Closure):
-        raise refusal.unsupported_type(
-            "a generator is used more than once, or is made outside the loop that uses it",
-            "call the generator function in the `for` statement itself",
-        )
+    _start(t, frame)
     assert frame.definition
     try:
         plain = generator_syntax.plain_form(frame.definition, may_stop)

@@ -29,7 +29,10 @@ class LaunchedLoop(LoopTracer):
 
     def __init__(self, t: Trace, frame: Frame, node: LoopNode, whole: IterableValue | None) -> None:
         if whole and not whole.indexable:
-            raise refusal.unsupported_type("the loop goes over a list of objects")
+            raise refusal.unsupported_type(
+                "the loop goes over a list of objects",
+                "keep each attribute in an array, and loop over positions",
+            )
         most = max(t.ints.bounds(whole.count)[1], 1) if whole else MAX_BOUND
         self.span = t.g.placeholder(type_of(INT, [2]), 0)
         offset = t.ints.bounded(t.g.op("Element", self.span, index=0), (0, most - 1))
@@ -62,7 +65,10 @@ class LaunchedLoop(LoopTracer):
             if written.get(buffer) is not contents and not buffer.is_meter
         )
         if changes_buffer or t.path.slots != slots:
-            raise refusal.unsupported_syntax("the condition of the loop changes something")
+            raise refusal.unsupported_syntax(
+                "the condition of the loop changes something",
+                "write `while True`, and test with `if` and `break` inside",
+            )
         return result
 
     def starts(self) -> Condition:
