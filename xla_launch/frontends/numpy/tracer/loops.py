@@ -148,7 +148,10 @@ class LoopTracer:
         """Whether to unroll a loop with this constant trip count."""
         assert self.items
         if not self.items.indexable and count > iteration.MAX_UNPACKED_ITEMS:
-            raise too_large("the loop goes over a long list of objects")
+            raise too_large(
+                "the loop goes over a long list of objects",
+                "keep each attribute in an array, and loop over positions",
+            )
         if count <= 1 or not self.items.indexable or self.key in self.t.hints.unrolled:
             return True
         body = summarize(self.node.body)

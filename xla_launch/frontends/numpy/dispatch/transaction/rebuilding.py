@@ -86,7 +86,10 @@ class Rebuilder:
                 return _applied(getattr, *map(self.getter, (value.receiver, HostValue(name))))
             case values.Method(function=Value() as function):
                 return _applied(MethodType, self.getter(function), self.getter(value.receiver))
-        raise unsupported_type(f"{values.describe(value)} is still needed after the compiled code")
+        raise unsupported_type(
+            f"{values.describe(value)} is still needed after the compiled code",
+            "move the loop into a function, so that its variables end with it",
+        )
 
     def _originals(self, kind: type) -> list[Getter]:
         """Return getters for the script's objects of this type that went into a phi."""
@@ -249,7 +252,10 @@ def _copier(view: View) -> Callable[[np.ndarray], np.ndarray]:
     if is_row_major(view.shape, view.strides):
         return np.ndarray.copy
     if view.strides is None:
-        raise aliasing("it cannot be told how NumPy would order a new array in memory")
+        raise aliasing(
+            "it cannot be told how NumPy would order a new array in memory",
+            "make the operands contiguous with `np.ascontiguousarray`",
+        )
     order = memory_order(view.strides)
     back = np.argsort(order)
 

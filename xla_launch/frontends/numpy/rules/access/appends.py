@@ -115,7 +115,10 @@ def add_row(
             if not is_private:
                 _freeze(t, part)
             return column(t.contents(part.buffer), None, part.view.strides)
-        raise unsupported_type(f"{values.describe(part)} is appended to a list")
+        raise unsupported_type(
+            f"{values.describe(part)} is appended to a list",
+            "append numbers or arrays, and build the objects after the loop",
+        )
 
     places = column(t.g.cast(t.advance(log.count, 1), INT), int)
     log.entries.append(AppendSite(count, places, template(value, is_snapshot)))
@@ -133,9 +136,14 @@ def _freeze(t: Trace, array: ArrayValue) -> None:
     """Forbid changes to an appended array, since the list gets a copy of it."""
     buffer, view = array.buffer, array.view
     if not view.is_owner or view.is_ragged or view.strides is None:
-        raise aliasing("a view is appended to a list")
+        raise aliasing(
+            "a view is appended to a list", "append a copy, as in `rows.append(x[i].copy())`"
+        )
     if buffer.depth != t.scope.depth or buffer.frozen:
-        raise aliasing("one array is appended to a list more than once")
+        raise aliasing(
+            "one array is appended to a list more than once",
+            "append a copy, as in `rows.append(x.copy())`",
+        )
     buffer.frozen = "an array is changed after it was appended to a list"
 
 
@@ -146,7 +154,10 @@ def _capacity(t: Trace, value: Value, rows: int | None) -> int:
     )
     rows = min(GUESSED_REPETITIONS, MAX_BYTES // row_bytes) if rows is None else max(rows, 1)
     if not 0 < rows * row_bytes <= MAX_BYTES:
-        raise too_large("one launch would append or print too much")
+        raise too_large(
+            "one iteration appends or prints too much",
+            "store the results in an array that is made before the loop",
+        )
     if not any(scope.is_launched_loop for scope in t.scopes()):
         return rows
     trips = max(min(CHUNK_BYTES // (rows * row_bytes), CHUNK_ROWS // rows), 4)

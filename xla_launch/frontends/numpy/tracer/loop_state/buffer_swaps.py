@@ -83,7 +83,7 @@ class BufferSwaps:
             return 1
         source, depth = self._source(phi), self._scope.depth
         if not source or source.frozen or source.depth < depth or self._ends[source] > 1:
-            raise aliasing(STILL_ALIASED)
+            raise aliasing(STILL_ALIASED, "assign a `.copy()` where two variables get one array")
         return 1 + self.trips_until_new(source)
 
     def finish(self, trips: Index) -> None:
@@ -130,16 +130,21 @@ class BufferSwaps:
                 return []
             phi = self._by_buffer[source]
         if phi is not group[0] or len(cycle) < len(group):
-            raise aliasing(_SHARED)
+            raise aliasing(_SHARED, "update it in place, as in `x[:] = ...`, or keep a `.copy()`")
         return cycle
 
     def _check_cycle(self, cycle: list[ArrayPhi]) -> None:
         for phi in cycle:
             starts_as_one_array = isinstance(phi.entry, ArrayValue)
             if phi.buffer.frozen or not starts_as_one_array or not self._is_alone(phi):
-                raise aliasing(_SHARED)
+                raise aliasing(
+                    _SHARED, "update it in place, as in `x[:] = ...`, or keep a `.copy()`"
+                )
             if phi.buffer.view.is_ragged:
-                raise aliasing("arrays of varying length change places")
+                raise aliasing(
+                    "arrays of varying length change places",
+                    "copy one into the other in place of swapping them",
+                )
         self._cycles.append(cycle)
 
     def _is_changed_and_kept(self, phi: ArrayPhi) -> bool:
@@ -152,7 +157,11 @@ class BufferSwaps:
         state, t, g = self._state, self._state.t, self._state.t.g
         self._require_new_ends(phi)
         if not self._is_alone(phi):
-            raise NeedsPeeling(Reason.ALIASING, _SHARED)
+            raise NeedsPeeling(
+                Reason.ALIASING,
+                _SHARED,
+                "update it in place, as in `x[:] = ...`, or keep a `.copy()`",
+            )
         replaces = g.any_of(c for c, end in options_of(phi.end) if not same(end, phi.value))
         is_replaced, first = state.phi(type_of(BOOL)), state.phi(phi.buffer.type)
         state.carry(is_replaced, g.symbol(g.either(is_replaced, replaces)))
@@ -164,7 +173,9 @@ class BufferSwaps:
         for end in arrays_of(phi.end):
             made_here = end.view.is_owner and end.buffer.depth == self._scope.depth
             if not made_here or end.buffer.frozen or self._ends[end.buffer] > 1:
-                raise aliasing(_SHARED)
+                raise aliasing(
+                    _SHARED, "update it in place, as in `x[:] = ...`, or keep a `.copy()`"
+                )
 
     def _check_private(self, group: Sequence[ArrayPhi]) -> None:
         """Require that each array is newly made, and that only its phi refers to it."""
@@ -175,7 +186,11 @@ class BufferSwaps:
                 made_just_before = not buffer.source and buffer.depth == self._scope.depth - 1
                 is_writable = not (buffer.frozen or entry.view.is_read_only)
                 if not made_just_before or not is_writable or not self._is_alone(phi):
-                    raise NeedsPeeling(Reason.ALIASING, _SHARED)
+                    raise NeedsPeeling(
+                        Reason.ALIASING,
+                        _SHARED,
+                        "update it in place, as in `x[:] = ...`, or keep a `.copy()`",
+                    )
         self.private += group
 
     def _check_unchanged(self, group: Sequence[ArrayPhi]) -> None:
@@ -183,9 +198,15 @@ class BufferSwaps:
         written, depth = self._scope.written, self._scope.depth
         for phi in group:
             if any(buffer in written and buffer.depth < depth for buffer in buffers_in(phi.end)):
-                raise aliasing(_SHARED)
+                raise aliasing(
+                    _SHARED, "update it in place, as in `x[:] = ...`, or keep a `.copy()`"
+                )
             if any(buffer in written for buffer in buffers_in(phi.entry)):
-                raise NeedsPeeling(Reason.ALIASING, _SHARED)
+                raise NeedsPeeling(
+                    Reason.ALIASING,
+                    _SHARED,
+                    "update it in place, as in `x[:] = ...`, or keep a `.copy()`",
+                )
 
     def _is_alone(self, phi: ArrayPhi) -> bool:
         """Whether the loop reaches the phi's initial arrays through this phi only."""

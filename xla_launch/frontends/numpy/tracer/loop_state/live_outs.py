@@ -76,7 +76,10 @@ class LiveOuts:
         if isinstance(value, values.Deferred):
             arguments = [self.add(x) for x in value.arguments]
             return lambda trips: replace(value, arguments=tuple(x(trips) for x in arguments))
-        raise unsupported_type(f"{values.describe(value)} is kept after the loop that makes it")
+        raise unsupported_type(
+            f"{values.describe(value)} is kept after the loop that makes it",
+            "move the loop into a function, so that its variables end with it",
+        )
 
     def _array(self, array: ArrayValue) -> LiveOut:
         """Carry out an array's view, and its buffer too if that belongs to the body."""
@@ -84,10 +87,13 @@ class LiveOuts:
         if old.depth < self._state.scope.depth and not self._moves(array.view):
             return lambda trips: array
         if swaps.is_phi(old) and self._only_if is not True:
-            raise aliasing(STILL_ALIASED)
+            raise aliasing(STILL_ALIASED, "assign a `.copy()` where two variables get one array")
         if swaps.is_swapped(old):
             if not array.view.is_owner:
-                raise aliasing("a variable keeps a view of an array that changes places")
+                raise aliasing(
+                    "a variable keeps a view of an array that changes places",
+                    "keep a `.copy()` of the view",
+                )
             return lambda trips: swaps.swapped(old, trips)
         view = self._view(array.view)
         if old.depth < self._state.scope.depth:

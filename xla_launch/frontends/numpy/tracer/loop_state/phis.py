@@ -57,7 +57,9 @@ def pattern_of(start: Value, end: Value, current: Pattern) -> Pattern:
         inner = current if isinstance(current, tuple) else (None,) * len(before)
         return tuple(map(pattern_of, before, after, inner))
     change = f"{values.describe(start)} is replaced by {values.describe(end)}"
-    raise NeedsPeeling(Reason.UNSTABLE_TYPE, change)
+    raise NeedsPeeling(
+        Reason.UNSTABLE_TYPE, change, "give the variable its final type before the loop"
+    )
 
 
 def _array_pattern(arrays: Sequence[ArrayValue], current: Pattern) -> Pattern:
@@ -247,14 +249,22 @@ class ArrayPhi(Phi):
             for mine, other in zip(own.axes, view.axes, strict=True)
         )
         if array.dtype != self.buffer.type.dtype or not has_shape:
-            raise NeedsPeeling(Reason.UNSTABLE_TYPE, "an array changes its shape or its dtype")
+            raise NeedsPeeling(
+                Reason.UNSTABLE_TYPE,
+                "an array changes its shape or its dtype",
+                "make it at its final shape and dtype before the loop",
+            )
         has_gaps = False
         if own.is_ragged:
             order = memory_order(own.strides or ())
             own = View.whole(view.shape, dense_strides(view.shape, array.dtype.itemsize, order))
             has_gaps = view.is_ragged and not data_of(self._state.t, array).is_packed
         if has_gaps or _layout(view) != _layout(own):
-            raise NeedsPeeling(Reason.UNSTABLE_TYPE, "an array changes its layout in memory")
+            raise NeedsPeeling(
+                Reason.UNSTABLE_TYPE,
+                "an array changes its layout in memory",
+                "assign `np.ascontiguousarray(...)` to it",
+            )
 
     def _contents(self, value: Value) -> Symbol:
         t, shape = self._state.t, self.buffer.type.shape

@@ -67,7 +67,9 @@ class Variables:
         passes_on = any(map(self._swaps.is_phi, self._live_outs.buffers))
         for phi in arrays if passes_on else (*self._swaps.private, *self._swaps.retained):
             if not self._conditionally_kept.isdisjoint(values.buffers_in(phi.end)):
-                raise aliasing(STILL_ALIASED)
+                raise aliasing(
+                    STILL_ALIASED, "assign a `.copy()` where two variables get one array"
+                )
         self.least_trips = max(self._live_outs.least_trips, 1 if self._swaps.private else 0)
 
     def results(self, trips: Index) -> dict[Slot, Value]:
@@ -120,7 +122,10 @@ class Variables:
             assigned = t.g.any_of(condition for condition, _ in changes)
             value = paths.choose(t, changes)
             if slot.kind != "last" and any(buffer.frozen for buffer in values.buffers_in(value)):
-                raise aliasing("a variable keeps an object that is also inside a list")
+                raise aliasing(
+                    "a variable keeps an object that is also inside a list",
+                    "put a `.copy()` of it in the list",
+                )
             return self._conditional_live_out(assigned, value)
         live_out = self._live_outs.add(value)
 
@@ -135,7 +140,9 @@ class Variables:
         state, own = self._state, values.buffers_in(value)
         for buffer in values.buffers_in(phi.end):
             if self._references[buffer] > (1 if buffer in own else 0):
-                raise aliasing(STILL_ALIASED)
+                raise aliasing(
+                    STILL_ALIASED, "assign a `.copy()` where two variables get one array"
+                )
         if phi not in self._swaps.retained:
             return lambda trips: phi.result()
 
@@ -151,7 +158,10 @@ class Variables:
         depth = state.scope.depth
         made_here = {x for x in values.mutable_parts(value) if t.depths.get(x, depth) == depth}
         if made_here & self._conditionally_kept:
-            raise aliasing("two variables keep one object from an earlier iteration")
+            raise aliasing(
+                "two variables keep one object from an earlier iteration",
+                "give one of them a `.copy()`",
+            )
         self._conditionally_kept |= made_here
         ever = state.ever(assigned)
         kept = LiveOuts(state, self._swaps, assigned).add(value)
