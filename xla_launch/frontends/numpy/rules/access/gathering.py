@@ -53,7 +53,10 @@ class AdvancedIndex:
         self.mask = next((data.mask for data in self.arrays if data.mask), None)
         indices, self.shape, self.lengths = align(t, self.arrays)
         if 0 in view.shape:
-            raise varying_shape("an index array picks from an empty array")
+            raise varying_shape(
+                "an index array picks from an empty array",
+                "skip this line while the array is empty",
+            )
         template = ArrayData(g.broadcast(g.const(0), self.shape), None, self.lengths, self.mask)
         self.lanes = template.lanes(t)
         rows = self._position(indices[0].symbol, self.axes[0])
@@ -166,10 +169,16 @@ def scatter(
     """Trace `array[index] = value`."""
     index = AdvancedIndex(t, view, components)
     if not all(is_row_major(data.shape, data.strides) for data in index.arrays):
-        raise aliasing("of repeated indices that are not in C order, any may win")
+        raise aliasing(
+            "of repeated indices that are not in C order, any may win",
+            "make the index arrays contiguous with `np.ascontiguousarray`",
+        )
     arrays = [x for _, x in options_of(value) if isinstance(x, ArrayValue)]
     if may_repeat and any(stride < 0 for x in arrays for stride in x.view.strides or ()):
-        raise aliasing("reversed values are stored at indices that may repeat")
+        raise aliasing(
+            "reversed values are stored at indices that may repeat",
+            "store a copy of the values, as in `x[::-1].copy()`",
+        )
     updates = index.updates(stores.assignable(t, value, view))
     if index.rows.type.size:
         index.write_table(index.stored(updates))

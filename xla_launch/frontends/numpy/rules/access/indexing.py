@@ -48,7 +48,9 @@ class ArrayIndex:
         self.is_element = not dots and all(map(operands.is_integer, self.components))
         # An empty `...` still separates the index arrays around it.
         if self.arrays and dots and not missing and 0 < at < len(listed) - 1:
-            raise unsupported_type("an empty `...` stands between index arrays")
+            raise unsupported_type(
+                "an empty `...` stands between index arrays", "leave out the `...`"
+            )
 
     @property
     def basic(self) -> list[Value]:
@@ -74,7 +76,10 @@ def _component(t: Trace, value: Value) -> Component:
         data = operands.data_of(t, value)
         if data.dtype.kind in "biu" and data.shape:
             return data.packed(t) if data.dtype.kind == "b" else data
-    raise unsupported_type(f"{values.describe(value)} is used as an index")
+    raise unsupported_type(
+        f"{values.describe(value)} is used as an index",
+        "index with ints, slices, or arrays of ints or bools",
+    )
 
 
 def _range(t: Trace, numbers: values.IterableValue) -> ArrayData:
@@ -84,7 +89,10 @@ def _range(t: Trace, numbers: values.IterableValue) -> ArrayData:
     first, second = (operands.index_of(t, numbers.item(k)) for k in (0, 1))
     step = t.ints.difference(second, first)
     if step is None or most is None or most > MAX_RANGE_ITEMS:
-        raise varying_shape("the length of a range that is used as an index is not known")
+        raise varying_shape(
+            "the length of a range that is used as an index is not known",
+            "use a slice in place of the range",
+        )
     x = g.op("Add", g.op("Multiply", g.positions(most), g.symbol(step)), g.symbol(first))
     reach = combined_bounds("Multiply", (0, max(most - 1, 0)), (step, step))
     t.ints.bounded(x, combined_bounds("Add", t.ints.bounds(first), reach))
@@ -145,11 +153,16 @@ def put(t: Trace, array: ArrayValue, index: Value, value: Value) -> None:
         stores.assign(t, view, value)
         return
     if parsed.is_masked and array.buffer in values.buffers_in(value):
-        raise unsupported_type("a view of an array is stored in it through a mask")
+        raise unsupported_type(
+            "a view of an array is stored in it through a mask", "store a `.copy()` of the view"
+        )
     is_own_mask = parsed.is_masked and values.same(index, array)
     if array.buffer in values.buffers_in(index) and not is_own_mask:
         # NumPy may read the index while it writes.
-        raise aliasing("an array is stored in at an index that is a view of that array")
+        raise aliasing(
+            "an array is stored in at an index that is a view of that array",
+            "index with a `.copy()` of that view",
+        )
     if len(parsed.components) == 1 and parsed.is_masked and operands.data_of(t, value).ndim > 1:
         raise would_raise("a matrix is stored through a mask that covers every axis")
     picked = _only_mask(t, view, parsed)

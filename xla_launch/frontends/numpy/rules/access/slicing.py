@@ -39,7 +39,10 @@ def view_of(t: Trace, array: ArrayValue, components: Sequence[Value]) -> ArrayVa
         if isinstance(component, SliceValue):
             first, step, size, length = _sliced(t, component, axis)
             if axis.source is None and (length or size != 1):
-                raise varying_shape("an axis that was added with None is sliced")
+                raise varying_shape(
+                    "an axis that was added with None is sliced",
+                    "slice first, and add the axis afterwards",
+                )
             axes.append(Axis(axis.source, size, axis.step * step, length))
             strides.append(stride * step)
         else:

@@ -86,4 +86,7 @@ def _refuse_unsafe_overlap(target: ArrayValue, source: ArrayValue) -> None:
         return
     a, b = target.view.strides, source.view.strides
     if a is None or b is None or (a[0] != b[-1] and a[0] * b[-1] >= 0):
-        raise aliasing("a vector is copied within one array, to places with another spacing")
+        raise aliasing(
+            "a vector is copied within one array, to places with another spacing",
+            "assign a `.copy()` of the right-hand side",
+        )

@@ -107,7 +107,10 @@ def apply_in_place(
         is_tuple = isinstance(target, TupleValue) and target.kind is tuple
         if number_kind(target) or is_tuple or texts.is_text(target):
             return _apply(t, symbol, since, target, operand)
-        raise unsupported_type(f"{describe(target)} is changed in place")
+        raise unsupported_type(
+            f"{describe(target)} is changed in place",
+            "convert it with `np.asarray` before the loop",
+        )
 
     return paths.distribute(t, update, target, operand)
 
@@ -146,7 +149,9 @@ def _on_arrays(
         return value_of(t, products.matrix_product(t, left, right))
     lacks_axes = any(isinstance(x, ArrayValue) and not x.shape for x in operands)
     if symbol is ast.Mult and lacks_axes and any(map(is_sequence, operands)):
-        raise unsupported_type("a sequence is multiplied by an array with no axes")
+        raise unsupported_type(
+            "a sequence is multiplied by an array with no axes", "convert the array with `int`"
+        )
     ufunc = OPERATORS[symbol][1]
     if symbol is ast.Pow and isinstance(operands[0], ArrayValue | Selection):
         return _power(t, operands[0], operands[1], out)
@@ -160,7 +165,9 @@ def _power(t: Trace, base: Value, exponent: Value, out: ufuncs.Output) -> Value:
     dtype = data_of(t, base).dtype
     is_literal = is_host(exponent, int, float)
     if dtype.kind == "b" and is_literal:
-        raise unsupported_type("a bool array is raised to a power")
+        raise unsupported_type(
+            "a bool array is raised to a power", "convert it with `.astype(int)` first"
+        )
     if _POWER_GOES_BY_VALUE and not is_literal:
         _refuse_value_dependent_dtype(t, base, exponent)
     short_cuts = _short_cuts(dtype, exponent)
@@ -215,7 +222,9 @@ def _refuse_value_dependent_dtype(t: Trace, base: Value, exponent: Value) -> Non
     x, y = data_of(t, base), data_of(t, exponent)
     kept = FLOAT if x.dtype.kind in "biu" and y.dtype.kind == "f" else x.dtype
     if not y.shape and y.dtype.kind != "c" and ufuncs.loop_dtypes(np.power, (x, y))[-1] != kept:
-        raise unsupported_type("with this NumPy, the dtype of `**` depends on the exponent's value")
+        raise unsupported_type(
+            "with this NumPy, the dtype of `**` depends on the exponent's value", "use `np.power`"
+        )
 
 
 def _on_objects(t: Trace, symbol: object, operands: tuple[Value, ...]) -> Value:

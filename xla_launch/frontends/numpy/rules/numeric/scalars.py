@@ -41,7 +41,10 @@ def apply(t: Trace, function: Operator, ufunc: np.ufunc, *operands: Value) -> Va
     with would_raise_on(TypeError), np.errstate(all="ignore"):
         kind = type(function(*(kind(1) for kind in kinds)))
     if kind not in STORAGE:
-        raise unsupported_type(f"the result is of type {kind.__name__}")
+        raise unsupported_type(
+            f"the result is of type {kind.__name__}",
+            "keep to bools, ints, floats and complex numbers",
+        )
     if kind in PYTHON_NUMBERS:
         result = _python(t, UFUNC_OPS[ufunc].name, operands, kind)
     else:
@@ -68,7 +71,10 @@ def _numpy(t: Trace, ufunc: np.ufunc, operands: tuple[Value, ...], kind: type) -
         return t.scalar(fp_checks.compute(t, op, *symbols, function="c.pow"), kind)
     result = ufuncs.apply(t, ufunc, *data).symbol
     if result.dtype != dtype:
-        raise unsupported_type(f"{op} on these scalars differs from its ufunc")
+        raise unsupported_type(
+            f"{op} on these scalars differs from its ufunc",
+            "convert both numbers to one type first",
+        )
     return t.scalar(_with_bounds(t, result), kind)
 
 
@@ -175,7 +181,9 @@ def _with_tracked_range(t: Trace, op: str, a: Symbol, b: Symbol) -> Symbol:
     """Int64 arithmetic through `t.ints`, which keeps track of the result's range."""
     result = getattr(t.ints, op.lower())(t.ints.index(a), t.ints.index(b))
     if isinstance(result, int) and not INT_MIN <= result <= INT_MAX:
-        raise unsupported_type("an int needs more than 64 bits")
+        raise unsupported_type(
+            "an int needs more than 64 bits", "keep it smaller, as with `%`, or use a float"
+        )
     return t.g.symbol(result)
 
 

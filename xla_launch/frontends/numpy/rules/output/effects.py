@@ -49,11 +49,15 @@ def record(t: Trace, name: str, kind: str, prepare: Prepare, *arguments: Value) 
     """Collect an effect on a stream of this kind. The arguments are snapshots or host objects."""
     log = t.effects
     if kind not in (IN_MEMORY, FILE):
-        raise unsupported_call(f"`{name}` is not compiled where {kind}")
+        raise unsupported_call(
+            f"`{name}` is not compiled where {kind}",
+            "write to an ordinary file, or collect the text and write it later",
+        )
     if kind == FILE and t.guards.pin(t.guards.read(_has_other_writers)):
         # Writing lets them run, between the commit's validation and its stores.
         raise unsupported_call(
-            f"`{name}` is not compiled while the script has other threads or signal handlers"
+            f"`{name}` is not compiled while the script has other threads or signal handlers",
+            "collect the values in a list, and write them after the loop",
         )
     refuse_if_rare(t, f"`{name}`")
     log.rows = log.rows or appends.RowLog(t.new_counter())
@@ -67,7 +71,10 @@ def _limit_output(t: Trace, row: Value) -> int | None:
     """Bound what one launch holds back. Returns the rows for one call or launched iteration."""
     repetitions, is_certain = t.repetitions(), not _is_under_branch(t)
     if repetitions and repetitions > MAX_ROWS and is_certain:
-        raise too_large("one launch would hold back too much output")
+        raise too_large(
+            "one iteration writes too much output",
+            "collect the values in an array, and write them after the loop",
+        )
     arrays = [x.buffer.type.size for x in parts(row) if isinstance(x, ArrayValue)]
     seconds = ROW_SECONDS + sum(ELEMENT_SECONDS * (10 + min(x, SHOWN_ELEMENTS)) for x in arrays)
     seconds *= min(repetitions or 1, MAX_ROWS)
@@ -93,7 +100,10 @@ def refuse_if_rare(t: Trace, what: str) -> None:
     if not t.effects.collects_branches and _is_under_branch(t):
         t.effects.has_side_exits = True
         t.effects.has_inner_side_exits |= t.repetitions() != 1
-        raise unsupported_call(f"{what} is left to Python, which is faster while it is rare")
+        raise unsupported_call(
+            f"{what} is left to Python, which is faster while it is rare",
+            "leave it as it is: it is compiled once it is frequent",
+        )
 
 
 def consult(t: Trace, find_containers: Callable[..., list[Any]], *objects: HostValue) -> None:
@@ -111,7 +121,10 @@ def require_unchanged_settings(t: Trace) -> None:
     changed = [t.heap.holders[x] for x in (*t.heap.changed_holders, *t.append_logs)]
     for containers in t.effects.consulted if changed else ():
         if t.guards.pin(t.guards.read(_holds_any, containers, *changed)):
-            raise unsupported_call("a logger, a stream or a progress bar is changed and used here")
+            raise unsupported_call(
+                "a logger, a stream or a progress bar is changed and used here",
+                "set it up before the loop",
+            )
 
 
 def _holds_any(containers: list[Any], *objects: object) -> bool:
@@ -121,7 +134,9 @@ def _holds_any(containers: list[Any], *objects: object) -> bool:
 def require_statement(t: Trace, name: str) -> None:
     """Refuse a call whose result, which only the replay would give, is used."""
     if not (t.effects.call and t.effects.call.is_statement):
-        raise unsupported_call(f"the result of `{name}` is used")
+        raise unsupported_call(
+            f"the result of `{name}` is used", "make the call a statement of its own"
+        )
 
 
 def kind_of_stream(stream: Any) -> str:

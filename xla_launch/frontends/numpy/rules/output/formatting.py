@@ -34,7 +34,9 @@ def _format_method(t: Trace, template: Value, /, *args: Value, **keywords: Value
     except ValueError as error:
         raise would_raise(error) from None
     if any("." in name or "[" in name or "{" in spec for name, spec in fields):
-        raise unsupported_call("a format looks inside its arguments, or takes a width from them")
+        raise unsupported_call(
+            "a format looks inside its arguments, or takes a width from them", "use an f-string"
+        )
     count, names = len(args), tuple(keywords)
 
     def build(given: Sequence[Any]) -> str:

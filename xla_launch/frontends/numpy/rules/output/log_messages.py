@@ -39,7 +39,9 @@ def register(logging: ModuleType) -> None:
 def _on_root(logging: ModuleType, leading: tuple[Value, ...], t: Trace, /, *args: Value) -> None:
     root = t.guards.read(getattr, HostValue(logging), HostValue("root"))
     if not t.guards.pin(t.guards.read(_has_handlers, root)):
-        raise unsupported_call("`logging` is about to configure itself")
+        raise unsupported_call(
+            "`logging` is about to configure itself", "call `logging.basicConfig()` before the loop"
+        )
     _on_logger(logging, leading, t, root, *args)
 
 
@@ -51,10 +53,15 @@ def _on_logger(
     logging: ModuleType, leading: tuple[Value, ...], t: Trace, logger: Value, /, *args: Value
 ) -> None:
     if len(leading) + len(args) < 2 or not isinstance(logger, HostValue):
-        raise unsupported_call("a log message is not compiled with these arguments")
+        raise unsupported_call(
+            "a log message is not compiled with these arguments",
+            "pass only the format and its values",
+        )
     given_level, message, *rest = *leading, *args
     if number_kind(given_level) is not int:
-        raise unsupported_call("the level of a log message is not an `int`")
+        raise unsupported_call(
+            "the level of a log message is not an `int`", "use a level such as `logging.INFO`"
+        )
     level = HostValue(static_int(t, given_level))
     kind = t.guards.pin(t.guards.read(_kind_of_route, HostValue(logging), logger, level))
     if kind in (IN_MEMORY, FILE, _DROPPED):
@@ -87,10 +94,16 @@ def _caller(t: Trace) -> tuple[str, int, str]:
     """The file, the line and the function that the record names."""
     call = t.effects.call
     if not call or (call.frame.enclosing and not call.frame.definition):
-        raise unsupported_call("a log message is not compiled inside a comprehension")
+        raise unsupported_call(
+            "a log message is not compiled inside a comprehension",
+            "write the comprehension as a `for` loop",
+        )
     frame, node, _ = call
     if node.func.lineno != node.func.end_lineno or node.lineno != node.func.lineno:
-        raise unsupported_call("a log message is not compiled where its call starts on two lines")
+        raise unsupported_call(
+            "a log message is not compiled where its call starts on two lines",
+            "put the logger and its method on one line",
+        )
     if not frame.definition:
         return frame.file, node.lineno, "<module>"
     syntax = frame.definition.node

@@ -45,7 +45,10 @@ def method(t: Trace, bar: HostValue, name: str) -> Value | None:
     register(std)
     kind = t.guards.pin(t.guards.read(_kind_of_bar, bar))
     if kind != FILE:
-        raise unsupported_call(f"`{name}` is not compiled where {kind}")
+        raise unsupported_call(
+            f"`{name}` is not compiled where {kind}",
+            "write to an ordinary file, or collect the text and write it later",
+        )
     member = t.heap.class_member(type(bar.sample), name)
     assert isinstance(member, HostValue)
     if name == "write":

@@ -83,10 +83,16 @@ def snapshot(t: Trace, value: Value, depth: int = 0) -> Value:
         return _array_snapshot(t, value)
     if is_sequence(value) and getattr(value, "kind", tuple) in (tuple, list):
         if depth >= MAX_DEPTH:
-            raise unsupported_type("a list that is printed holds itself, or is nested very deeply")
+            raise unsupported_type(
+                "a list that is printed holds itself, or is nested very deeply",
+                "print its numbers, or print it after the loop",
+            )
         kind = list if is_list(value) else tuple
         return _deferred(kind, tuple(snapshot(t, x, depth + 1) for x in items_of(t, value)), kind())
-    raise unsupported_type(f"{values.describe(value)} is formatted or printed")
+    raise unsupported_type(
+        f"{values.describe(value)} is formatted or printed",
+        "print its numbers, or print it after the loop",
+    )
 
 
 def _deferred(build: Build, arguments: tuple[Value, ...], sample: Any) -> Deferred:
@@ -102,7 +108,10 @@ def _is_short(number: int) -> bool:
 def _array_snapshot(t: Trace, array: Value) -> Value:
     library_calls.require_defaults(t, "np.array2string")
     if t.guards.pin(t.guards.read(_has_custom_formatter)):
-        raise unsupported_call("an array is formatted by a function from `np.set_printoptions`")
+        raise unsupported_call(
+            "an array is formatted by a function from `np.set_printoptions`",
+            "leave out `formatter`, or print after the loop",
+        )
     data = data_of(t, array)
 
     def copied(symbol: Any) -> Value:
@@ -173,7 +182,10 @@ def require_success(t: Trace, build: Build, arguments: Sequence[Value]) -> Any:
                 continue
             kind = values.number_kind(leaf)
             if not kind or values.STORAGE[kind].kind != "f":
-                raise unsupported_call("a format fits only some values of its argument")
+                raise unsupported_call(
+                    "a format fits only some values of its argument",
+                    "use a format such as `d`, `f` or `g`",
+                )
             t.deopt_if(fp_checks.not_finite(t.g, t.number(leaf)))
     return result
 
@@ -228,7 +240,7 @@ def f_string(t: Trace, pieces: Sequence[str | tuple[Value, int, Value]]) -> Valu
         value, conversion, spec = piece
         written = static_text(t, spec)
         if "{" in written or "}" in written:
-            raise unsupported_call("a format is padded with braces")
+            raise unsupported_call("a format is padded with braces", "pad with another character")
         template += "{" + (f"!{conversion:c}" if conversion > 0 else "") + f":{written}}}"
         arguments.append(value)
     return _from_snapshots(t, partial(spread, template.format), tuple(arguments))
@@ -265,14 +277,16 @@ def static_text(t: Trace, value: Value) -> str:
             return str(value.build([static(t, x) for x in value.arguments]))
     elif is_host(value, str):
         return str(static(t, value))
-    raise unsupported_call("a format is known only at run time")
+    raise unsupported_call("a format is known only at run time", "use a fixed width and precision")
 
 
 def percent_format(t: Trace, template: Value) -> Build:
     """What applies a `%` format to its one right operand."""
     written = static_text(t, template)
     if "%(" in written or ("*" in written and _takes_width(written)):
-        raise unsupported_call("a `%` format takes a name or a width from its arguments")
+        raise unsupported_call(
+            "a `%` format takes a name or a width from its arguments", "use an f-string"
+        )
     return partial(spread, written.__mod__)
 
 
