@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -23,6 +24,7 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
 from xla_launch.frontends.numpy.state import lists, paths
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import protocols, refusal, values
+from xla_launch.frontends.numpy.symbolic.generators import Generator
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.values import ArrayValue, IterableValue, TupleValue, Value
 
@@ -31,13 +33,60 @@ MAX_UNPACKED_ITEMS = 64
 MAX_SHORT_LIST = 12
 
 
+class Computed(IterableValue):
+    """An iterator, such as a `map`, that runs code for each item. Take each one once, in order."""
+
+
+def like(
+    sources: Sequence[IterableValue], count: Index, item: Callable[[Index], Value]
+) -> IterableValue:
+    """An iterator that takes its items from these, and so has their limits."""
+    kind = Computed if any(isinstance(x, Computed) for x in sources) else IterableValue
+    return kind(count, item, all(x.indexable for x in sources))
+
+
+def kept(source: IterableValue) -> IterableValue:
+    """The iterable in a form that a variable can hold, for a definition that loops over it once."""
+    return source if source.kind else replace(source, kind=Iterator)
+
+
+def passed(t: Trace, value: Value) -> Value:
+    """Any iterable as the argument of such a definition."""
+    return kept(iterable_of(t, value)) if isinstance(value, IterableValue) else value
+
+
+def counted_or_none(t: Trace, value: Value) -> IterableValue | None:
+    """As `iterable_of`, but None for a generator whose items are not known by their positions."""
+    return value.counted() if isinstance(value, Generator) else iterable_of(t, value)
+
+
+def after_first(t: Trace, source: IterableValue) -> IterableValue:
+    """All the items but the first, as `kept` gives them."""
+    count = t.ints.maximum(t.ints.subtract(source.count, 1), 0)
+    return kept(like([source], count, lambda k: source.item(t.ints.add(k, 1))))
+
+
+def watch_for_changes(t: Trace) -> Callable[[], bool]:
+    """Return a test that the code which is traced from now on changes no object that exists now."""
+    written, stored, serial = dict(t.scope.written), len(t.stored), t.arrays_made
+
+    def is_unchanged() -> bool:
+        changed = (x for x, contents in t.scope.written.items() if written.get(x) is not contents)
+        only_locals = all(slot.kind == "local" for slot in t.stored[stored:])
+        return only_locals and all(x.is_meter or x.serial > serial for x in changed)
+
+    return is_unchanged
+
+
 def iterable_of(t: Trace, value: Value) -> IterableValue:
     """The value as a number of items and a way to get each."""
     if (result := protocols.apply(t, "iter", value)) is not NotImplemented:
         return cast(IterableValue, result)
     if isinstance(value, IterableValue):
         if value in t.used_iterators and not value.kind:
-            raise refusal.unsupported_type("one iterator is used twice")
+            raise refusal.unsupported_type(
+                "one iterator is used twice", "make a list of its items first"
+            )
         t.used_iterators.add(value)
         return value
     if isinstance(value, values.Selection):
@@ -49,7 +98,7 @@ def iterable_of(t: Trace, value: Value) -> IterableValue:
     if is_host(value, range):
         names = ("start", "stop", "step")
         start, stop, step = (t.heap.load(getattr, value, values.HostValue(name)) for name in names)
-        return range_of(t, index_of(t, start), index_of(t, stop), static_int(t, step))
+        return range_of(t, index_of(t, start), index_of(t, stop), index_of(t, step))
     if is_host(value, list, tuple):
         table = table_of(t, value) if len(value.sample) > MAX_SHORT_LIST else None
         if table:
@@ -63,7 +112,10 @@ def iterable_of(t: Trace, value: Value) -> IterableValue:
         kinds = set(map(values.number_kind, items))
         alike = len(kinds) == 1 and None not in kinds
         return IterableValue(len(items), partial(pick, t, items), indexable=alike)
-    raise refusal.unsupported_type(f"{values.describe(value)} is iterated over")
+    raise refusal.unsupported_type(
+        f"{values.describe(value)} is iterated over",
+        "make a list or an array of its items before the loop",
+    )
 
 
 def table_of(t: Trace, sequence: values.HostValue) -> IterableValue | None:
@@ -89,23 +141,59 @@ def _row(t: Trace, array: ArrayValue, k: Index) -> Value:
     return view if view.shape else t.scalar(read(t, view), array.dtype.type)
 
 
-def range_of(t: Trace, start: Index, stop: Index, step: int) -> IterableValue:
+def range_of(t: Trace, start: Index, stop: Index, step: Index) -> IterableValue:
     """`range(start, stop, step)`, whose items carry their bounds."""
     ints = t.ints
-    if step == 0:
-        raise refusal.would_raise("the step of a range is zero")
+    t.deopt_if(t.g.negate(ints.differ(step, 0)), "the step of a range is zero")
     for bound in (start, stop, step):
         t.deopt_if(ints.outside(bound, -slicing.MAX_BOUND, slicing.MAX_BOUND))
-    span = ints.subtract(stop, start) if step > 0 else ints.subtract(start, stop)
-    count = ints.maximum(ints.floor_divide(ints.add(span, abs(step) - 1), abs(step)), 0)
+    falls = ints.less(step, 0)
+    if isinstance(falls, bool):
+        span = ints.subtract(start, stop) if falls else ints.subtract(stop, start)
+        stride = ints.subtract(0, step) if falls else step
+    else:
+        span = ints.select(falls, ints.subtract(start, stop), ints.subtract(stop, start))
+        stride = ints.select(falls, ints.subtract(0, step), step)
+    count = ints.maximum(_quotient(t, ints.add(span, ints.subtract(stride, 1)), stride), 0)
     (start_low, start_high), (stop_low, stop_high) = ints.bounds(start), ints.bounds(stop)
-    low, high = (start_low, stop_high - 1) if step > 0 else (stop_low + 1, start_high)
+    low = (
+        start_low if falls is False else stop_low + 1 if falls is True else min(start_low, stop_low)
+    )
+    high = (
+        start_high
+        if falls is True
+        else stop_high - 1
+        if falls is False
+        else max(start_high, stop_high)
+    )
     low, high = np.clip([low, high], -slicing.MAX_BOUND, slicing.MAX_BOUND).tolist()
 
     def item(k: Index) -> Value:
         return t.scalar(ints.counted(ints.add(start, ints.multiply(k, step)), k, (low, high)), int)
 
     return IterableValue(count, item, kind=range)
+
+
+def _quotient(t: Trace, a: Index, divisor: Index) -> Index:
+    """`a // divisor`. Where the divisor is not positive, the result is arbitrary."""
+    divisor = t.ints.maximum(divisor, 1)
+    if isinstance(divisor, int):
+        return t.ints.floor_divide(a, divisor)
+    low, high = t.ints.bounds(a)
+    return t.ints.bounded(
+        t.g.op("FloorDivide", t.g.symbol(a), divisor), (min(low, 0), max(high, 0))
+    )
+
+
+def digits(t: Trace, k: Index, sizes: Sequence[Index]) -> list[Index]:
+    """The index of position `k` in an array of this shape, in C order."""
+    ints, index, rest = t.ints, [], k
+    for axis in reversed(range(len(sizes))):
+        outer = _quotient(t, rest, sizes[axis]) if axis else 0
+        inner = ints.subtract(rest, ints.multiply(outer, sizes[axis]))
+        index.append(ints.counted(inner, k, (0, ints.bounds(sizes[axis])[1] - 1)))
+        rest = outer
+    return index[::-1]
 
 
 def indices_of(t: Trace, shape: Value) -> IterableValue:
@@ -115,13 +203,7 @@ def indices_of(t: Trace, shape: Value) -> IterableValue:
         raise refusal.unsupported_call("`np.ndindex` is not compiled for this shape")
 
     def item(k: Index) -> Value:
-        index, rest = [], k
-        for size in reversed(sizes):
-            outer = t.ints.floor_divide(rest, max(size, 1))
-            inner = t.ints.subtract(rest, t.ints.multiply(outer, size))
-            index.append(t.scalar(t.ints.counted(inner, k, (0, size - 1)), int))
-            rest = outer
-        return TupleValue(tuple(reversed(index)))
+        return TupleValue(tuple(t.scalar(x, int) for x in digits(t, k, sizes)))
 
     return IterableValue(math.prod(sizes), item)
 
@@ -130,7 +212,10 @@ def elements_of(t: Trace, value: Value) -> IterableValue:
     """The items of `array.flat`, each read only when it is asked for."""
     array = as_array(t, value)
     if array.view.is_ragged:
-        raise refusal.varying_shape("the number of items is known only at run time")
+        raise refusal.varying_shape(
+            "the number of items is known only at run time",
+            "go through the items with a `for` loop",
+        )
     indices = indices_of(t, TupleValue(tuple(map(values.HostValue, array.shape))))
 
     def item(k: Index) -> Value:
@@ -144,16 +229,27 @@ def one_by_one(t: Trace, value: Value) -> Iterator[Value]:
     """The items of a short iterable of fixed length, each read only when it is asked for."""
     sequence = iterable_of(t, value)
     if not isinstance(sequence.count, int):
-        raise refusal.varying_shape("the number of items is known only at run time")
+        raise refusal.varying_shape(
+            "the number of items is known only at run time",
+            "go through the items with a `for` loop",
+        )
     if sequence.count > MAX_UNPACKED_ITEMS:
-        raise refusal.too_large(f"more than {MAX_UNPACKED_ITEMS} items are taken one by one")
+        raise refusal.too_large(
+            f"more than {MAX_UNPACKED_ITEMS} items are taken one by one",
+            "keep the items in an array, or go through them with `for`",
+        )
     return map(sequence.item, range(sequence.count))
 
 
 def unpack(t: Trace, value: Value) -> tuple[Value, ...]:
     """All the items of a short iterable of fixed length."""
+    if isinstance(value, Generator):
+        return value.unpack(t)
     if isinstance(value, values.Gated):
         value = paths.distribute(t, lambda option: TupleValue(unpack(t, option)), value)
         if not isinstance(value, TupleValue):
-            raise refusal.varying_shape("the number of items depends on the branch taken")
+            raise refusal.varying_shape(
+                "the number of items depends on the branch taken",
+                "give the same number of items in every branch",
+            )
     return value.items if isinstance(value, TupleValue) else tuple(one_by_one(t, value))

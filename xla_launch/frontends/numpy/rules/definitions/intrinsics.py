@@ -18,7 +18,7 @@ from xla_launch.frontends.numpy.rules.definitions.constructed import (
     keyword_dict,
 )
 from xla_launch.frontends.numpy.rules.definitions.table import UNCOVERED, is_ours
-from xla_launch.frontends.numpy.rules.numeric import operands
+from xla_launch.frontends.numpy.rules.numeric import operands, summation
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.frames import Closure
@@ -165,6 +165,16 @@ def reporting_python_floats(t: Trace) -> Iterator[None]:
         t.in_ufunc = before
 
 
+def add_term(total: Any, real: float, imag: float, item: Any) -> tuple[Any, float, float]:
+    """One step of `sum`: the new total, and the two parts of what was rounded away so far."""
+    return total + item, real, imag
+
+
+def corrected(total: Any, real: float, imag: float) -> Any:
+    """The last step of `sum`. Only in compiled code do the steps find any errors."""
+    return total
+
+
 RULES: dict[int, Callable[..., Value]] = {
     id(require): _require,
     id(constant): _constant,
@@ -175,4 +185,6 @@ RULES: dict[int, Callable[..., Value]] = {
     id(is_function): _is_function,
     id(is_slice): _is_slice,
     id(bounds_of): _bounds_of,
+    id(add_term): summation.add_term,
+    id(corrected): summation.corrected,
 }

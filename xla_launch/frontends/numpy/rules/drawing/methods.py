@@ -74,7 +74,9 @@ def range_end(t: Trace, value: Value) -> Index:
     """An integer argument that bounds a range."""
     end = index_of(t, value)
     if (is_huge := t.ints.outside(end, -MAX_INTEGER, MAX_INTEGER)) is True:
-        raise unsupported_call("the range of a random integer is too wide")
+        raise unsupported_call(
+            "the range of a random integer is too wide", "draw from a range that fits in 32 bits"
+        )
     t.deopt_if(is_huge)
     return end
 
@@ -84,7 +86,10 @@ def shuffle_list(t: Trace, stream: Stream, items: HostValue) -> None:
     before = items_of(t, items)
     kinds = {*map(values.number_kind, before)}
     if len(kinds) != 1 or (kind := kinds.pop()) is None:
-        raise unsupported_call("a list is shuffled whose items are not numbers of one type")
+        raise unsupported_call(
+            "a list is shuffled whose items are not numbers of one type",
+            "shuffle an array of positions, and index the list with those",
+        )
     g, order = t.g, t.new_array(t.g.positions(len(before)), (8,))
     stream.call(t, "shuffle", [order])
     numbers = g.concatenate([g.reshape(t.number(x, varying=True), [1]) for x in before], 0)

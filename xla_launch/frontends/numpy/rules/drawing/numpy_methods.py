@@ -152,7 +152,10 @@ def _scaled(
 ) -> Value:
     """`scale * x`, plus any offset, for draws `x` of the standard distribution `name`."""
     if offset and t.has_numpys_bits and not _rounds_twice():
-        raise unsupported_call("this build of NumPy scales random numbers by a fused multiply-add")
+        raise unsupported_call(
+            "this build of NumPy scales random numbers by a fused multiply-add",
+            "draw standard numbers, and scale them yourself",
+        )
     _require_scale(t, scale)
     x = stream.numbers(t, Family(name, (), FLOAT), _shape(t, size, scale, *offset))
     x = t.g.op("Multiply", scale, x)
@@ -232,7 +235,10 @@ def _randint(t: Trace, stream: Stream, low: Value, high: Value = NONE, size: Val
 def _vector(t: Trace, a: Value) -> ArrayValue:
     array = as_array(t, a)
     if len(array.shape) != 1:
-        raise unsupported_call("items are drawn from an array that is no vector")
+        raise unsupported_call(
+            "items are drawn from an array that is no vector",
+            "draw positions, and index the array with those",
+        )
     return array
 
 
@@ -285,7 +291,7 @@ def _weighted(t: Trace, stream: Stream, count: Index, p: Value, size: Value) -> 
 
 def _order(t: Trace, stream: Stream, count: int) -> Value:
     if count < 1:
-        raise unsupported_call("nothing is permuted")
+        raise unsupported_call("nothing is permuted", "skip the call while the array is empty")
     return array_of(t, ArrayData.dense(stream.permutation(t, count)))
 
 
@@ -295,7 +301,7 @@ def _permutation(t: Trace, stream: Stream, x: Value) -> Value:
     _require_meaning(stream, "permutation")
     items = _vector(t, x)
     if fixed_data(t, items).strides != (items.dtype.itemsize,):
-        raise unsupported_call("a vector with gaps is permuted")
+        raise unsupported_call("a vector with gaps is permuted", "permute a `.copy()` of it")
     return indexing.get(t, items, _order(t, stream, items.shape[0]))
 
 

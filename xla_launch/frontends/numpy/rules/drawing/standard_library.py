@@ -88,7 +88,10 @@ def _require_meaning(stream: Stream, name: str) -> None:
 
 def _admit(t: Trace, generator: HostValue) -> None:
     if not t.guards.pin(t.guards.read(_is_genuine, generator)):
-        raise unsupported_call("the script has replaced a method of `random.Random`")
+        raise unsupported_call(
+            "the script has replaced a method of `random.Random`",
+            "give the replacement a name of its own",
+        )
 
 
 def _is_genuine(generator: random.Random) -> bool:
@@ -148,7 +151,10 @@ def _population(t: Trace, value: Value, *, may_be_array: bool = True) -> Iterabl
     is_range = is_host(value, range) or (isinstance(value, IterableValue) and value.kind is range)
     is_array = isinstance(value, ArrayValue) and may_be_array
     if not (is_range or is_array or is_sequence(value)):
-        raise unsupported_call(f"items are drawn from {values.describe(value)}")
+        raise unsupported_call(
+            f"items are drawn from {values.describe(value)}",
+            "make a list of the items before the loop",
+        )
     return iteration.iterable_of(t, value)
 
 
@@ -172,13 +178,19 @@ def _choice(t: Trace, stream: Stream, seq: Value) -> Value:
 
 def _length(t: Trace, k: Value) -> int:
     if not 0 < (length := static_int(t, k)) <= MAX_LIST_ITEMS:
-        raise unsupported_call(f"a random list of {length} items is not compiled")
+        raise unsupported_call(
+            f"a random list of {length} items is not compiled",
+            "draw them as an array, from `np.random.default_rng()`",
+        )
     return length
 
 
 def _all_positions(items: IterableValue) -> HostValue:
     if not isinstance(items.count, int):
-        raise varying_shape("the size of the population is known only at run time")
+        raise varying_shape(
+            "the size of the population is known only at run time",
+            "draw a position with `random.randrange(len(items))`",
+        )
     return HostValue(range(items.count))
 
 

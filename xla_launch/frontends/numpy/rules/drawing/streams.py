@@ -197,14 +197,19 @@ def stream_of(t: Trace, generator: HostValue) -> Stream:
         bits = t.guards.read(getattr, generator, HostValue(name))
         t.guards.require_type(bits)
     elif not states.layout_of(Kind.of(generator.sample)):
-        raise unsupported_call("the module `random` is not compiled on this version of Python")
+        raise unsupported_call(
+            "the module `random` is not compiled on this version of Python",
+            "draw from `np.random.default_rng()`",
+        )
     identity = t.heap.hold(bits)
     t.heap.hold(generator)
     t.heap.changed_holders.add(identity)
     if identity not in t.rng_streams:
         t.rng_streams[identity] = Stream(t, generator, identity)
     if t.rng_streams[identity].generator.sample is not generator.sample:
-        raise aliasing("two generators share one source of bits")
+        raise aliasing(
+            "two generators share one source of bits", "give each generator a seed of its own"
+        )
     return t.rng_streams[identity]
 
 

@@ -120,6 +120,8 @@ def fit(t: Trace, all_tables: Collection[Tables]) -> bool:
         t.most_trips = min(t.most_trips, max(CHUNK_DRAWS // per_trip, 4))
     needed = {key: max(s.once + s.per_trip * t.most_trips, 1) for key, s in supplies.items()}
     if sum(needed.values()) > 4 * MAX_DRAWS:
-        raise too_large("one launch would draw too many random numbers")
+        raise too_large(
+            "one iteration draws too many random numbers", "draw them in smaller batches"
+        )
     t.hints.draws.update(needed)
     return all(supplies[key].table.shape == (size,) for key, size in needed.items())

@@ -19,3 +19,9 @@ from xla_launch.frontends.numpy.rules.library import (  # noqa: F401
     shapes,
     sorting,
 )
+from xla_launch.frontends.numpy.rules.sequences import (  # noqa: F401
+    combinatorics,
+    folds,
+    functions,
+    iterators,
+)

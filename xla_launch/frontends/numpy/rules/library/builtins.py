@@ -11,8 +11,7 @@ import numpy as np
 
 from xla_launch.frontends.numpy.rules.access import appends, containers, iteration
 from xla_launch.frontends.numpy.rules.access.slicing import MAX_BOUND
-from xla_launch.frontends.numpy.rules.library import reductions
-from xla_launch.frontends.numpy.rules.numeric import operators, summation
+from xla_launch.frontends.numpy.rules.numeric import operators
 from xla_launch.frontends.numpy.rules.numeric.operands import (
     FALSE,
     ONE,
@@ -23,7 +22,6 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
     is_host,
     static,
     static_bool,
-    static_int,
     truth,
 )
 from xla_launch.frontends.numpy.rules.numeric.ufuncs import host_result
@@ -49,7 +47,7 @@ MAX_SORTED_ITEMS = 8
 @function(range, takes_gated=True)
 def _range(t: Trace, first: Value, stop: Value | None = None, step: Value = ONE, /) -> Value:
     start, stop = (ZERO, first) if stop is None else (first, stop)
-    return iteration.range_of(t, index_of(t, start), index_of(t, stop), static_int(t, step))
+    return iteration.range_of(t, index_of(t, start), index_of(t, stop), index_of(t, step))
 
 
 @function(enumerate)
@@ -61,7 +59,7 @@ def enumerated(t: Trace, iterable: Value, start: Value = ZERO) -> IterableValue:
     def item(k: Index) -> Value:
         return TupleValue((t.scalar(t.ints.add(first, k), int), inner.item(k)))
 
-    return IterableValue(inner.count, item, inner.indexable)
+    return iteration.like([inner], inner.count, item)
 
 
 @function(zip)
@@ -70,11 +68,13 @@ def zipped(t: Trace, first: Value, /, *others: Value, strict: Value = values.NON
     parts = [iteration.iterable_of(t, x) for x in (first, *others)]
     if static(t, strict):
         t.deopt_if(t.g.any_of(t.ints.differ(parts[0].count, part.count) for part in parts))
-    return IterableValue(
-        reduce(t.ints.minimum, [part.count for part in parts]),
-        lambda k: TupleValue(tuple(part.item(k) for part in parts)),
-        all(part.indexable for part in parts),
-    )
+    count = reduce(t.ints.minimum, [part.count for part in parts])
+    for position, part in enumerate(parts):
+        if isinstance(part, iteration.Computed):
+            # Python computes one more item of it, if only a later iterable is then found empty.
+            shortest = reduce(t.ints.minimum, [x.count for x in parts[: position + 1]])
+            t.deopt_if(t.ints.less(count, shortest), "an item is computed and then dropped")
+    return iteration.like(parts, count, lambda k: TupleValue(tuple(x.item(k) for x in parts)))
 
 
 @function(reversed)
@@ -104,27 +104,9 @@ def _len(t: Trace, value: Value, /) -> Value:
     is_range = isinstance(value, IterableValue) and value.kind
     if is_range or isinstance(value, TupleValue | values.ArrayValue):
         return t.scalar(iteration.iterable_of(t, value).count, int)
-    raise unsupported_type(f"`len` is applied to {values.describe(value)}")
-
-
-def _extreme(better: type, t: Trace, first: Value, /, *others: Value) -> Value:
-    """`max` or `min`: the first item that no later one beats by the comparison `better`."""
-    if isinstance(first, values.Rows) and first.item_kind and not others:
-        return reductions.extreme_of_rows(t, "ArgMax" if better is ast.Gt else "ArgMin", first)
-    items = (first, *others) if others else iteration.unpack(t, first)
-    if not items:
-        raise would_raise("the sequence is empty")
-    if all(is_host(x, *values.STORAGE) for x in items) and len(items) > 1:
-        return host_result(t, max if better is ast.Gt else min, *items)
-    best = items[0]
-    for item in items[1:]:
-        wins = truth(t, operators.apply(t, better, item, best))
-        best = paths.choose(t, [(wins, item), (t.g.negate(wins), best)])
-    return best
-
-
-function(max, takes_gated=True)(partial(_extreme, ast.Gt))
-function(min, takes_gated=True)(partial(_extreme, ast.Lt))
+    raise unsupported_type(
+        f"`len` is applied to {values.describe(value)}", "take the length before the loop"
+    )
 
 
 @function(sorted)
@@ -133,7 +115,9 @@ def _sorted(t: Trace, iterable: Value, /, *, reverse: Value = FALSE) -> Value:
     items = list(iteration.unpack(t, iterable))
     kinds = {values.number_kind(item) for item in items}
     if len(items) > MAX_SORTED_ITEMS or len(kinds) != 1 or None in kinds:
-        raise unsupported_call("`sorted` is compiled only for a few numbers of one type")
+        raise unsupported_call(
+            "`sorted` is compiled only for a few numbers of one type", "use `np.sort` on an array"
+        )
     for x in map(t.number, items):
         if x.dtype.kind == "c":
             raise unsupported_call("`sorted` is not compiled for complex numbers")
@@ -146,13 +130,6 @@ def _sorted(t: Trace, iterable: Value, /, *, reverse: Value = FALSE) -> Value:
             pairs = [(swaps, b), (t.g.negate(swaps), a)], [(swaps, a), (t.g.negate(swaps), b)]
             items[k - 1 : k + 1] = [paths.choose(t, options) for options in pairs]
     return TupleValue(tuple(items), list)
-
-
-@function(sum)
-def _sum(t: Trace, iterable: Value, /, start: Value = ZERO) -> Value:
-    if isinstance(iterable, values.Rows):
-        return summation.sum_of_rows(t, start, iterable)
-    return summation.builtin_sum(t, start, *iteration.unpack(t, iterable))
 
 
 @function(abs)
@@ -173,7 +150,10 @@ def _divmod(t: Trace, a: Value, b: Value, /) -> Value:
 def _real_number(t: Trace, value: Value) -> Symbol:
     kind = values.number_kind(value)
     if not kind or values.STORAGE[kind].kind == "c":
-        raise unsupported_type(f"{values.describe(value)} is used as a real number")
+        raise unsupported_type(
+            f"{values.describe(value)} is used as a real number",
+            "convert it with `float` before the loop",
+        )
     return t.number(value)
 
 
@@ -200,7 +180,7 @@ def _int(t: Trace, x: Value, /) -> Value:
 @function(round)
 def _round(t: Trace, number: Value) -> Value:
     if not hasattr(values.number_kind(number), "__round__"):
-        raise unsupported_type(f"{values.describe(number)} is rounded")
+        raise unsupported_type(f"{values.describe(number)} is rounded", "round a float or an int")
     if _is_host_number(number):
         return host_result(t, round, number)
     return whole_number(t, number, "Rint")
@@ -261,7 +241,9 @@ def _isinstance(t: Trace, value: Value, classes: Value, /) -> Value:
     is_disguised = any("__class__" in vars(base) for base in kind.__mro__[:-1])
     if isinstance(value, values.ArrayValue | values.Selection | HostValue) and not is_disguised:
         return HostValue(issubclass(kind, wanted))
-    raise unsupported_type(f"`isinstance` is applied to {values.describe(value)}")
+    raise unsupported_type(
+        f"`isinstance` is applied to {values.describe(value)}", "make the test before the loop"
+    )
 
 
 @function(operator.index)

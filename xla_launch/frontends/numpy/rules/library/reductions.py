@@ -20,7 +20,6 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
     convert,
     data_of,
     fixed_data,
-    index_of,
     static_axes,
     static_axis,
     static_bool,
@@ -34,7 +33,7 @@ from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.symbolic.emitter import BOOL, FLOAT, INT, made_by
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call, varying_shape, would_raise
-from xla_launch.frontends.numpy.symbolic.values import NONE, Rows, Value, is_none
+from xla_launch.frontends.numpy.symbolic.values import NONE, Value, is_none
 from xla_launch.frontends.numpy.symbolic.views import is_row_major
 from xla_launch.ops.builder import Symbol
 from xla_launch.ops.registry import OPS
@@ -61,7 +60,7 @@ class ReductionCall:
             self.axes = tuple(a for a in self.axes if max(a - masked + 1, 0) in asked)
         self._takes_mask = bool(data.mask) and 0 in self.axes
         if self._takes_mask and self.keepdims and masked > 1:
-            raise varying_shape("`keepdims` is used on a masked selection")
+            raise varying_shape("`keepdims` is used on a masked selection", "leave out `keepdims`")
 
     def count(self) -> Index:
         """How many real elements go into each element of the result."""
@@ -161,7 +160,9 @@ class ReductionCall:
         """The sum in `dtype` divided by the count less `ddof`, and `then` cast to another dtype."""
         t = self.t
         if dtype.kind not in "fc":
-            raise unsupported_call(f"a mean in {dtype} is not compiled")
+            raise unsupported_call(
+                f"a mean in {dtype} is not compiled", "take the mean in float64 or float32"
+            )
         count = self.count()
         t.deopt_if(t.ints.less(count, max(ddof, 0) + 1), "there are too few elements for a mean")
         # The count is no weak Python int, so the quotient is in double precision.
@@ -245,7 +246,9 @@ def _variance(
     data = reduction.data
     working = static_dtype(t, dtype, inexact_dtype(data))
     if working.kind == "c" != data.dtype.kind:
-        raise unsupported_call("the spread of real numbers is taken in a complex dtype")
+        raise unsupported_call(
+            "the spread of real numbers is taken in a complex dtype", "leave out `dtype`"
+        )
     centre = reduction.of(data, keepdims=not data.mask).mean(working)
     squares = squared_magnitude(t, ufuncs.apply(t, np.subtract, data, centre))
     result = reduction.of(squares).mean(static_dtype(t, dtype, squares.dtype), static_int(t, ddof))
@@ -282,14 +285,6 @@ def _arg_extreme(op: str, t: Trace, a: Value, axis: Value = NONE) -> Value:
     result = fp_checks.compute(t, op, x, axis=along)
     lengths = () if is_none(axis) else data.lengths[:along] + data.lengths[along + 1 :]
     return value_of(t, ArrayData.dense(t.ints.bounded(result, (0, x.shape[along] - 1)), lengths))
-
-
-def extreme_of_rows(t: Trace, op: str, rows: Rows) -> Value:
-    """Python's `max` or `min` of a list of numbers, by the op "ArgMax" or "ArgMin"."""
-    data = data_of(t, rows)
-    if data.dtype.kind == "f":  # What Python makes of a NaN depends on its place.
-        t.deopt_if(t.g.both(t.g.op("Isnan", data.symbol), data.lanes(t)))
-    return rows.item(index_of(t, _arg_extreme(op, t, rows)))
 
 
 def _cumulative(op: str, t: Trace, a: Value, axis: Value = NONE, dtype: Value = NONE) -> Value:

@@ -1,100 +1,105 @@
 """The built-in `sum`, which from Python 3.12 carries the rounding errors of floats along.
 
-It has a stage for ints, then one for floats, then one for complex numbers. A stage runs if the
-total so far is of exactly its type, and ends at the first item that it does not take. That item is
-added with `+`, and so are all that are left after the last stage.
+While the total is exactly a float, or from 3.14 a complex number, what each addition rounds away is
+added up on the side (Neumaier's summation). The first item of a type that Python does not expect
+there, such as a NumPy scalar, ends that: the total is corrected, and the item is added with `+`.
 """
 
 from __future__ import annotations
 
 import ast
-import math
-from collections import deque
-from collections.abc import Sequence
-from functools import partial, reduce
+from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
-from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.numeric import operators
-from xla_launch.frontends.numpy.rules.numeric.operands import ZERO
-from xla_launch.frontends.numpy.state import fp_checks, paths
+from xla_launch.frontends.numpy.rules.numeric.operands import is_sequence
+from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace
+from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import FLOAT, Emitter
+from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call
-from xla_launch.frontends.numpy.symbolic.values import Rows, Value, number_kind, options_of
+from xla_launch.frontends.numpy.symbolic.values import HostValue, TupleValue, Value, number_kind
 from xla_launch.ops.builder import Symbol
 
 # The types of item whose errors this Python keeps. Adding 1 to 1e16 changes nothing otherwise.
 _COMPENSATED = {kind for kind in (int, float, complex) if sum([1e16, *[kind(1)] * 3]) != 1e16}
-# For each stage, the types of item that it takes.
-_STAGES: dict[type, set[type]] = {int: {bool, int}, float: {bool, int, float}}
+# For each type of total whose errors are kept, the types of item that leave it so.
+_TAKEN: dict[type | None, set[type]] = {float: {bool, int, float}}
 if complex in _COMPENSATED:
-    _STAGES[complex] = {bool, int, float, np.float64, complex}
-# Terms whose type depends on the path taken are summed once for each combination of types.
-MAX_COMBINATIONS = 16
+    _TAKEN[complex] = {bool, int, float, np.float64, complex}
+_NO_ERROR = HostValue(0.0)
 
 
-def builtin_sum(t: Trace, start: Value, *items: Value) -> Value:
-    """Trace `sum(items, start)`."""
-    if not _is_compensated(items if start is ZERO else (start, *items)):
-        return reduce(partial(operators.apply, t, ast.Add), items, start)
-    if math.prod(len(options_of(term)) for term in (start, *items)) > MAX_COMBINATIONS:
-        raise unsupported_call("the types of many terms of a `sum` depend on the branches taken")
-    return paths.distribute(t, partial(_in_stages, t), start, *items)
+def may_compensate(start: Value) -> bool:
+    """Whether a sum from this start may differ from adding its items one by one."""
+    return bool(_COMPENSATED) and number_kind(start) in (int, *_TAKEN)
 
 
-def sum_of_rows(t: Trace, start: Value, rows: Rows) -> Value:
-    """Trace `sum(rows)`, without unrolling it if they are floats that Python adds plainly."""
-    g, x, kind = t.g, rows.symbol, rows.item_kind
-    if start is not ZERO or kind not in (float, np.float64, np.float32) or kind in _COMPENSATED:
-        return builtin_sum(t, start, *iteration.unpack(t, rows))
-    terms = g.select(
-        g.op("Less", g.positions(x.shape[0]), g.symbol(rows.count)), x, g.zeros(x.type)
-    )
-    total = g.reshape(g.op("Fold", g.reshape(terms, (1, *x.shape, 1)), is_product=False), ())
-    t.deopt_if(fp_checks.not_finite(g, total))
-    is_empty = t.ints.less(rows.count, 1)
-    return paths.choose(t, [(is_empty, ZERO), (g.negate(is_empty), t.scalar(total, kind))])
-
-
-def _is_compensated(terms: Sequence[Value]) -> bool:
-    """Whether any rounding error may be carried along. With two terms that changes nothing."""
-    kinds = [{number_kind(x) for _, x in options_of(term)} for term in terms]
-    stages = _COMPENSATED - {int} & set().union(*kinds)
-    return any(sum(bool(kind & _STAGES[stage]) for kind in kinds) > 2 for stage in stages)
-
-
-def _in_stages(t: Trace, total: Value, *items: Value) -> Value:
-    add, left = partial(operators.apply, t, ast.Add), deque(items)
-    for kind, taken in _STAGES.items():
-        if number_kind(total) is not kind:
-            continue
-        run = []
-        while left and number_kind(left[0]) in taken:
-            run.append(left.popleft())
-        if kind is int:
-            for item in run:
-                # This stage also ends at an int of more than 64 bits, which is left to Python.
-                t.number(item)
-                t.number(total := add(total, item))
-        else:
-            total = t.scalar(_compensated(t, total, run), kind)
-        if left:
-            total = add(total, left.popleft())
-    return reduce(add, left, total)
-
-
-def _compensated(t: Trace, start: Value, items: Sequence[Value]) -> Symbol:
-    """The sum of a float or complex `start` and the items, with each part added up by itself."""
-    g = t.g
-    sums = [_Accumulator(g, part) for part in _parts(t, start)]
+def builtin_sum(t: Trace, start: Value, items: Iterable[Value], count: Index) -> Value:
+    """Trace the sum of `count` items without a loop. The start `may_compensate`."""
+    state: tuple[Value, ...] = start, _NO_ERROR, _NO_ERROR
+    # The error of a single addition is too small to change its result.
+    is_plain = count == 1 or (count == 2 and number_kind(start) is int)
     for item in items:
-        keeps_error = int in _COMPENSATED or number_kind(item) not in _STAGES[int]
-        for accumulator, part in zip(sums, _parts(t, item), strict=False):
-            accumulator.add(part, keeps_error)
-    totals = [accumulator.result() for accumulator in sums]
-    return g.op("Complex", *totals) if len(totals) > 1 else totals[0]
+        state = add_term(t, *state, item).items
+        state = (state[0], _NO_ERROR, _NO_ERROR) if is_plain else state
+    return corrected(t, *state)
+
+
+def add_term(t: Trace, total: Value, real: Value, imag: Value, item: Value, /) -> TupleValue:
+    """Add an item to a total with these errors, and return the new total and errors."""
+    state = paths.distribute(t, partial(_add_term, t, (real, imag)), total, item)
+    assert isinstance(state, TupleValue)
+    return state
+
+
+def _add_term(t: Trace, errors: tuple[Value, Value], total: Value, item: Value) -> Value:
+    kind, item_kind = number_kind(total), number_kind(item)
+    if not (
+        item_kind or is_sequence(item) or isinstance(item, values.ArrayValue | values.Selection)
+    ):
+        raise unsupported_call(
+            f"`sum` is applied to {values.describe(item)}", "add the items up in a `for` loop"
+        )
+    if kind is None or item_kind not in _TAKEN.get(kind, ()):
+        total = operators.apply(t, ast.Add, corrected(t, total, *errors), item)
+        if kind is int and item_kind in (bool, int):
+            # An int of more than 64 bits also ends the compensation, and is left to Python.
+            t.number(item)
+            t.number(total)
+        return TupleValue((total, _NO_ERROR, _NO_ERROR))
+    g, sums, lost = t.g, _parts(t, total), [*map(t.number, errors)]
+    for i, x in enumerate(_parts(t, item)):
+        before, sums[i] = sums[i], g.op("Add", sums[i], x)
+        if int in _COMPENSATED or item_kind not in (bool, int):
+            lost[i] = g.op("Add", lost[i], _rounded_away(g, before, x, sums[i]))
+    return TupleValue((_number(t, sums, kind), *(t.scalar(x, float) for x in lost)))
+
+
+def _rounded_away(g: Emitter, a: Symbol, b: Symbol, total: Symbol) -> Symbol:
+    is_minor = g.op("GreaterEqual", g.op("Absolute", a), g.op("Absolute", b))
+    larger, smaller = g.select(is_minor, a, b), g.select(is_minor, b, a)
+    return g.op("Add", g.op("Subtract", larger, total), smaller)
+
+
+def corrected(t: Trace, total: Value, real: Value, imag: Value, /) -> Value:
+    """The total with its errors added. One that is `-0.0` or infinite stays so."""
+    g = t.g
+
+    def correct(part: Symbol, error: Symbol) -> Symbol:
+        counts = g.both(g.op("NotEqual", error, g.const(0.0)), g.op("Isfinite", error))
+        return g.select(counts, g.op("Add", part, error), part)
+
+    def of(option: Value) -> Value:
+        kind = number_kind(option)
+        if kind is None or kind not in _TAKEN or real is imag is _NO_ERROR:
+            return option
+        return _number(t, [*map(correct, _parts(t, option), map(t.number, (real, imag)))], kind)
+
+    return paths.distribute(t, of, total)
 
 
 def _parts(t: Trace, number: Value) -> list[Symbol]:
@@ -102,23 +107,5 @@ def _parts(t: Trace, number: Value) -> list[Symbol]:
     return [t.g.op("Real", x), t.g.op("Imag", x)] if x.dtype.kind == "c" else [t.g.cast(x, FLOAT)]
 
 
-class _Accumulator:
-    """Neumaier's summation: a running total, and the sum of what its additions rounded away."""
-
-    def __init__(self, g: Emitter, start: Symbol) -> None:
-        self._g, self._total, self._error = g, start, g.const(0.0)
-
-    def add(self, x: Symbol, keeps_error: bool) -> None:
-        g, before = self._g, self._total
-        self._total = g.op("Add", before, x)
-        if keeps_error:
-            is_minor = g.op("GreaterEqual", g.op("Absolute", before), g.op("Absolute", x))
-            larger, smaller = g.select(is_minor, before, x), g.select(is_minor, x, before)
-            lost = g.op("Add", g.op("Subtract", larger, self._total), smaller)
-            self._error = g.op("Add", self._error, lost)
-
-    def result(self) -> Symbol:
-        """The corrected total. One that is `-0.0` or infinite stays so."""
-        g, error = self._g, self._error
-        counts = g.both(g.op("NotEqual", error, g.const(0.0)), g.op("Isfinite", error))
-        return g.select(counts, g.op("Add", self._total, error), self._total)
+def _number(t: Trace, parts: list[Symbol], kind: type) -> Value:
+    return t.scalar(t.g.op("Complex", *parts) if kind is complex else parts[0], kind)

@@ -1,0 +1,198 @@
+"""The iterators that go through other iterables: `map`, `filter` and most of `itertools`."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from functools import partial
+
+from xla_launch.frontends.numpy.rules.access import iteration
+from xla_launch.frontends.numpy.rules.access.slicing import MAX_BOUND
+from xla_launch.frontends.numpy.rules.definitions.python import iterators
+from xla_launch.frontends.numpy.rules.numeric.operands import (
+    FALSE,
+    ONE,
+    TRUE,
+    ZERO,
+    data_of,
+    index_of,
+    is_host,
+    is_list,
+    is_sequence,
+    static_int,
+    value_of,
+)
+from xla_launch.frontends.numpy.rules.registry import FUNCTIONS, field, function
+from xla_launch.frontends.numpy.rules.sequences.standard import run, standard
+from xla_launch.frontends.numpy.state.trace import Trace
+from xla_launch.frontends.numpy.symbolic import values
+from xla_launch.frontends.numpy.symbolic.generators import Generator
+from xla_launch.frontends.numpy.symbolic.integers import Index
+from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call, would_raise
+from xla_launch.frontends.numpy.symbolic.values import (
+    NONE,
+    HostValue,
+    IterableValue,
+    TupleValue,
+    Value,
+    is_none,
+)
+
+# The length of an endless iterator. No loop lives to reach it.
+ENDLESS = 1 << 52
+
+
+def _is_fixed(value: Value) -> bool:
+    """Whether reading its item again gives the same. That is so for the rows of an array."""
+    if isinstance(value, values.ArrayValue):
+        return len(value.shape) > 1
+    is_range = isinstance(value, IterableValue) and value.kind is range
+    return is_range or is_host(value, range, str) or (is_sequence(value) and not is_list(value))
+
+
+def snapshot(t: Trace, value: Value) -> IterableValue:
+    """The items of an iterable as they are now, to be read in any order and any number of times."""
+    if _is_fixed(value):
+        return iteration.iterable_of(t, value)
+    is_vector = isinstance(value, values.ArrayValue)
+    copy = value_of(t, data_of(t, value)) if is_vector else run(t, list, value)
+    return iteration.iterable_of(t, copy)
+
+
+def _argument(t: Trace, iterable: Value) -> Value:
+    """An iterable for a generator to loop over later. Python checks at once that it is one."""
+    if not (isinstance(iterable, Generator | IterableValue) or is_sequence(iterable)):
+        iteration.iterable_of(t, iterable)
+    return iteration.passed(t, iterable)
+
+
+@function(iter)
+def _iter(t: Trace, iterable: Value, /) -> Value:
+    if isinstance(iterable, Generator):
+        return iterable
+    source = iteration.iterable_of(t, iterable)
+    return iteration.like([source], source.count, source.item)
+
+
+@function(map)
+def _map(t: Trace, callee: Value, first: Value, /, *others: Value) -> Value:
+    if isinstance(first, Generator) and not others:
+        return run(t, iterators.mapped, callee, first)
+    return _starmap(t, callee, run(t, zip, first, *others))
+
+
+@standard(itertools, "starmap")
+def _starmap(t: Trace, callee: Value, iterable: Value, /) -> Value:
+    if isinstance(iterable, Generator):
+        return run(t, iterators.starmapped, callee, iterable)
+    source, call = iteration.iterable_of(t, iterable), t.call
+
+    def item(k: Index) -> Value:
+        return call(callee, iteration.unpack(t, source.item(k)), {})
+
+    return iteration.Computed(source.count, item, source.indexable)
+
+
+def _filter(wanted: Value, t: Trace, test: Value, iterable: Value, /) -> Value:
+    return run(t, iterators.filtered, wanted, test, _argument(t, iterable))
+
+
+function(filter)(partial(_filter, TRUE))
+standard(itertools, "filterfalse")(partial(_filter, FALSE))
+
+
+@standard(itertools, "takewhile")
+def _takewhile(t: Trace, test: Value, iterable: Value, /) -> Value:
+    return run(t, iterators.taken_while, test, _argument(t, iterable))
+
+
+@standard(itertools, "dropwhile")
+def _dropwhile(t: Trace, test: Value, iterable: Value, /) -> Value:
+    return run(t, iterators.dropped_while, test, _argument(t, iterable))
+
+
+@standard(itertools, "compress")
+def _compress(t: Trace, data: Value, selectors: Value) -> Value:
+    return run(t, iterators.compressed, _argument(t, run(t, zip, data, selectors)))
+
+
+@standard(itertools, "chain")
+def _chain(t: Trace, /, *iterables: Value) -> Value:
+    parts = [iteration.passed(t, x) for x in iterables]
+    return run(t, iterators.chained, TupleValue(tuple(parts)))
+
+
+# Each lookup makes a new bound method, and rules go by identity.
+_FROM_ITERABLE = getattr(itertools.chain, "from_iterable", None)
+
+
+@field(type, "from_iterable")
+def _from_iterable_of(t: Trace, cls: HostValue) -> Value | None:
+    is_chain = cls.sample is itertools.chain and id(cls.sample) in FUNCTIONS
+    return HostValue(_FROM_ITERABLE) if is_chain else None
+
+
+@function(*filter(None, [_FROM_ITERABLE]))
+def _from_iterable(t: Trace, iterable: Value, /) -> Value:
+    return run(t, iterators.chained, _argument(t, iterable))
+
+
+@standard(itertools, "accumulate")
+def _accumulate(t: Trace, iterable: Value, func: Value = NONE, *, initial: Value = NONE) -> Value:
+    step, items = HostValue(operator.add) if is_none(func) else func, _argument(t, iterable)
+    if is_none(initial):
+        return run(t, iterators.accumulated, step, items)
+    return run(t, iterators.accumulated_from, initial, step, items)
+
+
+@standard(itertools, "pairwise")
+def _pairwise(t: Trace, iterable: Value, /) -> Value:
+    if not _is_fixed(iterable):
+        return run(t, iterators.paired, _argument(t, iterable))
+    source = iteration.iterable_of(t, iterable)
+    rest = iteration.after_first(t, source)
+    return iteration.like([rest], rest.count, lambda k: TupleValue((source.item(k), rest.item(k))))
+
+
+@standard(itertools, "count")
+def _count(t: Trace, start: Value = ZERO, step: Value = ONE) -> Value:
+    if not values.number_kind(start) is values.number_kind(step) is int:
+        raise unsupported_call(
+            "`itertools.count` counts with something other than ints",
+            "count with ints, and compute the number from that",
+        )
+    ints, first, stride = t.ints, index_of(t, start), static_int(t, step)
+    t.deopt_if(ints.outside(first, -MAX_BOUND, MAX_BOUND))
+
+    def item(k: Index) -> Value:
+        t.deopt_if(ints.less(MAX_BOUND // max(abs(stride), 1), k))
+        return t.scalar(ints.add(first, ints.multiply(k, stride)), int)
+
+    t.deopt_if(abs(stride) > MAX_BOUND)
+    return IterableValue(ENDLESS, item)
+
+
+@standard(itertools, "repeat", takes_gated=True)
+def _repeat(t: Trace, object: Value, times: Value | None = None) -> Value:
+    count = ENDLESS if times is None else index_of(t, times)
+    t.deopt_if(t.ints.less(ENDLESS, count))
+    return IterableValue(t.ints.maximum(count, 0), lambda k: object)
+
+
+@standard(itertools, "islice")
+def _islice(
+    t: Trace, iterable: Value, first: Value, stop: Value | None = None, step: Value = NONE, /
+) -> Value:
+    ints, (start, stop) = t.ints, (NONE, first) if stop is None else (first, stop)
+    low, high = (x if is_none(v) else index_of(t, v) for v, x in ((start, 0), (stop, ENDLESS)))
+    if (stride := 1 if is_none(step) else static_int(t, step)) < 1:
+        raise would_raise("the step of `islice` is not positive")
+    t.deopt_if(t.g.either(ints.less(low, 0), ints.less(high, 0)), "a bound of `islice` is negative")
+    if isinstance(iterable, Generator | iteration.Computed):
+        bounds = (t.scalar(x, int) for x in (low, high, stride))
+        return run(t, iterators.sliced, iteration.passed(t, iterable), *bounds)
+    source = iteration.iterable_of(t, iterable)
+    positions = iteration.range_of(t, low, ints.minimum(high, source.count), stride)
+    return iteration.like(
+        [source], positions.count, lambda k: source.item(index_of(t, positions.item(k)))
+    )
