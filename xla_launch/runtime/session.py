@@ -19,6 +19,8 @@ from xla_launch.runtime.process.jax_startup import JAX
 from xla_launch.runtime.process.memory_limits import MemoryLimits
 
 if TYPE_CHECKING:
+    from types import CodeType
+
     from xla_launch.runtime.cache.profiles import Profiles
     from xla_launch.runtime.planner import Planner
     from xla_launch.settings import Settings
@@ -41,6 +43,8 @@ class Session:
         self.enabled = not BACKGROUND.is_disabled
         # Set by a front end. Such a script gets to import JAX, and so to configure it, first.
         self.user_imports_jax = False
+        # The code of the user's modules, which may yet import NumPy, and configure it first.
+        self.loaded_modules: list[CodeType] = []
         # Tests turn this off, so that their counts do not depend on timing.
         self.adapts_chunk_sizes = True
         # The front ends' own state, for `start_afresh`.

@@ -86,6 +86,9 @@ BURST_SECONDS = 0.05
 # The time to come must be this much for a trace. The first one has the tracer to import.
 FIRST_TRACE_SECONDS = 0.35
 TRACE_SECONDS = 0.12
+# Importing NumPy and the tracer takes this long. A script without NumPy has more to repay.
+LOADING_SECONDS = 0.3
+FIRST_TRACE_WITHOUT_NUMPY_SECONDS = 0.7
 # The compile server starts on less evidence: that costs the script little, and takes long.
 SERVER_START_SECONDS = 0.1
 # Once the tracer is loaded, the first trace of a function may borrow against this gain. Its callers

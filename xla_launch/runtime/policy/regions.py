@@ -43,7 +43,7 @@ class RegionPolicy(Reporter):
         self.unmatched_seconds = self.seconds_before_trace = 0.0
         # A trace is useful once it has led to a launch. Each other one doubles the wait for more.
         self.traces = self.useful_traces = 0
-        self._is_trace_due = False
+        self._is_trace_due = self._has_refused_for_now = False
         # False after a refusal. While it is true, the regions inside this one wait for it.
         self.may_launch = True
         # The share of its time that the graph last compiled for it should save.
@@ -84,6 +84,20 @@ class RegionPolicy(Reporter):
     def is_hot(self) -> bool:
         """Whether the time so far would justify a trace, with no estimate of the time to come."""
         return self.always or self.unmatched_seconds > cost_model.FIRST_TRACE_SECONDS
+
+    def may_need_numpy(self, visit: Visit) -> bool:
+        """Whether enough time is to come that a trace could repay importing NumPy too."""
+        if self.always or self.unmatched_seconds < cost_model.MIN_OBSERVED_SECONDS:
+            return self.always
+        future = visit.future_seconds(self.unmatched_seconds)
+        if future > cost_model.FIRST_TRACE_WITHOUT_NUMPY_SECONDS:
+            return True
+        is_warm = future > cost_model.TRACE_SECONDS and not replaced_dependency()
+        return is_warm and bool(self.profile.get("pays"))
+
+    def can_afford_numpy_in_vain(self, visit: Visit) -> bool:
+        future = visit.future_seconds(self.unmatched_seconds)
+        return self.always or BUDGET.allows(future, cost=cost_model.LOADING_SECONDS)
 
     def should_trace(self, visit: Visit) -> bool:
         is_observed = self.unmatched_seconds >= cost_model.MIN_OBSERVED_SECONDS
@@ -190,6 +204,12 @@ class RegionPolicy(Reporter):
         super().report(refusal)
         if self.traces and not self.always and not self.profile.get("pays"):
             self.save_profile({"fruitless": self.session.profiles.source_stamp})
+
+    def refuse_for_now(self, reason: Reason, detail: str, advice: str) -> None:
+        """Report, once, an obstacle that is found before any trace and may go away."""
+        if not self._has_refused_for_now:
+            self._has_refused_for_now = True
+            self.refuse(reason, detail, advice)
 
     def report_side_exit(self, refusal: Refusal) -> None:
         """Report a branch that is left to Python, in a region that is otherwise compiled."""

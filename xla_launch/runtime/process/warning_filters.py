@@ -55,6 +55,31 @@ def no_warnings_on_this_thread() -> Iterator[list[type]]:
 
 
 @contextmanager
+def shown_warnings_kept() -> Iterator[None]:
+    """Have Python remember which warnings it has shown, although the block changes the filters."""
+    before = _filters_version()
+    try:
+        yield
+    finally:
+        after = _filters_version()
+        modules = [x for x in sys.modules.copy().values() if type(x) is type(sys)]
+        for registry in (
+            vars(warnings)["onceregistry"],
+            *(vars(x).get("__warningregistry__") for x in modules),
+        ):
+            if type(registry) is dict and registry.get("version") == before:
+                registry["version"] = after
+
+
+def _filters_version() -> object:
+    """Return the stamp that makes a module's record of its warnings valid."""
+    registry: dict[Any, Any] = {}
+    with no_warnings_on_this_thread():
+        warnings.warn_explicit("", Warning, __file__, 0, registry=registry)
+    return registry.get("version")
+
+
+@contextmanager
 def watching_callees(is_in_native_loop: Callable[[], bool]) -> Iterator[None]:
     """Filter the warnings of a launch's callees, on whichever thread XLA calls them.
 

@@ -1,28 +1,16 @@
-"""Reading a running frame's variables."""
+"""What a guard is told of a running frame."""
 
 from __future__ import annotations
 
-import inspect
-import sys
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from xla_launch.frontends.numpy.source.variables import locals_of as locals_of
 from xla_launch.frontends.numpy.state.numpy_settings import numpy_settings
 
 # A function that closes over a frame's cells, if it has any.
 Cells = Callable[[], object] | None
-
-
-def locals_of(frame: FrameType) -> dict[str, Any]:
-    """A copy of a function's local variables. A module or a class has none."""
-    if not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-        return {}
-    view = frame.f_locals
-    variables = dict(view)
-    if sys.version_info < (3, 13):
-        view.clear()  # The frame keeps this snapshot, which would keep old arrays alive.
-    return variables
 
 
 def inputs_of(frame: FrameType, cells: Any, description: Any) -> tuple[Any, ...]:

@@ -126,12 +126,11 @@ class ComprehensionSite(LoopSite):
         if self._collection.use != "keyed":
             return super().find(frame, cells, description, visit, may_trace)
         if self.policy.is_hot:
-            self.policy.refuse(
+            self.policy.refuse_for_now(
                 Reason.UNSUPPORTED_CALL,
                 f"`{self._collection.consumer}` takes a generator together with another argument",
                 "pass it a list comprehension, in square brackets",
             )
-            self.policy.postpone_trace()
         return None
 
 

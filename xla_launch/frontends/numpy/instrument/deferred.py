@@ -47,6 +47,7 @@ class DeferredModule:
         """The script's code, with hooks on its top level and prefixes on its functions."""
         file = fragments.keep(original.co_filename, text)
         code = original
+        self.session.loaded_modules.append(original)
         if has_loop(original) and self._affords_file(file, True):
             with self.working_on(file.name, 1):
                 code = instrument_top_level(file.tree, file.name, self.session)
@@ -64,6 +65,8 @@ class DeferredModule:
 
         `original` may have come from a .pyc file, which the source no longer matches.
         """
+        if "numpy" not in sys.modules:
+            self.session.loaded_modules.append(original)
         if not self.allowance.covers_prefixes:
             return original
         code, found = original, bytecode.likely_gain(original, nested=False)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from types import FrameType, ModuleType
 
-from xla_launch.frontends.numpy.dispatch.frames import locals_of
 from xla_launch.frontends.numpy.source.source_map import Region
 from xla_launch.frontends.numpy.source.syntax import summarize
+from xla_launch.frontends.numpy.source.variables import locals_of
 from xla_launch.ownership import is_within
 from xla_launch.runtime.process.jax_startup import script_has_imported_jax
 

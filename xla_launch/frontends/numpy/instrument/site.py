@@ -14,6 +14,7 @@ from types import FrameType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from xla_launch.frontends.numpy.instrument.watchers import is_watched
+from xla_launch.frontends.numpy.source.variables import locals_of
 from xla_launch.frontends.pause import PAUSE
 from xla_launch.metrics.events import Reason, RegionRecord
 from xla_launch.runtime.policy.budget import overhead, plain_clock
@@ -57,6 +58,11 @@ class Site:
     for a specialization that can run in its place.
     """
 
+    # Until NumPy is imported: what was found of the script when it had this many modules.
+    _judged_with = 0
+    _looks_numeric = False
+    _numpy_obstacle: str | None = None
+
     def __init__(self, region: Region, session: Session) -> None:
         self.region, self.session = region, session
         session.dependants.add(self)
@@ -88,7 +94,7 @@ class Site:
     def is_available(self) -> bool:
         """Whether a launch may stand in for the code now. A debugger must see every line run."""
         is_paused = PAUSE.depth or THREAD.is_dispatching or is_watched()
-        return self.session.enabled and not is_paused and "numpy" in sys.modules
+        return self.session.enabled and not is_paused
 
     def find(
         self, frame: FrameType, cells: Cells, description: Any, visit: Visit, may_trace: bool = True
@@ -96,7 +102,8 @@ class Site:
         """The specialization whose guard passes in this frame. It is traced now if that pays."""
         try:
             THREAD.is_dispatching = True
-            if self.dispatcher is None and may_trace and self.policy.should_trace(visit):
+            is_ready = self.dispatcher is None and may_trace and self._can_have_numpy(frame, visit)
+            if is_ready and self.policy.should_trace(visit):
                 self.dispatcher = self._new_dispatcher(frame, visit)
             if self.dispatcher is None or not self.hook_policy.may_run_guards():
                 return None
@@ -108,6 +115,39 @@ class Site:
         finally:
             THREAD.is_dispatching = False
 
+    def _can_have_numpy(self, frame: FrameType, visit: Visit) -> bool:
+        """Whether the script has imported NumPy, or we may do so for this region."""
+        if "numpy" in sys.modules:
+            return True
+        policy = self.policy
+        if not policy.may_need_numpy(visit):
+            return False
+        if self._judged_with != len(sys.modules):
+            self._judge_without_numpy(frame)
+        if obstacle := self._numpy_obstacle:
+            reason, detail = Reason.EXCLUDED, f"NumPy is not imported yet, and {obstacle}"
+        elif self._looks_numeric or policy.can_afford_numpy_in_vain(visit):
+            return True
+        else:
+            reason, detail = Reason.NO_GAIN, "this does not look numeric enough to import NumPy for"
+        policy.refuse_for_now(reason, detail, "add `import numpy` ahead of this code")
+        return False
+
+    def _judge_without_numpy(self, frame: FrameType) -> None:
+        try:
+            with overhead():
+                from xla_launch.frontends.numpy.instrument.numpy_import import obstacle
+                from xla_launch.frontends.numpy.source.numeric_code import only_computes
+
+                variables = frame.f_globals | locals_of(frame)
+                self._looks_numeric = only_computes(self.region.statements, variables)
+                self._numpy_obstacle = obstacle(self.session.loaded_modules)
+        except Exception as error:  # The script may be at its recursion limit, or exiting.
+            if is_from_script(error):
+                raise
+            self._numpy_obstacle = f"the script could not be read: {error!r}"
+        self._judged_with = len(sys.modules)
+
     def _new_dispatcher(self, frame: FrameType, visit: Visit) -> Dispatcher | None:
         """Import the tracer, unless the region is eager JAX's."""
         if "jax" in sys.modules:
@@ -118,6 +158,10 @@ class Site:
                 return None
         try:
             with overhead(), collector_paused():
+                if "numpy" not in sys.modules:
+                    from xla_launch.frontends.numpy.instrument.numpy_import import import_numpy
+
+                    import_numpy()
                 from xla_launch.frontends.numpy.dispatch.dispatcher import Dispatcher
         except Exception as error:  # The script may be at its recursion limit, or exiting.
             if is_from_script(error):
