@@ -130,7 +130,10 @@ def _require_genuine_callees(t: Trace, target: Any, name: str) -> None:
     lookups = lookups_of(target)
     if lookups and not t.guards.pin(t.guards.read(lookups.are_genuine)):
         names = ", ".join(f"`{owner}.{member}`" for owner, member in lookups.replaced())
-        raise unsupported_call(f"`{name}` uses {names}, which the script has replaced")
+        raise unsupported_call(
+            f"`{name}` uses {names}, which the script has replaced",
+            "give the replacement a name of its own",
+        )
 
 
 def call_method(
@@ -185,7 +188,9 @@ def _owners(value: Value) -> tuple[type, ...]:
         return (np.ndarray,)
     if kind := values.number_kind(value):
         return (np.generic, numbers.Number) if issubclass(kind, np.generic) else (numbers.Number,)
-    if isinstance(value, values.Compound | values.TupleValue):
+    if isinstance(value, values.TupleValue) and value.kind not in (tuple, list):
+        return ()  # The fields of a named tuple may have the names of methods.
+    if isinstance(value, values.Compound | values.TupleValue | values.Rows):
         return (type(value),)
     if isinstance(value, HostValue):
         owner: type = np.dtype if isinstance(value.sample, np.dtype) else type(value.sample)

@@ -51,6 +51,9 @@ def _resolve(t: Trace, slot: Slot, path: ControlPath, scope: Scope) -> Value:
     options = options_of(value)
     if all(option is not values.PREVIOUS for _, option in options):
         return value
+    if slot.kind == "field" and slot.holder.depth >= scope.depth:
+        made_with = slot.holder.fields.get(slot.key, values.UNBOUND)
+        return replacing(t, value, values.PREVIOUS, made_with)
     if slot not in scope.variables:
         if scope.parent is None:
             scope.variables[slot] = t.before_region(slot)
@@ -84,7 +87,10 @@ def choose(t: Trace, options: Iterable[Option]) -> Value:
                 merged.append((condition, value))
     merged = _merge_alike(t, _merge_numbers(t, merged))
     if len(merged) > MAX_OPTIONS:
-        raise unstable_type("a variable can hold too many different objects")
+        raise unstable_type(
+            "a variable can hold too many different objects",
+            "keep the objects in a list, and a position in the variable",
+        )
     return merged[0][1] if len(merged) == 1 else values.Gated(tuple(merged))
 
 
@@ -211,20 +217,22 @@ def branch(t: Trace, condition: Condition, then: Arm, otherwise: Arm) -> Value:
 
 
 def distribute(t: Trace, operation: Callable[..., Value | None], *operands: Value) -> Value:
-    """Apply an operation to each option of its gated operands, and merge the results.
-
-    The operation must keep no reference to its result, since new arrays are merged into one.
-    """
+    """Apply an operation to each option of its gated operands, and merge the results."""
     position = next((i for i, x in enumerate(operands) if isinstance(x, values.Gated)), None)
     if position is None:
         return operation(*operands) or values.NONE
     before, after = operands[:position], operands[position + 1 :]
-    first_serial = t.arrays_made
+    first_serial, stores = t.arrays_made, t.keeps
     cases = [
         (condition, partial(distribute, t, operation, *before, option, *after))
         for condition, option in options_of(operands[position])
     ]
-    return _merge_new_arrays(t, _merge_selections(t, fork(t, cases)), first_serial)
+    result = _merge_selections(t, fork(t, cases))
+    if t.keeps > stores and isinstance(result, values.Gated):
+        kept = {x for held in (*operands, *t.path.slots.values()) for x in values.buffers_in(held)}
+        if any(x in kept or x.frozen for x in values.buffers_in(result)):
+            return result
+    return _merge_new_arrays(t, result, first_serial)
 
 
 def _merge_selections(t: Trace, value: Value) -> Value:

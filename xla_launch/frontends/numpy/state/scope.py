@@ -43,6 +43,7 @@ class Scope:
     - `variables`: the value, at the start of an iteration, of each variable read so far.
     - `phis`: the same for the contents of the buffers from outside the loop.
     - `written`: the current contents of each buffer that the body has written.
+    - `undo`: what reverts each change that was made in place to one of the body's own objects.
 
     Its checks:
     - `deopts`: the conditions under which the iteration is discarded and left to Python.
@@ -64,6 +65,7 @@ class Scope:
     variables: dict[Slot, Value] = field(default_factory=dict)
     phis: dict[Buffer, Symbol] = field(default_factory=dict)
     written: dict[Buffer, Symbol] = field(default_factory=dict)
+    undo: list[Callable[[], None]] = field(default_factory=list)
 
     deopts: list[Condition] = field(default_factory=list)
     any_deopt: tuple[int, Condition] = (0, False)
@@ -72,12 +74,14 @@ class Scope:
 
     def checkpoint(self) -> Callable[[], None]:
         """Return a function that forgets the writes and checks that are made from now on."""
-        written, any_deopt = dict(self.written), self.any_deopt
+        written, any_deopt, changes = dict(self.written), self.any_deopt, len(self.undo)
         lists: tuple[list[Any], ...] = self.deopts, self.deferred_checks, self.fp_errors
         lengths = [len(items) for items in lists]
 
         def roll_back() -> None:
             self.written, self.any_deopt = written, any_deopt
+            while len(self.undo) > changes:
+                self.undo.pop()()
             for items, length in zip(lists, lengths, strict=True):
                 del items[length:]
 

@@ -117,6 +117,7 @@ class Trace:
     - `arrays_made`: the serial number of the newest array.
     - `depths`: the loop depth at which each mutable object was first stored in a slot.
     - `stored`: the slot of every assignment so far, in order.
+    - `keeps`: how many times a value has been kept, in a slot or in an object.
     - `merged_objects`: the script's tuples and non-finite floats that went into a phi.
     - `used_iterators`: the iterables that a loop has consumed.
     - `taken_apart`: the objects whose arrays were copied out, and which may not be kept.
@@ -169,6 +170,7 @@ class Trace:
         self.arrays_made = 0
         self.depths: dict[Buffer | Value, int] = {}
         self.stored: list[Slot] = []
+        self.keeps = 0
         self.merged_objects: dict[HostValue, None] = {}
         self.used_iterators: set[Value] = set()
         self.taken_apart: set[Value] = set()
@@ -185,7 +187,10 @@ class Trace:
         """Count one traced statement, and refuse the region once it has grown too large."""
         self._statements += 1
         if max(self._statements, self.g.ops_requested) > MAX_STEPS:
-            raise refusal.too_large(f"the code expands to more than {MAX_STEPS} operations")
+            raise refusal.too_large(
+                f"the code expands to more than {MAX_STEPS} operations",
+                "use `for` loops over arrays in place of long or nested lists",
+            )
 
     def deopt_if(self, condition: Condition, cause: str = "a value is out of range") -> None:
         """Deoptimise if the current path is taken and any element of the condition is true.
@@ -241,7 +246,9 @@ class Trace:
         assert isinstance(value, HostValue)
         sample, dtype = value.sample, values.STORAGE[type(value.sample)]
         if type(sample) is int and not _fits_int64(sample):
-            raise refusal.unsupported_type("an int needs more than 64 bits")
+            raise refusal.unsupported_type(
+                "an int needs more than 64 bits", "keep it smaller, as with `%`, or use a float"
+            )
         guards = self.guards
         is_constant = guards.prefer_constant if dtype.kind in "biu" else guards.is_constant
         if value.variable is None or (not varying and is_constant(value)):
@@ -276,7 +283,10 @@ class Trace:
         """Return the buffer's current contents. The first read in a loop opens its phi node."""
         scope = self.scope
         if buffer.retired:
-            raise aliasing("an array that a loop replaces and changes is also used elsewhere")
+            raise aliasing(
+                "an array that a loop replaces and changes is also used elsewhere",
+                "give the other use a `.copy()` of it",
+            )
         if buffer in scope.written:
             return scope.written[buffer]
         if buffer.depth < scope.depth:
@@ -302,7 +312,7 @@ class Trace:
         `reach` bounds the elements that changed, so that the commit copies back only those.
         """
         if buffer.frozen:
-            raise aliasing(buffer.frozen)
+            raise aliasing(buffer.frozen, "keep a `.copy()` of the array there")
         if buffer.source:
             self.heap.allow_writes(buffer.source)
             reach = [(0, size) for size in buffer.type.shape] if reach is None else reach
@@ -330,19 +340,31 @@ class Trace:
 
     def store(self, slot: Slot, value: Value) -> None:
         """Assign a value to a slot on the current path."""
-        if any(isinstance(x, values.IterableValue) and not x.kind for x in values.parts(value)):
-            raise refusal.unsupported_type("an iterator is kept in a variable")
-        for part in values.mutable_parts(value):
-            if part in self.taken_apart:
-                raise aliasing("an object is kept together with an array that it holds")
-            depth = part.depth if isinstance(part, Buffer) else self.scope.depth
-            self.depths.setdefault(part, depth)
+        value = self.heap.placed(slot, value)
+        self.note_kept(value)
         if slot.kind == "last" and slot in self.path.slots:
             self._appended_earlier |= values.mutable_parts(self.path.slots[slot])
-        if slot.kind != "local":
+        if slot.kind not in ("local", "field"):
             self.heap.change(slot)
         self.path.slots[slot] = value
         self.stored.append(slot)
+
+    def note_kept(self, value: Value) -> None:
+        """Record that a variable or an object refers to the value from now on."""
+        self.keeps += 1
+        if any(isinstance(x, values.IterableValue) and not x.kind for x in values.parts(value)):
+            raise refusal.unsupported_type(
+                "an iterator is kept in a variable",
+                "write it in the `for` statement, or make a list of it",
+            )
+        for part in values.mutable_parts(value):
+            if part in self.taken_apart:
+                raise aliasing(
+                    "an object is kept together with an array that it holds",
+                    "keep a `.copy()` of the array",
+                )
+            depth = part.depth if isinstance(part, Buffer) else self.scope.depth
+            self.depths.setdefault(part, depth)
 
     def note_merged(self, value: Value) -> None:
         """Record that a host object enters a phi, which keeps its value but not its identity.
@@ -350,10 +372,12 @@ class Trace:
         The script may test for a tuple or a sentinel such as `np.nan` with `is`, so the commit
         hands back the original object when the result equals it.
         """
+        if merged := getattr(value, "merged", None):
+            merged(self)
         source = value.source if isinstance(value, values.TupleValue) else value
         if isinstance(source, HostValue) and self.heap.has_loaded(source):
             is_sentinel = type(source.sample) is float and not math.isfinite(source.sample)
-            if is_sentinel or type(source.sample) is tuple:
+            if is_sentinel or isinstance(source.sample, tuple):
                 self.merged_objects[source] = None
 
     def refuse_appended_aliases(self, held: Collection[Value]) -> None:
@@ -364,14 +388,20 @@ class Trace:
         kept = (part for value in held for part in values.mutable_parts(value))
         for part in self._appended_earlier.intersection(kept):
             if not isinstance(part, ArrayValue) and not (isinstance(part, Buffer) and part.source):
-                raise aliasing("a variable keeps an object that is also inside a list")
+                raise aliasing(
+                    "a variable keeps an object that is also inside a list",
+                    "put a `.copy()` of it in the list",
+                )
 
     def refuse_stale_objects(self, held: Collection[Value]) -> None:
         """Refuse an object that would be made of the script's arrays before they are updated."""
         objects = (x for value in held for x in values.parts(value))
         for x in (x for x in objects if isinstance(x, values.Deferred)):
             if any(buffer.source and buffer.dirty is not None for buffer in values.buffers_in(x)):
-                raise aliasing("an object is kept that is made from an array which is changed here")
+                raise aliasing(
+                    "an object is kept that is made from an array which is changed here",
+                    "make the object from a `.copy()` of the array",
+                )
 
     def before_region(self, slot: Slot) -> Value:
         """Return what the slot held when the region began."""

@@ -18,16 +18,19 @@ class Slot(NamedTuple):
     - "local": a local variable.
     - "item": an entry of a dict or list, and so also a global or an ordinary attribute.
     - "member": an entry of `__slots__`, or the contents of a cell.
+    - "field": a field of an object that the region makes, which is then the `holder` itself.
     - "last": the last item of a list that the region appends to.
     """
 
-    kind: Literal["local", "item", "member", "last"]
+    kind: Literal["local", "item", "member", "field", "last"]
     holder: Any
     key: Any
 
     @property
     def stable_key(self) -> object:
         """A key that stays the same when the trace restarts, although frames are made anew."""
+        if self.kind == "field":
+            return self.holder.serial, self.key
         return (self.holder.call_path, self.key) if self.kind == "local" else self
 
 

@@ -38,7 +38,7 @@ _RULES: defaultdict[tuple[Operation, type], list[Callable[..., Any]]] = defaultd
 
 
 def implements(operation: Operation, *kinds: type) -> Callable[[Rule], Rule]:
-    """Register a rule for classes of `Value`, or for host values of exactly these types."""
+    """Register a rule for values of these classes, or for host values of exactly these types."""
 
     def register(rule: Rule) -> Rule:
         for kind in kinds:
@@ -51,7 +51,7 @@ def implements(operation: Operation, *kinds: type) -> Callable[[Rule], Rule]:
 def apply(t: Any, operation: Operation, receiver: Value, *arguments: Any) -> Any:
     """Return the result of the first rule that takes the operation, or else `NotImplemented`."""
     kinds = [type(receiver.sample)] if isinstance(receiver, HostValue) else []
-    for kind in (*kinds, type(receiver)):
+    for kind in (*kinds, *type(receiver).__mro__[:-2]):
         for rule in _RULES.get((operation, kind), ()):
             if (result := rule(t, receiver, *arguments)) is not NotImplemented:
                 return result

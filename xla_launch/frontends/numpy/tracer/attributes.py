@@ -8,12 +8,19 @@ from __future__ import annotations
 import collections
 import io
 from functools import partial
-from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
+from types import (
+    FunctionType,
+    MemberDescriptorType,
+    ModuleType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
 from typing import cast
 
 from xla_launch.frontends.numpy.rules import registry
 from xla_launch.frontends.numpy.rules.output import progress_bars, streams
 from xla_launch.frontends.numpy.state import paths
+from xla_launch.frontends.numpy.state.structures import Instance
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import protocols, values
 from xla_launch.frontends.numpy.symbolic.frames import Slot
@@ -31,7 +38,8 @@ from xla_launch.ownership import is_progress_bar
 
 _PLAIN_LOOKUPS = tuple(cls.__getattribute__ for cls in (object, SimpleNamespace, tuple))
 _PLAIN_STORES = (object.__setattr__, SimpleNamespace.__setattr__)
-TupleField = type(vars(collections.namedtuple("Pair", "first"))["first"])
+_PLAIN_DELETES = (object.__delattr__, SimpleNamespace.__delattr__)
+_TupleField = type(vars(collections.namedtuple("Pair", "first"))["first"])
 _USE_A_VARIABLE = "keep what the loop needs of it in a variable, or in an instance of a plain class"
 
 
@@ -47,7 +55,7 @@ def put(t: Trace, holder: Value, name: str, value: Value) -> None:
 
     def assign(option: Value) -> None:
         cls = _assignable_class(t, option, name)
-        if cls is ModuleType or _is_plain(t, cls, "__setattr__", _PLAIN_STORES):
+        if cls is ModuleType or has_one_of(t, cls, "__setattr__", _PLAIN_STORES):
             put_plainly(t, option, name, value)
         else:
             t.call(_overriding(t, option, "__setattr__", name), [HostValue(name), value], {})
@@ -66,11 +74,24 @@ def put_plainly(t: Trace, holder: Value, name: str, value: Value) -> None:
     if not in_slots and (_is_data_descriptor(member) or not cls.__dictoffset__):
         raise _not_assigned(holder, name)
     if isinstance(holder, HostValue):
-        if in_slots and not _is_plain(t, cls, "__setattr__", _PLAIN_STORES):
+        if in_slots and not has_one_of(t, cls, "__setattr__", _PLAIN_STORES):
             raise _not_assigned(holder, name)
         t.store(_slot(t, holder, name, in_slots=in_slots), value)
     elif protocols.apply(t, "set_field", holder, name, value) is NotImplemented:
         raise _not_assigned(holder, name)
+
+
+def delete(t: Trace, holder: Value, name: str) -> None:
+    """Trace `del holder.name`."""
+    if not isinstance(holder, Instance) or not has_one_of(
+        t, holder.kind, "__delattr__", _PLAIN_DELETES
+    ):
+        raise unsupported_type(f"`.{name}` of {describe(holder)} is deleted", "set it to None")
+    member = t.heap.class_member(holder.kind, name)
+    if _is_data_descriptor(member) and not _is_of(member, MemberDescriptorType):
+        raise _not_assigned(holder, name)
+    paths.require_bound(t, holder.read(t, name), f"`.{name}`")
+    holder.remove(t, name)
 
 
 def find(t: Trace, holder: Value, name: str) -> Value:
@@ -92,7 +113,7 @@ def find(t: Trace, holder: Value, name: str) -> Value:
         if is_progress_bar(holder.sample) and (found := progress_bars.method(t, holder, name)):
             return found
     cls = class_of(holder)
-    if cls is None or not _is_plain(t, cls, "__getattribute__", _PLAIN_LOOKUPS):
+    if cls is None or not has_one_of(t, cls, "__getattribute__", _PLAIN_LOOKUPS):
         raise _not_read(holder, name)
     if name == "__class__" and not any(name in vars(base) for base in cls.__mro__[:-1]):
         return HostValue(cls)
@@ -131,7 +152,7 @@ def is_class(t: Trace, value: HostValue) -> bool:
     if meta is type or not issubclass(meta, type):
         return meta is type
     names = "__call__", "__getattribute__", "__getattr__"
-    return all(_is_plain(t, meta, name, (vars(type).get(name),)) for name in names)
+    return all(has_one_of(t, meta, name, (vars(type).get(name),)) for name in names)
 
 
 def special_method(t: Trace, holder: Value, name: str) -> Value | None:
@@ -154,10 +175,12 @@ def bind(t: Trace, member: Value, instance: Value | None, cls: type, name: str) 
         return Method(HostValue(cls), function) if kind is classmethod else function
     if kind is property and instance:
         return t.call(_accessor(t, member, "fget", name), [instance], {})
-    if kind is TupleField and isinstance(instance, HostValue):
+    if kind is _TupleField and isinstance(instance, HostValue):
         return t.heap.load(getattr, instance, HostValue(name))
-    if kind is TupleField and isinstance(instance, TupleValue):
+    if kind is _TupleField and isinstance(instance, TupleValue):
         return instance.items[t.guards.require_identity(member).sample.__reduce__()[1][0]]
+    if kind is WrapperDescriptorType and instance and registry.covers(t, member):
+        return Method(instance, member)
     if instance is None and not _may_change(cls):
         return HostValue(getattr(cls, name))
     raise _not_read(instance or HostValue(cls), name)
@@ -226,7 +249,7 @@ def _steers_output(holder: object) -> bool:
     return home in ("logging", "sys") or issubclass(type(holder), io.IOBase)
 
 
-def _is_plain(t: Trace, cls: type, method: str, plain: tuple[object, ...]) -> bool:
+def has_one_of(t: Trace, cls: type, method: str, plain: tuple[object, ...]) -> bool:
     """Whether the class has one of these as its `method`, where None stands for no method."""
     member = t.heap.class_member(cls, method)
     if not isinstance(member, HostValue):

@@ -13,7 +13,8 @@ from typing import Any
 from xla_launch.frontends.numpy.rules import registry
 from xla_launch.frontends.numpy.rules.access import containers, iteration
 from xla_launch.frontends.numpy.rules.definitions import constructed, intrinsics, table
-from xla_launch.frontends.numpy.rules.numeric.operands import items_of, static
+from xla_launch.frontends.numpy.rules.numeric.operands import items_of
+from xla_launch.frontends.numpy.rules.structures import made_dicts
 from xla_launch.frontends.numpy.source import source_map
 from xla_launch.frontends.numpy.source.syntax import FunctionNode, excerpt
 from xla_launch.frontends.numpy.state import paths
@@ -27,6 +28,7 @@ from xla_launch.frontends.numpy.tracer import (
     comprehensions,
     expressions,
     generators,
+    instances,
     names,
     statements,
 )
@@ -42,7 +44,7 @@ MAX_CALL_DEPTH = 24
 # The file of a library's frame. As in any of our files, its statements keep the caller's line.
 _IN_LINE = __file__
 # These consume a whole generator at once, so a generator expression may be traced as a tuple.
-_CONSUMERS = (sum, min, max, tuple, list)
+_CONSUMERS = (tuple, list)
 
 
 def evaluate(t: Trace, frame: Frame, node: ast.Call) -> Value:
@@ -93,6 +95,8 @@ def _may_be_compiled(t: Trace, value: HostValue) -> bool:
     callee = value.sample
     return bool(
         type(callee) in (FunctionType, MethodType, functools.partial)
+        or callee is super
+        or instances.may_construct(callee)
         or registry.covers(t, value)
         or isinstance(getattr(type(callee), "__call__", None), FunctionType)  # noqa: B004
     )
@@ -102,9 +106,6 @@ def subscript(t: Trace, frame: Frame, node: ast.Subscript, container: Value, ind
     """Trace `container[index]`, which for a library's object is a call."""
     if registry.has_method(t, container, "__getitem__"):
         return call(t, frame, node, values.Method(container, "__getitem__"), [index], {})
-    keywords = constructed.entries_of(container)
-    if keywords and (key := static(t, index)) in tuple(keywords):
-        return keywords[key]
     return containers.get(t, container, index)
 
 
@@ -123,12 +124,10 @@ def _entries(t: Trace, mapping: Value) -> Keywords:
     """Return the entries of a dict that is unpacked with `**`."""
     if (keywords := constructed.entries_of(mapping)) is not None:
         return keywords
-    if not isinstance(mapping, HostValue) or type(mapping.sample) is not dict:
-        raise refusal.unsupported_syntax("`**` is applied to something other than a dict")
-    if not all(type(key) is str for key in mapping.sample):
+    entries = made_dicts.entries_of(t, mapping)
+    if not all(type(key) is str for key in entries):
         raise refusal.would_raise("keywords must be strings")
-    keys = t.heap.keys(mapping)
-    return {key: paths.load(t, t.heap.slot("item", mapping, key)) for key in keys}
+    return entries
 
 
 def call(
@@ -163,7 +162,12 @@ def call(
         return registry.call(t, callee, args, keywords, inline)
     if isinstance(callee, HostValue):
         if type(callee.sample) is FunctionType:
-            return _call_function(t, frame, node, callee, args, keywords)
+            generated = instances.call_generated(t, callee, args, keywords)
+            return generated or _call_function(t, frame, node, callee, args, keywords)
+        if callee.sample is super and not keywords:
+            return instances.make_super(t, frame, args)
+        if instances.may_construct(callee.sample):
+            return instances.construct(t, callee, args, keywords)
         if type(callee.sample) is MethodType:
             return forward(field("__func__"), field("__self__"))
         if type(callee.sample) is functools.partial:
@@ -223,18 +227,8 @@ def _call_function(
     def part(name: str) -> HostValue:
         return t.guards.read(getattr, function, HostValue(name))
 
-    def default(name: str) -> Value | None:
-        positional = [p.arg for p in (*parameters.posonlyargs, *parameters.args)]
-        if name not in positional:
-            table = t.heap.load(getattr, function, HostValue("__kwdefaults__"))
-            return _entries(t, table).get(name) if function.sample.__kwdefaults__ else None
-        defaults = t.heap.load(getattr, function, HostValue("__defaults__"))
-        listed = defaults.items if isinstance(defaults, TupleValue) else ()
-        return dict(zip(reversed(positional), reversed(listed), strict=False)).get(name)
-
     code = t.guards.require_identity(t.guards.read(source_map.original_code_of, function)).sample
     definition = _definition(t, function.sample)
-    parameters = definition.node.args
     cells = {
         name: t.guards.read(operator.getitem, part("__closure__"), HostValue(position))
         for position, name in enumerate(code.co_freevars)
@@ -249,21 +243,46 @@ def _call_function(
         cells,
         definition.local_names,
     )
-    return _inline(t, inner, args, keywords, default)
+    return _inline(t, inner, args, keywords, defaults_of(t, function, definition.node.args))
+
+
+def defaults_of(t: Trace, function: HostValue, parameters: ast.arguments) -> Defaults:
+    """Return what reads the defaults of one of the script's functions, when they are needed."""
+
+    def default(name: str) -> Value | None:
+        positional = [p.arg for p in (*parameters.posonlyargs, *parameters.args)]
+        if name not in positional:
+            table = t.heap.load(getattr, function, HostValue("__kwdefaults__"))
+            return _entries(t, table).get(name) if function.sample.__kwdefaults__ else None
+        defaults = t.heap.load(getattr, function, HostValue("__defaults__"))
+        listed = defaults.items if isinstance(defaults, TupleValue) else ()
+        return dict(zip(reversed(positional), reversed(listed), strict=False)).get(name)
+
+    return default
 
 
 def _definition(t: Trace, function: FunctionType) -> source_map.Definition:
     """Return the syntax of a function that may be inlined, or refuse."""
     code, module = function.__code__, function.__globals__.get("__name__", "")
-    name = f"`{code.co_qualname}`"
+    name = f"`{function.__qualname__.rpartition('>.')[2]}`"
     if is_within(module, t.settings.exclude_modules):
-        raise Refused(Reason.EXCLUDED, f"{name} is in an excluded module")
+        raise Refused(
+            Reason.EXCLUDED,
+            f"{name} is in an excluded module",
+            "take the module out of `exclude_modules`",
+        )
     is_wanted = code in registry.INLINED or is_within(module, t.settings.include_modules)
     if is_library_file(code.co_filename) and not is_wanted:
-        raise refusal.unsupported_call(f"{name} of {module} is not compiled")
+        raise refusal.unsupported_call(
+            f"{name} of {str(function.__module__).partition('._')[0]} is not compiled",
+            "move the call out of the loop, or use `xla_launch.pure` on it if it has no effects",
+        )
     definition = source_map.definition_of(code)
     if definition is None:
-        raise refusal.unsupported_call(f"the source of {name} cannot be found")
+        raise refusal.unsupported_call(
+            f"the source of {name} cannot be found",
+            "define it in a file, or declare it with `xla_launch.pure`",
+        )
     if definition.is_opaque:
         raise refusal.unsupported_call(
             f"{name} looks at its own variables, or has a name that starts with two underscores",
@@ -276,7 +295,10 @@ def define(t: Trace, frame: Frame, node: FunctionNode) -> Value:
     """Trace a `def` or a lambda: evaluate its annotations and defaults, and make a closure."""
     body = source_map.FunctionSyntax(node)
     if getattr(node, "decorator_list", ()) or body.is_opaque or body.summary.has(ast.Global):
-        raise refusal.unsupported_syntax(f"{excerpt(node)} is not compiled")
+        raise refusal.unsupported_syntax(
+            f"{excerpt(node)} is not compiled",
+            "move it out of the loop, or the rest into a function of its own",
+        )
     spec = node.args
     annotations = [p.annotation for p in ast.walk(spec) if isinstance(p, ast.arg)]
     for annotation in filter(None, [*annotations, getattr(node, "returns", None)]):
@@ -293,8 +315,10 @@ def _inline(
     """Bind the arguments in a new frame, trace its body, and return its result."""
     assert frame.definition
     if len(frame.call_path) > MAX_CALL_DEPTH or len(set(frame.call_path)) < len(frame.call_path):
-        raise refusal.too_large("calls are recursive, or nested too deeply")
-    for name, value in _bind(frame.definition.node.args, args, keywords, default).items():
+        raise refusal.too_large(
+            "calls are recursive, or nested too deeply", "write the recursion as a loop"
+        )
+    for name, value in bind(t, frame.definition.node.args, args, keywords, default).items():
         names.store(t, frame, name, value)
     if frame.definition.is_generator:
         return generators.make(t, frame)
@@ -312,7 +336,9 @@ def run_function(t: Trace, frame: Frame, body: Sequence[ast.stmt]) -> Value:
     return paths.require_bound(t, paths.load(t, result), "the result")
 
 
-def _bind(spec: ast.arguments, args: Arguments, keywords: Keywords, default: Defaults) -> Keywords:
+def bind(
+    t: Trace, spec: ast.arguments, args: Arguments, keywords: Keywords, default: Defaults
+) -> Keywords:
     """Match arguments to parameters as Python does."""
     positional = [p.arg for p in (*spec.posonlyargs, *spec.args)]
     bound = dict(zip(positional, args, strict=False))
@@ -321,7 +347,7 @@ def _bind(spec: ast.arguments, args: Arguments, keywords: Keywords, default: Def
         taken = named | {p.arg for p in spec.args}
         others = {key: x for key, x in keywords.items() if key not in taken}
         keywords = {key: x for key, x in keywords.items() if key in taken}
-        bound[spec.kwarg.arg] = constructed.keyword_dict(others)
+        bound[spec.kwarg.arg] = made_dicts.new(t, others)
     if not keywords.keys() <= named or (len(args) > len(positional) and not spec.vararg):
         raise refusal.would_raise("the arguments do not match the function")
     bound |= keywords

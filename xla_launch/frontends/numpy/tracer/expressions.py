@@ -11,16 +11,23 @@ from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.numeric import operators, temporaries
 from xla_launch.frontends.numpy.rules.numeric.operands import truth
 from xla_launch.frontends.numpy.rules.output import callees, effects, texts
+from xla_launch.frontends.numpy.rules.structures import made_dicts, made_lists
 from xla_launch.frontends.numpy.source.syntax import excerpt
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.effects import Call
+from xla_launch.frontends.numpy.state.structures import Structures
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
 from xla_launch.frontends.numpy.symbolic.frames import Frame
+from xla_launch.frontends.numpy.symbolic.generators import Generator
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_syntax
 from xla_launch.frontends.numpy.symbolic.values import HostValue, SliceValue, TupleValue, Value
 from xla_launch.frontends.numpy.tracer import attributes, calls, comprehensions, generators, names
+
+_MAKING_LISTS = (ast.List, ast.ListComp, ast.BinOp, ast.Call, ast.Subscript)
+# These may go on reading a container after their expression has ended.
+_LAZY = (values.IterableValue, Generator)
 
 
 def evaluate(t: Trace, frame: Frame, node: ast.expr) -> Value:
@@ -30,10 +37,24 @@ def evaluate(t: Trace, frame: Frame, node: ast.expr) -> Value:
     if isinstance(node, ast.Constant):
         return HostValue(node.value)
     outer, t.call = t.call, partial(calls.call, t, frame, node)
+    iterated = t.part(Structures).iterated
+    count = len(iterated)
     try:
-        return _evaluate(t, frame, node)
+        value = _evaluate(t, frame, node)
     finally:
         t.call = outer
+    if len(iterated) > count and not any(isinstance(x, _LAZY) for x in values.parts(value)):
+        del iterated[count:]
+    if isinstance(node, _MAKING_LISTS):
+        return made_lists.made(t, (frame.call_path, node), value)
+    return value
+
+
+def evaluate_to_keep(t: Trace, frame: Frame, node: ast.expr) -> Value:
+    """Trace the value of an assignment. A list that starts empty is taken to be filled later."""
+    if isinstance(node, ast.List) and not node.elts:
+        return made_lists.made(t, (frame.call_path, node), TupleValue((), list), "static")
+    return evaluate(t, frame, node)
 
 
 def _evaluate(t: Trace, frame: Frame, node: ast.expr) -> Value:
@@ -67,6 +88,11 @@ def _evaluate(t: Trace, frame: Frame, node: ast.expr) -> Value:
             return TupleValue(evaluate_all(t, frame, node.elts), list)
         case ast.ListComp():
             return comprehensions.evaluate(t, frame, node)
+        case ast.Dict():
+            return _dict(t, frame, node)
+        case ast.DictComp():
+            made_dicts.update(t, made := made_dicts.new(t), _pairs(t, frame, node))
+            return made
         case ast.GeneratorExp():
             return generators.evaluate(t, frame, node)
         case ast.Yield():
@@ -88,7 +114,10 @@ def _evaluate(t: Trace, frame: Frame, node: ast.expr) -> Value:
             return value
         case ast.Lambda():
             return calls.define(t, frame, node)
-    raise unsupported_syntax(f"{excerpt(node)} is not compiled")
+    raise unsupported_syntax(
+        f"{excerpt(node)} is not compiled",
+        "move it out of the loop, or the rest into a function of its own",
+    )
 
 
 def call(t: Trace, frame: Frame, node: ast.Call, *, is_statement: bool = False) -> Value:
@@ -106,6 +135,24 @@ def call(t: Trace, frame: Frame, node: ast.Call, *, is_statement: bool = False) 
         return calls.evaluate(t, frame, node)
     finally:
         t.effects.call = outer
+
+
+def _dict(t: Trace, frame: Frame, node: ast.Dict) -> Value:
+    made = made_dicts.new(t)
+    for key, value in zip(node.keys, node.values, strict=True):
+        if key is None:
+            paths.distribute(t, partial(made_dicts.merge, t, made), evaluate(t, frame, value))
+        else:
+            made_dicts.put(t, made, evaluate(t, frame, key), evaluate(t, frame, value))
+    return made
+
+
+def _pairs(t: Trace, frame: Frame, node: ast.DictComp) -> Value:
+    """Trace a dict comprehension as a list of pairs. Its node is kept, since hints go by that."""
+    if "pairs" not in vars(node):
+        pair = ast.copy_location(ast.Tuple([node.key, node.value], ast.Load()), node)
+        vars(node)["pairs"] = ast.copy_location(ast.ListComp(pair, node.generators), node)
+    return comprehensions.evaluate(t, frame, vars(node)["pairs"])
 
 
 def _checked(t: Trace, node: ast.expr, value: Value) -> Value:

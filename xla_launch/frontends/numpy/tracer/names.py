@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections import ChainMap
 from itertools import pairwise
 
@@ -76,6 +77,23 @@ def _global_of_ours(frame: Frame, name: str) -> Value | None:
 
 def store(t: Trace, frame: Frame, name: str, value: Value) -> None:
     t.store(slot_of(t, frame, name), value)
+
+
+def delete(t: Trace, frame: Frame, name: str, statement: ast.Delete) -> None:
+    """Trace `del name`. A commit deletes nothing, so it must make no difference to the script."""
+    slot = slot_of(t, frame, name)
+    paths.require_bound(t, paths.load(t, slot), f"`{name}`")
+    is_dead = (
+        slot.holder is frame
+        and isinstance(frame.definition, Definition)
+        and frame.is_root
+        and name not in frame.definition.liveness.after(statement)
+    )
+    if not is_dead and t.before_region(slot) is not UNBOUND:
+        raise unsupported_syntax(
+            f"`{name}` is deleted, and had a value before the compiled code", "set it to None"
+        )
+    t.store(slot, UNBOUND)
 
 
 def forget(t: Trace, frame: Frame) -> None:

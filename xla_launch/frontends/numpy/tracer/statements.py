@@ -12,14 +12,25 @@ from xla_launch.frontends.numpy.rules.access import containers, iteration
 from xla_launch.frontends.numpy.rules.calling import objects
 from xla_launch.frontends.numpy.rules.numeric import error_state, operators, temporaries
 from xla_launch.frontends.numpy.rules.numeric.operands import static
+from xla_launch.frontends.numpy.rules.structures import made_lists
 from xla_launch.frontends.numpy.source.syntax import excerpt
-from xla_launch.frontends.numpy.state import paths
+from xla_launch.frontends.numpy.state import paths, structures
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.frames import RESULT, RETURNED, ControlPath, Frame
 from xla_launch.frontends.numpy.symbolic.refusal import Refused, unsupported_syntax, would_raise
 from xla_launch.frontends.numpy.symbolic.values import ArrayValue, HostValue, TupleValue, Value
-from xla_launch.frontends.numpy.tracer import attributes, calls, expressions, loops, names
+from xla_launch.frontends.numpy.tracer import (
+    attributes,
+    calls,
+    expressions,
+    imports,
+    loops,
+    names,
+    obstacles,
+    patterns,
+    special_methods,  # noqa: F401
+)
 from xla_launch.graph import Location
 from xla_launch.ownership import is_our_file
 
@@ -29,7 +40,8 @@ def run(t: Trace, frame: Frame, body: Sequence[ast.stmt]) -> None:
 
     Once some paths have jumped out of it, the rest of the block may become a side exit.
     """
-    entered = t.path.condition
+    entered, iterated = t.path.condition, t.part(structures.Structures).iterated
+    count = len(iterated)
     for position, node in enumerate(body):
         if t.path.condition is False:
             return
@@ -43,18 +55,20 @@ def run(t: Trace, frame: Frame, body: Sequence[ast.stmt]) -> None:
         )
         try:
             t.count_statement()
-            _statement(t, frame, node)
+            obstacles.statement(t, frame, node, _statement)
+            structures.tidy(t)
         except Refused as refusal:
             refusal.location = refusal.location or here
             raise
         finally:
             t.g.location, t.call = outer, outer_call
+            del iterated[count:]
 
 
 def _statement(t: Trace, frame: Frame, node: ast.stmt) -> None:
     match node:
         case ast.Assign():
-            value = expressions.evaluate(t, frame, node.value)
+            value = expressions.evaluate_to_keep(t, frame, node.value)
             for target in node.targets:
                 assign(t, frame, target, value)
         case ast.AugAssign():
@@ -78,14 +92,20 @@ def _statement(t: Trace, frame: Frame, node: ast.stmt) -> None:
             leave_function(t, frame)
         case ast.Delete():
             for target in node.targets:
-                _delete(t, frame, target)
+                _delete(t, frame, node, target)
+        case ast.Import() | ast.ImportFrom():
+            imports.run(t, frame, node)
+        case ast.Match():
+            patterns.run(t, frame, node)
         case ast.FunctionDef():
             names.store(t, frame, node.name, calls.define(t, frame, node))
         case ast.With():
             _with(t, frame, node)
         case ast.Try():
             if node.finalbody:
-                raise unsupported_syntax("`finally` is not compiled")
+                raise unsupported_syntax(
+                    "`finally` is not compiled", "put the `try` around the loop"
+                )
             # What raises is left to Python, handlers and all.
             run(t, frame, [*node.body, *node.orelse])
         case ast.Raise():
@@ -96,7 +116,10 @@ def _statement(t: Trace, frame: Frame, node: ast.stmt) -> None:
         case ast.Global() | ast.Nonlocal() | ast.Pass():
             pass
         case _:
-            raise unsupported_syntax(f"{excerpt(node)} is not compiled")
+            raise unsupported_syntax(
+                f"{excerpt(node)} is not compiled",
+                "move it out of the loop, or the rest into a function of its own",
+            )
 
 
 def run_or_exit(t: Trace, code: Callable[[], None]) -> None:
@@ -127,15 +150,27 @@ def assign(t: Trace, frame: Frame, target: ast.expr, value: Value) -> None:
         items = objects.items(t, value) if is_record else iteration.unpack(t, value)
         _unpack(t, frame, target.elts, list(items))
     else:
-        raise unsupported_syntax(f"assigning to {excerpt(target)} is not compiled")
+        raise unsupported_syntax(
+            f"assigning to {excerpt(target)} is not compiled",
+            "assign to a variable, an attribute or an item",
+        )
 
 
-def _delete(t: Trace, frame: Frame, target: ast.expr) -> None:
-    """Trace `del target`."""
-    if isinstance(target, ast.Subscript):
-        containers.delete(t, *expressions.evaluate_all(t, frame, (target.value, target.slice)))
-    else:
-        raise unsupported_syntax(f"deleting {excerpt(target)} is not compiled", "leave it out")
+def _delete(t: Trace, frame: Frame, node: ast.Delete, target: ast.expr) -> None:
+    """Trace the deletion of one of the statement's targets."""
+    match target:
+        case ast.Name():
+            names.delete(t, frame, target.id, node)
+        case ast.Subscript():
+            containers.delete(t, *expressions.evaluate_all(t, frame, (target.value, target.slice)))
+        case ast.Attribute():
+            holder, name = expressions.evaluate(t, frame, target.value), target.attr
+            paths.distribute(
+                t, lambda x: attributes.delete(t, x, names.mangled(frame, name)), holder
+            )
+        case ast.Tuple() | ast.List():
+            for item in target.elts:
+                _delete(t, frame, node, item)
 
 
 def _unpack(t: Trace, frame: Frame, targets: Sequence[ast.expr], items: list[Value]) -> None:
@@ -143,7 +178,8 @@ def _unpack(t: Trace, frame: Frame, targets: Sequence[ast.expr], items: list[Val
     star = next((i for i, x in enumerate(targets) if isinstance(x, ast.Starred)), None)
     if star is not None and len(items) >= len(targets) - 1:
         rest = slice(star, star + len(items) - len(targets) + 1)
-        items[rest] = [TupleValue(tuple(items[rest]), list)]
+        site = frame.call_path, targets[star]
+        items[rest] = [made_lists.made(t, site, TupleValue(tuple(items[rest]), list))]
     if len(items) != len(targets):
         raise would_raise("the number of values to unpack is wrong")
     for target, item in zip(targets, items, strict=True):
@@ -152,9 +188,11 @@ def _unpack(t: Trace, frame: Frame, targets: Sequence[ast.expr], items: list[Val
 
 def _annotated(t: Trace, frame: Frame, node: ast.AnnAssign) -> None:
     if not frame.definition or not (node.value or isinstance(node.target, ast.Name)):
-        raise unsupported_syntax("an annotation that Python evaluates is not compiled")
+        raise unsupported_syntax(
+            "an annotation that Python evaluates is not compiled", "leave out the annotation"
+        )
     if node.value:
-        assign(t, frame, node.target, expressions.evaluate(t, frame, node.value))
+        assign(t, frame, node.target, expressions.evaluate_to_keep(t, frame, node.value))
 
 
 def _augmented(t: Trace, frame: Frame, node: ast.AugAssign) -> None:
@@ -187,7 +225,10 @@ def leave_function(t: Trace, frame: Frame) -> None:
     if loop is None and frame.may_return:
         frame.returns.append(paths.split(t, True))
     elif loop is None or loop.kind == "launched":
-        raise unsupported_syntax("the function returns here")
+        raise unsupported_syntax(
+            "the function returns here",
+            "leave it as it is, unless the function returns after few steps",
+        )
     else:
         t.store(frame.local(RETURNED), HostValue(True))
         loop.breaks.append(paths.split(t, True))
@@ -196,7 +237,9 @@ def leave_function(t: Trace, frame: Frame) -> None:
 def _jump(t: Trace, frame: Frame, node: ast.Break | ast.Continue) -> None:
     loop = frame.loops[-1] if frame.loops else None
     if loop is None or (loop.kind == "launched" and isinstance(node, ast.Break)):
-        raise unsupported_syntax("the loop ends here")
+        raise unsupported_syntax(
+            "the loop ends here", "leave it as it is, unless the loop ends after few iterations"
+        )
     jumps = loop.breaks if isinstance(node, ast.Break) else loop.continues
     jumps.append(paths.split(t, True))
 
@@ -211,4 +254,7 @@ def _with(t: Trace, frame: Frame, node: ast.With) -> None:
             with error_state.changed(t, {key: static(t, x) for key, x in settings.items()}):
                 run(t, frame, node.body)
             return
-    raise unsupported_syntax(f"{excerpt(node)} is not compiled")
+    raise unsupported_syntax(
+        f"{excerpt(node)} is not compiled",
+        "move it out of the loop, or the rest into a function of its own",
+    )

@@ -20,6 +20,7 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
 )
 from xla_launch.frontends.numpy.state import paging
 from xla_launch.frontends.numpy.state.heap import may_meet
+from xla_launch.frontends.numpy.state.structures import FixedList
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.refusal import aliasing, unsupported_type
@@ -97,6 +98,8 @@ class Arguments:
                 return _protected(self.array(value))
             case values.TupleValue():
                 return self._sequence(value.items, values.constructor(value.kind))
+            case FixedList():
+                return self._sequence(items_of(t, value), list)
             case values.SliceValue():
                 return self._sequence((value.start, value.stop, value.step), lambda x: slice(*x))
             case values.Rows(item_kind=type() as kind):
@@ -118,7 +121,10 @@ class Arguments:
                 if is_host(value, *_CONSTANT_TYPES) or isinstance(value.sample, np.dtype):
                     static(t, value)
                 return self._object(value)
-        raise unsupported_type(f"{values.describe(value)} is passed to a library function")
+        raise unsupported_type(
+            f"{values.describe(value)} is passed to a library function",
+            "pass it arrays, numbers or strings",
+        )
 
     def array(self, value: ArrayValue | values.Selection) -> Maker:
         """The maker of an array with the script's layout. It may be a view of XLA's buffer."""
@@ -146,7 +152,10 @@ class Arguments:
         t, buffer, part = self._t, array.buffer, array.part
         view, owner = paging.resident_view(t, array), values.owner_of(buffer)
         if buffer.view.is_ragged or buffer.view.shape != buffer.type.shape:
-            raise aliasing("two arguments of a library function are views of one array")
+            raise aliasing(
+                "two arguments of a library function are views of one array",
+                "pass a `.copy()` for one of them",
+            )
         layout = layouts.layout_of(data_of(t, owner))
         tensor = self._tensor(t.contents(buffer), "data", *_sample_of(owner))
         numbers = {
@@ -301,5 +310,8 @@ def _shared_buffers(t: Trace, given: Sequence[Value]) -> list[Buffer]:
     for position, first in enumerate(sources):
         for second in sources[:position]:
             if t.has_numpys_bits and t.guards.pin(t.guards.read(may_meet, first, second)):
-                raise aliasing("two arguments of a library function are views of one array")
+                raise aliasing(
+                    "two arguments of a library function are views of one array",
+                    "pass a `.copy()` for one of them",
+                )
     return [x for x in buffers if t.has_numpys_bits and buffers.count(x) > 1]

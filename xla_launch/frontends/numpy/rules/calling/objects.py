@@ -64,10 +64,6 @@ def method(t: Trace, receiver: Value, name: str) -> PureFunction | None:
 
 def attribute(t: Trace, holder: Value, name: str) -> Value | None:
     """The value of a pure property or of a record's field, or None if `name` is neither."""
-    if isinstance(holder, values.TupleValue) and name in (
-        fields := getattr(holder.kind, "_fields", ())
-    ):
-        return holder.items[fields.index(name)]
     if not isinstance(holder, HostValue | Deferred):
         return None
     sample, listed = holder.sample, members(holder)
@@ -85,7 +81,10 @@ def attribute(t: Trace, holder: Value, name: str) -> Value | None:
 def items(t: Trace, record: Value) -> tuple[Value, ...]:
     """The items of a record, as unpacking gives them."""
     if not (isinstance(record, Deferred) and opaque.is_record(record.sample)):
-        raise unsupported_call(f"{values.describe(record)} is iterated over")
+        raise unsupported_call(
+            f"{values.describe(record)} is iterated over",
+            "make a list or an array of its items before the loop",
+        )
     found = _part(t, record, PureFunction(tuple, type(record.sample).__name__))
     assert isinstance(found, values.TupleValue)
     return found.items
@@ -96,7 +95,10 @@ def _part(t: Trace, whole: Value, pure: PureFunction, *args: Value) -> Value:
     part = library_calls.call(t, pure._replace(gives_part=True), [whole, *args])
     if not isinstance(part, Deferred) and values.buffers_in(part):
         if whole in t.depths or not isinstance(whole, Deferred):
-            raise aliasing(f"`{pure.name}` is an array that the object goes on to hold")
+            raise aliasing(
+                f"`{pure.name}` is an array that the object goes on to hold",
+                "take it out of the object before the loop",
+            )
         t.taken_apart.add(whole)
     return part
 

@@ -87,7 +87,8 @@ def admit(t: Trace, pure: PureFunction, value: Value) -> None:
             t.guards.pin(t.guards.read(_is_canonical, value))
         if not _is_canonical(sample):
             raise unsupported_call(
-                f"`{pure.name}` may sort the entries of a sparse matrix in place"
+                f"`{pure.name}` may sort the entries of a sparse matrix in place",
+                "call the matrix's `sum_duplicates()` before the loop",
             )
     if isinstance(value, HostValue):
         _require_no_obstacle(t, value, True, ())  # At once, since a trial is about to use it.
@@ -113,6 +114,8 @@ def freeze(t: Trace, value: Value, cause: str) -> None:
     for part in values.parts(value):
         if isinstance(part, ArrayValue):
             part.buffer.frozen = f"an array is changed after {cause}"
+        elif isinstance(part, values.Compound) and part.kind is list:
+            part.freeze(t, f"a list is changed after {cause}")
         elif is_host(part, list, tuple):
             t.call_sites.held.append(part)
 
@@ -149,7 +152,10 @@ def settle(t: Trace) -> None:
     record, heap = t.call_sites, t.heap
     for slot, name in record.read_slots.items():
         if slot in t.stored:
-            raise aliasing(f"`{name}` is declared pure, but reads a variable that the loop changes")
+            raise aliasing(
+                f"`{name}` is declared pure, but reads a variable that the loop changes",
+                "pass that variable to it as an argument",
+            )
     written = [x.source for x in heap.buffers if x.source and x.dirty is not None]
     written += [heap.holders[x] for x in heap.changed_holders]
     roots = [(x, True) for x in record.opaque] + [(x, False) for x in record.held]
@@ -162,7 +168,10 @@ def _require_no_obstacle(
     t: Trace, root: HostValue, is_strict: bool, written: Iterable[HostValue]
 ) -> None:
     if obstacle := t.guards.pin(t.guards.read(_obstacle, root, HostValue(is_strict), *written)):
-        raise aliasing(f"{values.describe(root)} that a library call reads {obstacle}")
+        raise aliasing(
+            f"{values.describe(root)} that a library call reads {obstacle}",
+            "give the call plain arrays and numbers in its place",
+        )
 
 
 def _obstacle(root: object, is_strict: bool, *written: object) -> str:

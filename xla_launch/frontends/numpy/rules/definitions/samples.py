@@ -16,6 +16,7 @@ from xla_launch.frontends.numpy.rules.definitions.constructed import Constructed
 from xla_launch.frontends.numpy.rules.definitions.table import UNCOVERED
 from xla_launch.frontends.numpy.rules.numeric.operands import MAX_LIST_ITEMS, data_of
 from xla_launch.frontends.numpy.rules.numeric.temporaries import MIN_ELIDED_BYTES
+from xla_launch.frontends.numpy.state.structures import FixedList
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.frames import Closure
@@ -126,6 +127,8 @@ class Samplers:
                 return _composite(
                     value.kind, map(self.of, value.items), values.constructor(value.kind)
                 )
+            case FixedList():
+                return _composite(list, map(self.of, value.entries(self._t).values()), list)
             case values.SliceValue():
                 bounds = map(self.of, (value.start, value.stop, value.step))
                 return _composite(slice, bounds, lambda x: slice(*x))
@@ -162,7 +165,10 @@ class Samplers:
     ) -> Sampler:
         """`lengths` has the sample's length along each axis whose length varies."""
         if strides is None:
-            raise unsupported_call("the result depends on a memory order that is not known here")
+            raise unsupported_call(
+                "the result depends on a memory order that is not known here",
+                "make the operands contiguous with `np.ascontiguousarray`",
+            )
         sizes = zip(shape, lengths or [None] * len(shape), strict=True)
         small = tuple(self._sizes.get(size, size) if x is None else x for size, x in sizes)
         order, itemsize = memory_order(strides), dtype.itemsize

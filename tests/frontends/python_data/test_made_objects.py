@@ -1,0 +1,234 @@
+"""The dicts, lists and instances that a compiled loop makes, compared with Python's own."""
+
+import pytest
+
+from tests.frontends.differential import compiled
+
+VECTOR = """
+    class Vec:
+        __slots__ = ("x", "y")
+        def __init__(self, x=0.0, y=0.0):
+            self.x, self.y = x, y
+        def __add__(self, other):
+            if not isinstance(other, Vec):
+                return NotImplemented
+            return type(self)(self.x + other.x, self.y + other.y)
+        def __sub__(self, other):
+            return self + -other
+        def __neg__(self):
+            return self.__class__(-self.x, -self.y)
+        def __mul__(self, k):
+            return Vec(self.x * k, self.y * k)
+        __rmul__ = __mul__
+        def __iadd__(self, other):
+            self.x += other.x
+            self.y += other.y
+            return self
+        def __abs__(self):
+            return math.sqrt(self.x * self.x + self.y * self.y)
+        def __eq__(self, other):
+            return self.x == other.x and self.y == other.y
+        def __lt__(self, other):
+            return abs(self) < abs(other)
+"""
+
+COMPILED = {
+    "operators": VECTOR
+    + """
+    p, v, w, near = Vec(1.0, 0.0), Vec(0.0, 1.0), np.linspace(0.01, 0.02, 30), 0
+    for i in range(30):
+        pull = -p * (1 / abs(p) ** 3)
+        v += w[i] * pull
+        p = p + 0.01 * v
+        if p > v or p - v != pull:
+            near += 1
+    """,
+    "dicts": """
+    def options(scale=1.0, **rest):
+        rest.setdefault("shift", 0.5)
+        return dict(rest, scale=scale)
+    total, x, base = 0.0, np.linspace(-1, 1, 20), {"a": 1.0, 2: 3}
+    for i in range(20):
+        d = {"b": x[i], **base, (1, 2): None}
+        alias = d
+        if x[i] > 0:
+            alias["b"] *= 2
+            d["new"] = i
+        squares = {k: k * x[i] for k in range(3)}
+        squares[i % 3] += d.get("new", -1) + len(d) + ("new" in d)
+        made = options(scale=x[i], more=i) | {"z": 1}
+        made.update(z=made.pop("more"), last=True)
+        del made["shift"]
+        for key, value in made.items():
+            made[key] = value + squares[1]
+        total += sum(made.values()) + d["b"] + options(**made)["scale"]
+        empty = {}
+    """,
+    "lists": """
+    weights = [np.eye(3)[:, :2].copy(), np.ones((2, 4)), np.ones((4, 1))]
+    x, total = np.linspace(0, 1, 3), 0.0
+    for i in range(12):
+        layers = [x * i]
+        for k in range(len(weights)):
+            layers.append(np.tanh(layers[-1] @ weights[k]))
+        sizes = [None] * 3
+        same = sizes
+        for k in reversed(range(3)):
+            same[k] = (layers[k].sum(), k)
+        mixed = []
+        mixed.extend(sizes)
+        mixed += [i, "text"]
+        mixed.insert(1, mixed.pop())
+        del mixed[0]
+        if i % 2:
+            mixed[1] = (0.5, -1)
+        mixed.reverse()
+        first, *rest = 1.0, 2.0, total
+        rest.append(i)
+        total += mixed[2][0] + len(mixed + rest) + np.array(rest).mean() + np.median(rest)
+    """,
+    "dataclasses": """
+    import dataclasses
+    from dataclasses import InitVar, dataclass, field
+    from types import SimpleNamespace
+    @dataclass
+    class Base:
+        x: float
+        scale: InitVar[float] = 2.0
+        notes: dict = field(default_factory=dict)
+        def __post_init__(self, scale):
+            self.notes["scaled"] = self.x * scale
+    @dataclass(frozen=True, slots=True)
+    class Frozen:
+        a: float
+        b: int = field(default=3, kw_only=True)
+        c: float = field(default=0.25, init=False)
+    @dataclass(frozen=True)
+    class Pair:
+        left: float
+        right: float = 1.0
+    total = 0.0
+    for i in range(15):
+        base, frozen = Base(i / 2), Frozen(total, b=i)
+        pair = dataclasses.replace(Pair(i), right=total)
+        space = SimpleNamespace(base=base, n=i)
+        space.extra = Base(1.0, 3.0, notes=base.notes)
+        del space.n
+        total += base.notes["scaled"] + frozen.c * frozen.b + pair.left + hasattr(space, "n")
+    """,
+    "named tuples": """
+    from collections import namedtuple
+    from typing import NamedTuple
+    Point = namedtuple("Point", "x count index", defaults=[7])
+    class Span(NamedTuple):
+        low: float
+        high: float = 1.0
+        @property
+        def width(self):
+            return self.high - self.low
+        def __add__(self, other):
+            return Span(self.low + other.low, self.high + other.high)
+    span, total = Span(0.0), 0.0
+    for i in range(15):
+        point = Point(count=i, x=i / 4)._replace(index=2)
+        span = span + Span._make([0.5, point.x])
+        x, n, k = point
+        total += span.width + point.count + point[2] + point._asdict()["x"] + x * n
+    """,
+    "inheritance": """
+    from abc import ABC, abstractmethod
+    class Shape(ABC):
+        def __init__(self, size, **rest):
+            super().__init__(**rest)
+            self.__size = size
+        @abstractmethod
+        def area(self):
+            return self.__size ** 2
+        @property
+        def size(self):
+            return self.__size
+        @size.setter
+        def size(self, value):
+            self.__size = max(value, 0.5)
+        @classmethod
+        def unit(cls):
+            return cls(1.0)
+    class Coloured:
+        def __init__(self, colour=3):
+            self.colour = colour
+        def area(self):
+            return -1.0
+    class Disc(Shape, Coloured):
+        def area(self):
+            return 3.0 * super(Disc, self).area()
+        def sweep(self, n):
+            total = 0.0
+            for i in range(n):
+                total += super().area() * i
+            return total
+    class Proxy:
+        def __init__(self, inner):
+            object.__setattr__(self, "inner", inner)
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+        def __setattr__(self, name, value):
+            setattr(self.inner, name, value + 1)
+        def __getitem__(self, k):
+            return self.inner.size * k
+        def __len__(self):
+            return self.inner.colour
+        def __call__(self, k):
+            return self[k] if self else 0.0
+    kept, total = Proxy(Disc(2.0)), 0.0
+    for i in range(15):
+        disc = Disc(i / 3, colour=i % 2)
+        proxy = Proxy(disc)
+        proxy.size = total % 3 - 2
+        kept.size = i
+        total += proxy.area() + proxy(2) + kept[1] + Disc.unit().size + getattr(disc, "no", 1)
+    swept = disc.sweep(20)
+    """,
+    "statements": """
+    def step(i, x):
+        import math as m
+        import numpy.linalg
+        from numpy import sin as sine
+        scratch = m.cos(x) + sine(x) + numpy.pi
+        match i % 5, x > 1:
+            case 0 | 1, True:
+                x = scratch
+            case (2, flag) if not flag:
+                x += 1
+            case k, _:
+                x -= k / 8
+        del scratch
+        return x
+    x = 0.0
+    for i in range(25):
+        passing = step(i, x)
+        x = passing
+        del passing
+    """,
+    "changed in an inner loop": """
+    class Tally:
+        def __init__(self):
+            self.count = 0
+            self.sums = {"even": 0.0, "odd": 0.0}
+    def tally(n):
+        found = Tally()
+        for k in range(n):
+            found.count += 1
+            found.last = k
+            found.sums["odd" if k % 2 else "even"] += k / 3
+        return found
+    total = 0.0
+    for i in range(12):
+        result = tally(40 + i)
+        total += result.count + result.sums["odd"] + result.last
+    """,
+}
+
+
+@pytest.mark.parametrize("name", COMPILED)
+def test_compiles(name):
+    compiled(COMPILED[name])
