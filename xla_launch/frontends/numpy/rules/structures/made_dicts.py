@@ -11,16 +11,17 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from xla_launch.frontends.numpy.rules.access import iteration
+from xla_launch.frontends.numpy.rules.access import containers, iteration
 from xla_launch.frontends.numpy.rules.definitions import filling
-from xla_launch.frontends.numpy.rules.numeric import comparisons
-from xla_launch.frontends.numpy.rules.numeric.operands import is_host
+from xla_launch.frontends.numpy.rules.numeric import comparisons, operators
+from xla_launch.frontends.numpy.rules.numeric.operands import is_host, truth
 from xla_launch.frontends.numpy.rules.registry import function, method
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.structures import Fields, FixedDict, may_be_unbound
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
+from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.protocols import implements
 from xla_launch.frontends.numpy.symbolic.refusal import (
     too_large,
@@ -40,7 +41,7 @@ from xla_launch.frontends.numpy.symbolic.values import (
 
 MAX_ENTRIES = iteration.MAX_UNPACKED_ITEMS
 _NOT_CONSTANT = object()
-_VIEW_TYPES = {name: type(getattr({}, name)()) for name in ("keys", "values", "items")}
+VIEW_TYPES = {name: type(getattr({}, name)()) for name in ("keys", "values", "items")}
 
 
 def _constant(t: Trace, key: Value) -> Any:
@@ -155,10 +156,10 @@ def _refuse_run_time_key() -> NoReturn:
 
 @implements("contains", FixedDict)
 def _contains(t: Trace, source: FixedDict, key: Value) -> Condition:
-    return _is_present(t, _find(t, source, key))
+    return is_present(t, _find(t, source, key))
 
 
-def _is_present(t: Trace, value: Value) -> Condition:
+def is_present(t: Trace, value: Value) -> Condition:
     return t.g.negate(t.g.any_of(c for c, x in values.options_of(value) if x is UNBOUND))
 
 
@@ -166,13 +167,13 @@ def _is_present(t: Trace, value: Value) -> Condition:
 def _len(t: Trace, source: FixedDict) -> Value:
     count: Any = 0
     for value in source.entries(t).values():
-        count = t.ints.add(count, t.ints.select(_is_present(t, value), 1, 0))
+        count = t.ints.add(count, t.ints.select(is_present(t, value), 1, 0))
     return t.scalar(count, int)
 
 
 @implements("bool", FixedDict)
 def _bool(t: Trace, source: FixedDict) -> Condition:
-    return t.g.any_of(_is_present(t, value) for value in source.entries(t).values())
+    return t.g.any_of(is_present(t, value) for value in source.entries(t).values())
 
 
 @method(FixedDict, "get", takes_gated=True)
@@ -203,7 +204,7 @@ def _clear(t: Trace, target: FixedDict, /) -> None:
 
 
 @method(FixedDict, "update", takes_gated=True)
-def update(t: Trace, target: FixedDict, other: Value | None = None, /, **named: Value) -> None:
+def update(t: Trace, target: Value, other: Value | None = None, /, **named: Value) -> None:
     """The rule for `dict.update`."""
 
     def add_from(source: Value) -> None:
@@ -214,20 +215,20 @@ def update(t: Trace, target: FixedDict, other: Value | None = None, /, **named: 
             for pair in source.items:
                 if len(items := iteration.unpack(t, pair)) != 2:
                     raise would_raise("an entry of a dict is not a pair")
-                put(t, target, *items)
+                containers.put(t, target, *items)
         else:
             t.call(HostValue(filling.update), [target, source], {})
 
     if other is not None:
         paths.distribute(t, add_from, other)
     for key, value in named.items():
-        put(t, target, HostValue(key), value)
+        containers.put(t, target, HostValue(key), value)
 
 
-def merge(t: Trace, target: FixedDict, source: Value) -> None:
+def merge(t: Trace, target: Value, source: Value) -> None:
     """Add the entries of another dict, as `**` does."""
     for key, value in entries_of(t, source).items():
-        put(t, target, key_value(key), value)
+        containers.put(t, target, key_value(key), value)
 
 
 @function(dict, takes_gated=True)
@@ -257,11 +258,11 @@ def _in_place(t: Trace, target: FixedDict, symbol: object, operand: Value) -> An
     return target
 
 
-class _View(Compound):
+class View(Compound):
     """The result of `keys()`, `values()` or `items()`, whichever `name` says."""
 
-    def __init__(self, source: FixedDict, name: str) -> None:
-        self.source, self.name, self.kind = source, name, _VIEW_TYPES[name]
+    def __init__(self, source: Value, name: str) -> None:
+        self.source, self.name, self.kind = source, name, VIEW_TYPES[name]
 
     def outlive(self, t: Trace) -> None:
         raise unsupported_type(
@@ -270,35 +271,40 @@ class _View(Compound):
 
 
 def _view(name: str, t: Trace, source: FixedDict, /) -> Value:
-    return _View(source, name)
+    return View(source, name)
 
 
-for _name in _VIEW_TYPES:
+for _name in VIEW_TYPES:
     method(FixedDict, _name)(partial(_view, _name))
 
 
-@implements("iter", FixedDict, _View)
-def _iter(t: Trace, value: FixedDict | _View) -> IterableValue:
-    source, name = (value.source, value.name) if isinstance(value, _View) else (value, "keys")
+@implements("iter", FixedDict, View)
+def iterate(t: Trace, value: Value) -> IterableValue:
+    """Return what a loop gets from a short dict, or from a view of one."""
+    source, name = (value.source, value.name) if isinstance(value, View) else (value, "keys")
     keys = list(entries_of(t, source))
-    source.shared.iterated.append(source)
+    if isinstance(source, FixedDict):
+        source.shared.iterated.append(source)
 
     def item(key: object) -> Value:
-        pair = key_value(key), source.read(t, key)  # Read late, since the loop may assign it.
-        return TupleValue(pair) if name == "items" else pair[name == "values"]
+        if name == "keys":
+            return key_value(key)
+        entry = containers.get(t, source, key_value(key))  # Late, since the loop may assign it.
+        return entry if name == "values" else TupleValue((key_value(key), entry))
 
-    return IterableValue(
-        len(keys), lambda k: iteration.pick(t, tuple(map(item, keys)), k), indexable=False
-    )
+    def at(k: Index) -> Value:
+        return item(keys[k]) if isinstance(k, int) else iteration.pick(t, (*map(item, keys),), k)
 
-
-@implements("len", _View)
-def _len_of_view(t: Trace, view: _View) -> Value:
-    return _len(t, view.source)
+    return IterableValue(len(keys), at, indexable=False)
 
 
-@implements("contains", _View)
-def _in_view(t: Trace, view: _View, item: Value) -> Condition:
+@implements("len", View)
+def _len_of_view(t: Trace, view: View) -> Value:
+    return HostValue(len(entries_of(t, view.source)))
+
+
+@implements("contains", View)
+def _in_view(t: Trace, view: View, item: Value) -> Condition:
     if view.name == "keys":
-        return _contains(t, view.source, item)
+        return truth(t, operators.apply(t, ast.In, item, view.source))
     return t.g.any_of(comparisons.matches(t, item, x, 0) for x in iteration.unpack(t, view))
