@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+# What a cluster lost its trial to, if it did.
+Winner = Literal["", "plain code", "another cluster"]
 
 
 class Reason(StrEnum):
@@ -46,7 +49,13 @@ class Refusal:
 
 @dataclass(eq=False)
 class RegionRecord:
-    """A loop, a function body or a run of statements, and the time that it ran as written."""
+    """A loop, a function body or a run of statements, and the time that it ran as written.
+
+    - `stage`: how far it got towards a launch, or that it was left to the eager JAX front end.
+    - `launch_seconds`: the time of its launches, with their guards and commits.
+    - `saved_seconds`: how much longer Python would have taken for those, once that is measured.
+    - `stops`: how often Python had to do a launch's work again, by the reason.
+    """
 
     kind: str
     file: str
@@ -54,11 +63,21 @@ class RegionRecord:
     last_line: int
     plain_seconds: float = 0.0
     plain_runs: int = 0
+    stage: Literal["", "traced", "compiling", "eager JAX"] = ""
+    launch_seconds: float = 0.0
+    saved_seconds: float | None = None
+    stops: dict[Reason, int] = field(default_factory=dict, init=False)
 
     def ran_plain(self, seconds: float) -> None:
         """Count one run of the region as written."""
         self.plain_seconds += seconds
         self.plain_runs += 1
+
+    def launched(self, seconds: float, plain_seconds: float | None) -> None:
+        """Count launches, and the time that Python would have taken for them if it is known."""
+        self.launch_seconds += seconds
+        if plain_seconds is not None:
+            self.saved_seconds = (self.saved_seconds or 0.0) + plain_seconds - seconds
 
 
 class Recompilation(NamedTuple):
@@ -105,3 +124,5 @@ class ClusterRecord:
     speedup: float | None = None
     launch_seconds: float = 0.0
     details: ClusterDetails | None = None
+    # What it lost to, if it was tried and is no longer in use.
+    lost_to: Winner = ""

@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Callable, Container
-from dataclasses import replace
+from collections.abc import Callable, Container, Mapping
 from typing import Any, TypeVar
 
 from xla_launch.metrics import events
@@ -15,6 +14,7 @@ from xla_launch.metrics.snapshot import COMPILE_BUCKETS, Snapshot, Stats
 
 # How many records of each kind are kept. Only they are bounded: the counters miss nothing.
 MAX_RECORDS = 1000
+MAX_REGIONS = 20_000
 # Launches closer together than this share of the run so far are one span of the timeline.
 SPAN_GAP = 0.004
 
@@ -33,6 +33,8 @@ class Recorder:
         self._state = Snapshot()
         # Whether new clusters get `ClusterDetails`.
         self.keeps_details = False
+        # The files that have a region.
+        self.files: set[str] = set()
         # In a worker process, this gets the table, the key and the amount of each increment.
         self.mirror: Callable[[str, Any, float], None] | None = None
         self._renew_lock()
@@ -110,7 +112,7 @@ class Recorder:
         """Keep the record and count one fallback, unless an equal record is already kept."""
         with self._lock:
             refusals = self._state.refusals
-            if self.keeps_details and len(self._state.refused) < MAX_RECORDS:
+            if len(self._state.refused) < MAX_RECORDS:
                 self._state.refused[refusal, region] = None
             if refusal not in refusals:
                 _make_room(refusals, lambda kept: _plain_seconds(refusals[kept]))
@@ -120,15 +122,27 @@ class Recorder:
             elif _plain_seconds(region) > _plain_seconds(refusals[refusal]):
                 refusals[refusal] = region
 
-    def withdraw(self, refusals: Container[Refusal]) -> None:
-        """Drop the records of code that is compiled now, whatever advice they were given.
-
-        Its fallbacks stay counted.
-        """
+    def obstacles(self, found: Mapping[Refusal, bool], region: RegionRecord) -> None:
+        """Keep all that is in a region's way. Only a report looks for it, so it is not counted."""
         with self._lock:
-            for kept in [x for x in self._state.refusals if replace(x, advice="") in refusals]:
-                del self._state.refusals[kept]
-                self._state.refusal_count -= 1
+            if len(self._state.obstacles) < MAX_RECORDS:
+                self._state.obstacles |= {(x, region): found[x] for x in found}
+
+    def region(self, region: RegionRecord) -> None:
+        """Keep a new region's record, so that a report can tell why it was left as written."""
+        with self._lock:
+            if len(self._state.regions) < MAX_REGIONS:
+                self._state.regions[region.file, region.first_line, region.kind] = region
+                self.files.add(region.file)
+
+    def withdraw(self, refusals: Container[Refusal]) -> None:
+        """Drop the records of code that is compiled now. Its fallbacks stay counted."""
+        with self._lock:
+            state = self._state
+            for kept in [x for x in state.refusals if x in refusals]:
+                del state.refusals[kept]
+                state.refusal_count -= 1
+            state.refused = {pair: None for pair in state.refused if pair[0] not in refusals}
 
     def fallback(self, reason: Reason) -> None:
         """Count one time that code ran uncompiled, without keeping a record."""

@@ -46,8 +46,12 @@ class Snapshot:
         self.clusters: dict[ClusterRecord, None] = {}
         # Each refusal, with the costliest region that it kept from being compiled.
         self.refusals: dict[Refusal, RegionRecord | None] = {}
-        # For tests: each refusal with every one of its regions.
+        # Each refusal with every one of its regions.
         self.refused: dict[tuple[Refusal, RegionRecord | None], None] = {}
+        # What else is in the way in those regions, and whether it is so on every path.
+        self.obstacles: dict[tuple[Refusal, RegionRecord], bool] = {}
+        # The latest region of each kind that starts on each line of each file.
+        self.regions: dict[tuple[str, int, str], RegionRecord] = {}
         self.cluster_count = 0
         self.refusal_count = 0
         self.recompilations: list[Recompilation] = []

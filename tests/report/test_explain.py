@@ -16,17 +16,17 @@ def test_records_are_ranked_by_time_and_control_characters_are_escaped():
         RegionRecord("function", "/home/model.py", 18, 22, 1.5),
     )
     recorder.refusal(Refusal(Reason.SLOWER, "/home/model.py", 9, "it lost"), None)
-    assert explain(describe(recorder.snapshot(), "/home", False)).splitlines()[2:] == [
+    assert explain(describe(recorder.snapshot(), "/home", False)).splitlines()[3:] == [
         "Compiled",
         "  model.py:3-6 loop: 12 ops on cpu:0, 1 launch in 0.50 s, compiled in 0.25 s, "
         "speed-up 4.00x",
         "",
         "Not compiled",
-        "  model.py:20 unsupported_call: é\\x1b[2J\\nx",
-        "    time: 1.50 s as written in the function at model.py:18-22",
-        "    advice: move it",
+        "  model.py:18-22 function: 1.50 s as written",
+        "    model.py:20 unsupported_call: é\\x1b[2J\\nx",
+        "      advice: move it",
         "  model.py:9 slower: it lost",
-        "    advice: nothing: the faster way is in use",
+        "    advice: leave it, or try --numerics fast if the last bits may change",
     ]
 
 

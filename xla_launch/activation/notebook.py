@@ -5,17 +5,14 @@ import __future__
 
 import ast
 import inspect
-import sys
 from types import CodeType
 from typing import Any
 
 from xla_launch.activation.import_hook import HOOK
 from xla_launch.activation.tracebacks import HiddenFrame
+from xla_launch.report.cells import current_shell
 
-
-def current_shell() -> Any:
-    """The running IPython shell, or None."""
-    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+__all__ = ["current_shell", "hook_cells"]
 
 
 def hook_cells(shell: Any) -> None:

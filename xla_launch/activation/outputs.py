@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import suppress
 from functools import cached_property
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from xla_launch import __version__
 from xla_launch.configuration import SettingsError
 from xla_launch.metrics import workers
 from xla_launch.metrics.recorder import RECORDER
+from xla_launch.report import cells
+from xla_launch.runtime.process.memory_limits import memory_limit
 from xla_launch.runtime.process.threads import signals_blocked
 from xla_launch.settings import Settings
 
 if TYPE_CHECKING:
     from xla_launch.metrics.prometheus import PrometheusExporter
+    from xla_launch.report.sampler import Sampler
 
 
 def warn(message: str) -> None:
@@ -32,6 +37,8 @@ class RunOutputs:
         self._reports: set[str] = set()
         self._explain = False
         self._folder = os.getcwd()
+        self._settings: Settings | None = None
+        self._sampler: Sampler | None = None
 
     @cached_property
     def _exporter(self) -> PrometheusExporter:
@@ -52,6 +59,9 @@ class RunOutputs:
         if settings.metrics_file or settings.metrics_port is not None:
             workers.expect_workers()
         self._explain |= settings.explain
+        if self._explain or self._reports or cells.current_shell():
+            self._start_sampling()
+        self._settings = self._settings or settings
         host, port = settings.metrics_host, settings.metrics_port
         if port is not None and (host, port) not in self._addresses:
             self._addresses.add((host, port))
@@ -62,24 +72,46 @@ class RunOutputs:
             except (OSError, UnicodeError) as error:
                 warn(f"cannot serve metrics on {host}:{port}: {error}")
 
+    def _start_sampling(self) -> None:
+        """Start the sampler, unless its thread's stack and arena might be the script's undoing."""
+        if self._sampler or sys.platform == "win32" or memory_limit():
+            return
+        from xla_launch.report.sampler import Sampler
+
+        # Under the command, all the time so far was ours.
+        is_command = self._settings is None and "xla_launch.cli.main" in sys.modules
+        started = RECORDER.snapshot().started if is_command else monotonic()
+        trim = cells.frames_in_cell if cells.current_shell() else list
+        sampler = Sampler(RECORDER.files, trim, started)
+        with suppress(RuntimeError):
+            sampler.start()
+            self._sampler = sampler
+
     def finish(self) -> None:
         """Write the metrics files, the reports and the explanation, at exit."""
+        if self._sampler:
+            self._sampler.stop()
         for path in self._metrics_files:
             try:
                 self._exporter.write(path)
             except OSError as error:
                 warn(f"cannot write metrics to {path}: {error.strerror}")
         workers.clean_up()
+        if not (self._reports or self._explain):
+            return
+        document = self._document(with_details=bool(self._reports))
         for path in self._reports:
             from xla_launch.report.files import write
 
             try:
-                write(path, self._document())
+                write(path, document)
             except OSError as error:
                 warn(f"cannot write the report to {path}: {error.strerror}")
         # The script may have replaced or closed sys.stderr.
         if self._explain and sys.__stderr__ and not sys.__stderr__.closed:
-            sys.__stderr__.write(self.explanation())
+            from xla_launch.report.text import explain
+
+            sys.__stderr__.write(explain(document))
 
     def register_collector(self, registry: Any) -> None:
         self._exporter.register(registry)
@@ -91,10 +123,11 @@ class RunOutputs:
 
         return explain(self._document(with_details=False))
 
-    def _document(self, with_details: bool = True) -> dict[str, Any]:
+    def _document(self, with_details: bool) -> dict[str, Any]:
         from xla_launch.report.document import describe
 
-        return describe(RECORDER.snapshot(), self._folder, with_details)
+        sources = self._sampler, self._settings, cells.cell_name
+        return describe(RECORDER.snapshot(), self._folder, with_details, *sources)
 
 
 def _is_worker() -> bool:

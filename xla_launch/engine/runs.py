@@ -138,11 +138,11 @@ def _host_cause(node: Node, settings: Settings) -> tuple[Reason, str, str] | Non
     if is_excluded(node, settings.exclude_ops):
         return Reason.EXCLUDED, "is in exclude_ops", "take it out if it should be compiled"
     if OUTSIDE_COMPILATION in node.attrs or node.attrs.get(COMPILE) is False:
-        return Reason.EXCLUDED, "is marked to run on the host", "nothing, if that is meant"
+        return Reason.EXCLUDED, "is marked to run on the host", "remove the mark if it is not meant"
     if op.stateful:
         return Reason.UNSUPPORTED_CALL, "has state or an effect", "keep it out of loops"
     if not op.compilable:
-        advice = "nothing: the ops before and after it are compiled"
+        advice = "leave it, since the ops before and after it are compiled"
         return Reason.DATA_DEPENDENT_SHAPE, "has a result whose size depends on the data", advice
     if holds_text(node):
         return Reason.UNSUPPORTED_TYPE, "works on strings or variables", "keep it out of loops"

@@ -11,6 +11,8 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from xla_launch.report.versions import with_current_fields
+
 _PAGE = Path(__file__).with_name("page")
 
 
@@ -46,5 +48,5 @@ def page(document: dict[str, Any]) -> str:
         style=style,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=json.dumps(document).replace("<", "\\u003c"),
+        data=json.dumps(with_current_fields(document)).replace("<", "\\u003c"),
     )

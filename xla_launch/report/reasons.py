@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from xla_launch.metrics.events import Reason
 
-_REPORT_IT = "the results are still right; please report it with the script"
+_REPORT_IT = "report it with the script; the results are still right"
 
 
 class Guidance(NamedTuple):
@@ -18,7 +18,7 @@ class Guidance(NamedTuple):
 
 _ADVICE_BY_KIND = {
     "change your code": {
-        Reason.UNSUPPORTED_CALL: "move the call out of the loop, or under a rarely true condition",
+        Reason.UNSUPPORTED_CALL: "move the call out of the loop, or make it only now and then",
         Reason.DATA_DEPENDENT_SHAPE: "keep the shape fixed, for example with where(mask, x, 0)",
         Reason.UNSTABLE_TYPE: "give the variable its final type and shape before the loop",
         Reason.ALIASING: "work on a copy, or update one array in place",
@@ -28,22 +28,22 @@ _ADVICE_BY_KIND = {
         Reason.MEGAMORPHIC: "pad the arrays to a few fixed sizes",
     },
     "not supported yet": {
-        Reason.UNSUPPORTED_SYNTAX: "move the array work into a function of its own",
+        Reason.UNSUPPORTED_SYNTAX: "move it out of the loop, or the rest into a function",
         Reason.UNSUPPORTED_TYPE: "keep the data in plain numeric arrays and numbers",
     },
     "nothing to do": {
-        Reason.EXCLUDED: "take it out of exclude_modules if it should be compiled",
-        Reason.TOO_SMALL: "nothing, unless the loop around it can be made to compile",
-        Reason.NO_GAIN: "nothing; --compile always tries it anyway",
-        Reason.SLOWER: "nothing: the faster way is in use",
-        Reason.SIDE_EXIT: "make that branch rarer if it is frequent",
+        Reason.EXCLUDED: "take it out of `exclude_modules` if it should be compiled",
+        Reason.TOO_SMALL: "leave it, or remove what keeps the loop around it from compiling",
+        Reason.NO_GAIN: "leave it, or run with --compile always to try it anyway",
+        Reason.SLOWER: "leave it, or try --numerics fast if the last bits may change",
+        Reason.SIDE_EXIT: "move what is not compiled out of that branch if it is frequent",
         Reason.RUNTIME_CHECK: "avoid the NaN, the infinity or the error if it is frequent",
         Reason.CONFLICT: "give each thread variables, arrays and a generator of its own",
     },
     "our bug": {
         Reason.COMPILE_ERROR: _REPORT_IT,
         Reason.LAUNCH_ERROR: _REPORT_IT,
-        Reason.CHECK_FAILED: "run with --compile never, and please report it with the script",
+        Reason.CHECK_FAILED: "run with --compile never, and report it with the script",
         Reason.INTERNAL_ERROR: _REPORT_IT,
     },
 }

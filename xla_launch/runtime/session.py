@@ -109,7 +109,7 @@ class Session:
             return False
         others = thread_limit(self.settings.threads) - 1
         # The threads of BLAS wait for each other, so one more busy process stalls them all.
-        busy_seconds = BUSY_THREADS_SECONDS * others
+        busy_seconds = BUSY_THREADS_SECONDS * others + BACKGROUND.sampling_cpu_seconds
         return others > 0 and time.process_time() - time.thread_time() <= busy_seconds
 
     def clear_caches(self) -> None:

@@ -8,7 +8,7 @@ from xla_launch.metrics.events import Reason, Refusal, RegionRecord
 from xla_launch.metrics.recorder import Recorder
 from xla_launch.metrics.snapshot import Snapshot, Stats
 from xla_launch.report.document import describe
-from xla_launch.report.text import explain
+from xla_launch.report.text import sections
 
 
 class Observation:
@@ -52,5 +52,4 @@ class Observation:
     def failure(self, message: str) -> AssertionError:
         """An error with this message, and with what `--explain` would say of the block."""
         document = describe(self.records, os.getcwd(), with_details=False)
-        _, _, body = explain(document).partition("\n")
-        return AssertionError(f"{message}\n{body}")
+        return AssertionError(f"{message}\n{sections(document)}")

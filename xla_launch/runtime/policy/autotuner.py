@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from xla_launch.backend.traits import traits_of
 from xla_launch.graph import TensorType
-from xla_launch.metrics.events import Reason
+from xla_launch.metrics.events import Reason, Winner
 from xla_launch.passes.pipeline import Target
 from xla_launch.runtime.policy import cost_model
 from xla_launch.runtime.policy.budget import BUDGET, EXCLUDED, overhead
@@ -68,6 +68,7 @@ class Autotuner:
         samples = cost_model.TRIAL_SAMPLES - 1 if policy.profile.get("pays") else 0
         self._baseline = Baseline(Timing(samples=samples), policy.seconds_before_trace)
 
+        policy.record.stage = policy.record.stage or "traced"
         self.state = TuningState.PLAIN
         self._untried = search_space(traits, plan.has_slow_ops(types))
         self._trial: Candidate | None = None
@@ -167,9 +168,11 @@ class Autotuner:
         if units and not self._has_launched:
             self._has_launched = True
             self._policy.useful_traces += 1
-        if self._policy.always:
+        plain_seconds = None if self._policy.always else units * self._baseline.unit_seconds
+        self._policy.record.launched(seconds, plain_seconds)
+        if plain_seconds is None:
             return
-        saved = units * self._baseline.unit_seconds - seconds
+        saved = plain_seconds - seconds
         self._policy.guard_debt -= max(saved, 0)
         BUDGET.charge(-saved)
         if not candidate.is_warm:  # The first launch pays for page faults and lazy set-up.
@@ -241,6 +244,7 @@ class Autotuner:
         with overhead():
             plan = self._plan.specialize(self._types, options, policy.record)
         if plan.records or plan.error:
+            policy.record.stage = "compiling"
             return Candidate(options, plan)
         if not policy.always and options.slow_ops_on_host and not self._has_loop:
             self._untried = []
@@ -292,13 +296,18 @@ class Autotuner:
                     1 - trial.timing.unit_seconds / to_beat
                 )
             self._displaced = None if self._had_rematch else self._incumbent
+            _record_loss(self._incumbent, "another cluster")
+            _record_loss(trial, "")
             self._incumbent = trial
             self._policy.may_launch = True
             if self._policy.profile.get("fruitless"):
                 self._policy.save_profile({})
             self._record_speedup(trial)
             self._retime_if_in_doubt(trial)
-        elif not self._incumbent:
+        elif self._incumbent:
+            self._record_speedup(trial)
+            _record_loss(trial, "another cluster")
+        else:
             self._lose_to_python(trial)
         self._update_state()
 
@@ -343,6 +352,7 @@ class Autotuner:
 
     def _lose_to_python(self, loser: Candidate) -> None:
         self._record_speedup(loser)
+        _record_loss(loser, "plain code")
         best, baseline = self._best_loser, self._baseline
         if not best or loser.timing.unit_seconds < best.timing.unit_seconds:
             self._best_loser = loser
@@ -356,3 +366,8 @@ class Autotuner:
         if (plain := self._baseline.timing).units:
             for cluster in candidate.plan.records:
                 cluster.speedup = plain.unit_seconds / candidate.timing.unit_seconds
+
+
+def _record_loss(candidate: Candidate | None, winner: Winner) -> None:
+    for cluster in candidate.plan.records if candidate else ():
+        cluster.lost_to = winner

@@ -59,8 +59,11 @@ def plain_clock() -> float:
 
 
 @contextmanager
-def overhead() -> Iterator[None]:
-    """Charge the block's time to the budget, and stop the plain clock for it."""
+def overhead(*, is_charged: bool = True) -> Iterator[None]:
+    """Charge the block's time to the budget, and stop the plain clock for it.
+
+    Work for a report is not charged, so that asking for one changes no decision.
+    """
     started = plain_clock()
     try:
         with signals_deferred():
@@ -68,4 +71,4 @@ def overhead() -> Iterator[None]:
     finally:
         seconds = plain_clock() - started
         EXCLUDED.seconds += seconds
-        BUDGET.charge(seconds)
+        BUDGET.charge(seconds * is_charged)

@@ -5,7 +5,7 @@ It loads before the script, so it imports neither NumPy nor JAX.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Protocol
 
 from xla_launch.metrics.events import Reason, Recompilation, Refusal, RegionRecord
@@ -41,6 +41,7 @@ class Reporter:
     def __init__(self, owner: RecorderOwner, record: RegionRecord) -> None:
         self._owner = owner
         self.record = record
+        owner.recorder.region(record)
 
     @property
     def settings(self) -> Settings:
@@ -48,6 +49,10 @@ class Reporter:
 
     def report(self, refusal: Refusal) -> None:
         report_refusal(self._owner, refusal, self.record)
+
+    def report_obstacles(self, found: Mapping[Refusal, bool]) -> None:
+        """Record all that is in the region's way, each with whether it is so on every path."""
+        self._owner.recorder.obstacles(found, self.record)
 
     def refuse(self, reason: Reason, detail: str, advice: str = "") -> None:
         """Report a refusal at the region's first line."""
@@ -70,6 +75,7 @@ class Reporter:
     def count_fallback(self, reason: Reason) -> None:
         """Count one launch whose work had to be done again without it."""
         self._owner.recorder.fallback(reason)
+        self.record.stops[reason] = self.record.stops.get(reason, 0) + 1
 
     def report_recompilation(self, changes: Iterable[str]) -> None:
         """Record that the region needs another executable, and what has changed."""

@@ -153,4 +153,6 @@ class SequencePolicy(Reporter):
             for cluster in plan.records:
                 cluster.speedup = speedup
             if speedup * cost_model.DROP_MARGIN < 1:
+                for cluster in plan.records:
+                    cluster.lost_to = "plain code"
                 self.refuse_as_slower()

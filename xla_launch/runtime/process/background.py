@@ -115,6 +115,8 @@ class Background:
         self.lowering, self.compiling = Worker(), Worker()
         # Draws random numbers for a launch, which waits for it.
         self.rng_prefetch = Worker()
+        # Samples the script's stack for a report, and the work that it has done so far.
+        self.sampling, self.sampling_cpu_seconds = Worker(), 0.0
         # Guards the runtime's tables. There is one, so that a forked child can renew it.
         self.lock = threading.RLock()
         # Why nothing more may be compiled, or None.
@@ -130,6 +132,12 @@ class Background:
         atexit.register(self._exit)
         if sys.platform != "win32":
             os.register_at_fork(after_in_child=self._after_fork_in_child)
+
+    @property
+    def threads(self) -> list[int]:
+        """The identifiers of the workers' threads."""
+        workers = self.lowering, self.compiling, self.rng_prefetch, self.sampling
+        return [worker.thread for worker in workers if worker.thread]
 
     def admit(self, job: Job) -> None:
         """Get the workers running for `job`, or cancel it. Call with `lock` held."""
@@ -221,8 +229,8 @@ class Background:
             time.sleep(0.001)
         # Likewise if Python ends a daemon thread while it frees the results of its last launch.
         threads = sys._current_frames()
-        for worker in (self.lowering, self.compiling, self.rng_prefetch):
-            threads.pop(worker.thread or 0, None)
+        for thread in self.threads:
+            threads.pop(thread, None)
         del threads[threading.get_ident()]
         if self._has_started and any(innermost_frame(x, is_our_file) for x in threads.values()):
             time.sleep(_RESULTS_GRACE_SECONDS)
@@ -239,6 +247,8 @@ class Background:
 
     def _after_fork_in_child(self) -> None:
         self.lock = threading.RLock()
+        # A thread of the child's may get the identifier that the sampler's had.
+        self.sampling, self.sampling_cpu_seconds = Worker(), 0.0
         if self.lowering.thread is not None or "jax" in sys.modules:
             self.launching.clear()
             self.lowering, self.compiling, self.rng_prefetch = Worker(), Worker(), Worker()

@@ -24,8 +24,8 @@ def other_writers() -> Writers:
     frames = sys._current_frames()
     del frames[threading.get_ident()]  # This frame would be in a cycle.
     if frames:
-        for worker in BACKGROUND.lowering, BACKGROUND.compiling, BACKGROUND.rng_prefetch:
-            frames.pop(worker.thread or 0, None)
+        for thread in BACKGROUND.threads:
+            frames.pop(thread, None)
     if frames and frames.keys() - {x.ident for x in threading.enumerate() if _is_harmless(x)}:
         return Writers.THREADS
     return Writers.SIGNAL_HANDLERS if has_signal_handlers() else Writers.NONE

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
@@ -20,7 +20,7 @@ from xla_launch.frontends.numpy.dispatch.transaction.pager import Pager
 from xla_launch.frontends.numpy.source.source_map import Region
 from xla_launch.frontends.numpy.state.changes import Expected, changes
 from xla_launch.frontends.numpy.symbolic.hints import Assumptions
-from xla_launch.metrics.events import Reason
+from xla_launch.metrics.events import Reason, Refusal
 from xla_launch.runtime.plan import Plan
 from xla_launch.runtime.policy.autotuner import Autotuner, TuningState
 from xla_launch.runtime.policy.budget import EXCLUDED, overhead
@@ -45,6 +45,8 @@ MAX_RESULT_TYPES = 6
 MAX_STOPS = 4
 # A larger array that cannot be paged is not copied for each launch: its region is refused.
 MAX_UNPAGED_BYTES = 1 << 27
+# Side exits that have taken this long are worth the traces that find all their obstacles.
+SURVEYED_EXIT_SECONDS = 0.1
 _TRACING = threading.Lock()
 
 
@@ -61,6 +63,8 @@ class CacheEntry:
     successes: int = 0
     # How many of its launches in a row have stopped at a check.
     stops: int = 0
+    # Whether a report would want to know what else is in the way in its side exits.
+    awaits_survey: bool = False
 
     def ran_batch(self, candidate: Candidate, seconds: float, calls: int) -> None:
         self.autotuner.launched(candidate, seconds, calls, launches=calls)
@@ -83,6 +87,8 @@ class Dispatcher:
         self._autotuners: dict[object, Autotuner] = {}
         self._assumed = Assumptions(has_frequent_effects=policy.always)
         self._non_finite_launches = 0
+        # The refusals past which a survey has looked.
+        self._surveyed: set[Refusal] = set()
         self._is_disabled = False
 
     def find(
@@ -100,7 +106,8 @@ class Dispatcher:
                     if entry.rare_effects and entry.rare_effects.are_frequent:
                         self._collect_effects(entry, inputs)
                         return None
-                    return Match(self, entry, host_values, visit)
+                    was_held_up = entry.awaits_survey and self._survey_side_exits(entry, inputs)
+                    return Match(self, entry, host_values, visit, is_new=was_held_up)
             if may_trace and self.policy.should_trace(visit) and (new := self._trace(inputs)):
                 if (host_values := new.specialization.guard(*inputs)) is not None:
                     return Match(self, new, host_values, visit, is_new=True)
@@ -144,7 +151,7 @@ class Dispatcher:
         if pager.is_array and pager.nbytes > MAX_UNPAGED_BYTES:
             self._is_disabled = True
             why = "it uses rows all over a very large array, which each launch would have to copy"
-            self.policy.refuse(Reason.TOO_LARGE, why)
+            self.policy.refuse(Reason.TOO_LARGE, why, "loop over a part of the array at a time")
         else:
             assumed = self._assumed._replace(unpaged=self._assumed.unpaged | {pager.path})
             self._drop_specializations(assumed, "it uses items all over a large array or list")
@@ -211,11 +218,41 @@ class Dispatcher:
                 if isinstance(result, Specialization):
                     return self._admit(result)
                 self._failed = [result, *self._failed[: MAX_SPECIALIZATIONS - 1]]
-                if result.refusal:
+                if result.reads_jax:
+                    self.policy.leave_to_eager_jax()
+                elif result.refusal:
                     self.policy.report(result.refusal)
+                    self._survey(inputs, [result.refusal])
                 return None
         finally:
             _TRACING.release()
+
+    def _survey_side_exits(self, entry: CacheEntry, inputs: tuple[Any, ...]) -> bool:
+        """Look into the branches that are left to Python, if they have cost some time by now."""
+        policy = self.policy
+        exits = policy.side_exit_record if policy.record.kind == "loop" else policy.record
+        if exits.plain_seconds > SURVEYED_EXIT_SECONDS and _TRACING.acquire(blocking=False):
+            try:
+                entry.awaits_survey = False
+                self._survey(inputs, entry.specialization.side_exits)
+            finally:
+                _TRACING.release()
+        return not entry.awaits_survey
+
+    def _survey(self, inputs: tuple[Any, ...], met: Sequence[Refusal]) -> None:
+        """Look for the obstacles behind those that a trace has met, if someone may ask for them."""
+        session = self.policy.session
+        if not session.wants_reasons or self._surveyed.issuperset(met):
+            return
+        self._surveyed.update(met)
+        assumed = self._assumed._replace(has_frequent_effects=True)
+        with overhead(is_charged=False):
+            from xla_launch.frontends.numpy.dispatch.surveying import obstacles_in
+
+            found = obstacles_in(
+                self.region, lambda x: tracing.specialize(x, inputs, session.settings, assumed)
+            )
+        self.policy.report_obstacles(found)
 
     def _specialize(self, inputs: tuple[Any, ...]) -> Specialization | tracing.FailedTrace:
         """Trace for these inputs, more generally if they differ from those of earlier traces."""
@@ -253,7 +290,7 @@ class Dispatcher:
         policy, function = self.policy, new.function
         plan = policy.session.planner.prepare(function.body, function.parameters, function.results)
         if not plan.clusters:
-            policy.refuse(Reason.TOO_SMALL, "it has too few operations for a cluster")
+            policy.refuse(Reason.TOO_SMALL, "it has too few operations to gain by itself")
             self._failed.insert(0, tracing.FailedTrace(None, new.guard))
             return None
         shared = self._autotuners.get((plan, new.types))
@@ -266,6 +303,7 @@ class Dispatcher:
         may_collect = new.leaves_rare_effects and not policy.always
         exits = SideExitCosts(autotuner) if may_collect else None
         entry = CacheEntry(new, autotuner, chunks, exits)
+        entry.awaits_survey = bool(new.side_exits) and policy.session.wants_reasons
         self.entries = [entry, *self.entries[: MAX_SPECIALIZATIONS - 1]]
         policy.trace_succeeded(reuses_executable=shared is not None)
         return entry

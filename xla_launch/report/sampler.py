@@ -1,0 +1,152 @@
+"""Sampling the script's stack, for the account of where its time went.
+
+The thread takes no signals, is hidden from `threading`, and touches nothing of the script's.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+import threading
+from collections.abc import Callable, Container
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from time import clock_gettime, monotonic, process_time, sleep, thread_time
+
+from xla_launch.report.stacks import Activity, RawFrame, Stack, frames_of, stack_of
+from xla_launch.runtime.process import warning_filters
+from xla_launch.runtime.process.background import BACKGROUND
+
+# The interval grows with the run, since a long one needs no more samples than a short one.
+MIN_INTERVAL_SECONDS, MAX_INTERVAL_SECONDS, SAMPLES_WANTED = 0.008, 0.05, 1000
+# A sample that comes this late was held up by one long operation.
+LATE_SECONDS = 0.15
+# A thread that has less than this share of a core is waiting.
+WAITING_SHARE = 0.1
+# Beyond this many stacks, a new one keeps only its innermost line.
+MAX_STACKS = 20_000
+_THREAD_IDS = attrgetter("_ident", "_native_id")
+
+# Picks the frames that are the script's, or None while it is not running at all.
+Trim = Callable[[list[RawFrame]], list[RawFrame] | None]
+
+
+@dataclass
+class Times:
+    """One stack's time. It stood `still` between samples, and then did `cpu` seconds of work."""
+
+    seconds: float = 0.0
+    still: float = 0.0
+    cpu: float = 0.0
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.still > self.seconds / 3 and self.cpu < WAITING_SHARE * self.still
+
+
+Samples = dict[Stack, Times]
+
+
+class Sampler:
+    """Shares the wall time out among the main thread's stacks.
+
+    While that thread waits, the time goes to the busiest other thread of the script's. Each sample
+    stands for the time since the last, because one that must wait for the GIL comes late.
+    """
+
+    def __init__(self, instrumented: Container[str], trim: Trim, started: float) -> None:
+        self._instrumented, self._trim = instrumented, trim
+        self._main = threading.main_thread().ident or 0
+        self._started = self._sampled_at = started
+        self._latest: Stack | None = Stack((), Activity.HOOKS)
+        self._samples: Samples = {}
+        self._cpu_seconds: dict[int, float] = {}
+        self._lock = threading.RLock()
+        self._is_stopped = False
+
+    def start(self) -> None:
+        """Start the thread. Raises `RuntimeError` if the process may have no more."""
+        self._add(self._latest, monotonic())
+        BACKGROUND.sampling.start()
+        BACKGROUND.sampling.put(self._run)
+        release = self._lock.release
+        os.register_at_fork(
+            before=self._before_fork, after_in_parent=release, after_in_child=self._after_fork
+        )
+
+    def stop(self) -> None:
+        self._is_stopped = True
+
+    def samples(self, now: float) -> Samples:
+        """A copy of the samples, whose times add up to the script's time until `now`."""
+        with self._lock:
+            self._add(self._latest, now)
+            return {stack: replace(times) for stack, times in self._samples.items()}
+
+    def _before_fork(self) -> None:
+        self._lock.acquire()
+        warning_filters.hide_python_fork_warning()
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()
+
+    def _run(self) -> None:
+        while not self._is_stopped:
+            wanted = (self._sampled_at - self._started) / SAMPLES_WANTED
+            sleep(min(max(wanted, MIN_INTERVAL_SECONDS), MAX_INTERVAL_SECONDS))
+            self._lock.acquire()
+            was_collecting = gc.isenabled()
+            gc.disable()  # A collection would run the script's finalizers on this thread.
+            try:
+                self._sample()
+            except Exception:  # An audit hook may forbid reading frames.
+                self._is_stopped = True
+            finally:
+                if was_collecting:
+                    gc.enable()
+                self._lock.release()
+            BACKGROUND.sampling_cpu_seconds = thread_time()
+
+    def _sample(self) -> None:
+        now = monotonic()
+        seconds, worked = now - self._sampled_at, self._cpu_seconds_since_last()
+        thread, busiest = self._main, max(worked, key=worked.__getitem__)
+        frames = self._trim(frames_of(thread))
+        stack = None if frames is None else stack_of(frames, self._instrumented)
+        if stack and worked[thread] < WAITING_SHARE * seconds < worked[busiest]:
+            other = stack_of(frames_of(busiest), self._instrumented)
+            if other.lines:
+                thread, stack = busiest, other
+        if stack and stack.activity is Activity.HOOKS and seconds > LATE_SECONDS and stack.lines:
+            # Python lets go of the GIL at its next call, which after the operation was a hook's.
+            stack = stack._replace(activity=Activity.SCRIPT)
+        if stack and len(self._samples) >= MAX_STACKS and stack not in self._samples:
+            stack = stack._replace(lines=stack.lines[-1:])
+        self._add(stack, now)
+        if stack and stack == self._latest:
+            self._samples[stack].still += seconds
+            self._samples[stack].cpu += worked[thread]
+        self._latest = stack
+
+    def _add(self, stack: Stack | None, now: float) -> None:
+        if stack and now > self._sampled_at:
+            self._samples.setdefault(stack, Times()).seconds += now - self._sampled_at
+        self._sampled_at = max(now, self._sampled_at)
+
+    def _cpu_seconds_since_last(self) -> dict[int, float]:
+        """The work of each of the script's threads. Outside Linux, all counts as the main one's."""
+        totals = {self._main: process_time()}
+        if sys.platform == "linux":
+            threads = [*map(_THREAD_IDS, vars(threading)["_active"].values())]
+            totals |= {ident: _cpu_seconds(native_id) for ident, native_id in threads if native_id}
+        earlier, self._cpu_seconds = self._cpu_seconds, totals
+        return {thread: total - earlier.get(thread, total) for thread, total in totals.items()}
+
+
+def _cpu_seconds(native_id: int) -> float:
+    """Read the kernel's clock for a thread. `pthread_getcpuclockid` may crash if it has ended."""
+    try:
+        return clock_gettime(~native_id << 3 | 6)
+    except OSError:
+        return 0.0
