@@ -6,18 +6,17 @@ import ast
 import builtins
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-from xla_launch.frontends.numpy.dispatch import process_state
+from xla_launch.frontends.numpy.dispatch import loop_items, process_state
 from xla_launch.frontends.numpy.dispatch.jax_objects import reads_jax
 from xla_launch.frontends.numpy.dispatch.specialization import Specialization
 from xla_launch.frontends.numpy.rules import library  # noqa: F401
-from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.calling import opaque
 from xla_launch.frontends.numpy.rules.drawing import streams
-from xla_launch.frontends.numpy.rules.library.builtins import enumerated, zipped
 from xla_launch.frontends.numpy.rules.numeric import error_state
-from xla_launch.frontends.numpy.rules.numeric.operands import items_of, static
+from xla_launch.frontends.numpy.rules.numeric.operands import items_of
 from xla_launch.frontends.numpy.source.source_map import Region, always_returns
 from xla_launch.frontends.numpy.state import paging
 from xla_launch.frontends.numpy.state.guards import CELLS, GLOBALS, LOOP, GuardFunction
@@ -26,7 +25,7 @@ from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.frames import Frame
 from xla_launch.frontends.numpy.symbolic.hints import Assumptions, Hints, Restart
 from xla_launch.frontends.numpy.symbolic.refusal import NothingToRun, Refused, unstable_type
-from xla_launch.frontends.numpy.symbolic.values import HostValue, IterableValue, Value
+from xla_launch.frontends.numpy.symbolic.values import HostValue
 from xla_launch.frontends.numpy.tracer import calls, launched_comprehension, statements
 from xla_launch.frontends.numpy.tracer.launched_loop import LaunchedLoop
 from xla_launch.graph import Location
@@ -75,19 +74,20 @@ def _attempt(t: Trace, region: Region, place: Location) -> Specialization:
     error_state.adopt_current(t)
     process_state.require_defaults(t)
     frame, last = _root_frame(t, region), region.statements[-1]
+    t.call = partial(calls.call, t, frame, last)
     liveness = region.definition and region.definition.liveness
     loop, result, live = None, None, frozenset[str]()
     if region.kind == "loop" and region.collection:
         described = t.heap.load(operator.getitem, t.guards.inputs[LOOP], HostValue(0))
         _, source, made = items_of(t, described)
         assert isinstance(made, HostValue)
-        items = _iterable(t, source)
+        items = loop_items.iterable(t, source)
         loop = launched_comprehension.loop_of(t, frame, region.collection, items, made)
         loop.run()
     elif region.kind == "loop":
         assert isinstance(last, ast.For | ast.While)
         described = t.heap.load(operator.getitem, t.guards.inputs[LOOP], HostValue(0))
-        whole = None if values.is_none(described) else _iterable(t, described)
+        whole = None if values.is_none(described) else loop_items.iterable(t, described)
         loop = LaunchedLoop(t, frame, last, whole)
         loop.run()
         live = liveness.around(last) if liveness else live
@@ -119,20 +119,3 @@ def _root_frame(t: Trace, region: Region) -> Frame:
         for name in definition.cell_names:
             frame.cells[name] = t.guards.read(operator.getitem, inputs[CELLS], HostValue(name))
     return frame
-
-
-def _iterable(t: Trace, described: Value) -> IterableValue:
-    """What the loop goes over, from its cursor's description."""
-    assert isinstance(described, values.TupleValue)
-    kind, *parts = described.items
-    if static(t, kind) == "items":
-        is_list = isinstance(parts[0], HostValue) and type(parts[0].sample) is list
-        table = iteration.table_of(t, parts[0]) if is_list else None  # type: ignore[arg-type]
-        return table or iteration.iterable_of(t, parts[0])
-    if static(t, kind) == "enumerate":
-        return enumerated(t, _iterable(t, parts[0]), parts[1])
-    if static(t, kind) == "indices":
-        return iteration.indices_of(t, parts[0])
-    if static(t, kind) == "elements":
-        return iteration.elements_of(t, parts[0])
-    return zipped(t, *(_iterable(t, part) for part in parts))

@@ -59,6 +59,7 @@ class ComprehensionSite(LoopSite):
         self._collection = region.collection
         super().__init__(region, session)
         self._ends_early = self._collection.use in ("any", "all")
+        self._expression = self._collection.node.generators[0].iter
 
     def start_afresh(self) -> None:
         super().start_afresh()
@@ -110,12 +111,13 @@ class ComprehensionSite(LoopSite):
         """Return the chunks of one run, whose commits add to `made`. None if it has no timing."""
         if not self.is_available():
             return None
-        cursor = cursor_for(iterable)
+        cursor = cursor_for(iterable, self._expression)
         if cursor is None:
             if self.policy.always:
                 return None
             return self._as_written([islice(iterable, None)], type(iterable).__name__)
-        if self.policy.always and (cursor.total or 0) < cost_model.MIN_FORCED_ITEMS:
+        is_short = cursor.total is not None and cursor.total < cost_model.MIN_FORCED_ITEMS
+        if self.policy.always and is_short:
             return iter([(None, cursor.take(cost_model.MIN_FORCED_ITEMS))])
         cursor.description = "collected", cursor.description, made
         return self._chunks(cursor, cells)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import gc
 import sys
 from collections import deque
@@ -11,13 +12,19 @@ from math import prod
 from operator import attrgetter, eq, itemgetter, length_hint
 from typing import TYPE_CHECKING, Any
 
+from xla_launch.frontends.numpy.instrument.iterators import (
+    ENDLESS,
+    MAX_ITEMS,
+    Sources,
+    is_collection,
+    is_sequence,
+)
 from xla_launch.ownership import is_progress_bar
 
 if TYPE_CHECKING:
     from xla_launch.frontends.numpy.dispatch.transaction.commit import Commit
 
 FOREVER = repeat(None)
-MAX_ITEMS = 1 << 60
 
 
 class Cursor:
@@ -67,28 +74,29 @@ class IteratorCursor(Cursor):
     """
 
     def __init__(
-        self, iterator: Iterator[Any], description: Any, total: int, sources: list[Any]
+        self, iterator: Iterator[Any], description: Any, total: int, sources: Sources | None = None
     ) -> None:
         # A chain never asks again an iterator that has ended.
         self._iterator = chain(iterator)
-        self.description, self.total = description, total
-        self._sources, self._totals = sources, [*map(length_hint, sources)]
+        self.description, self.total = description, None if total == ENDLESS else total
+        self._sources = sources or Sources()
 
     def take(self, count: int) -> Iterable[Any]:
         self.position += count
-        self.is_finished = self.position >= (self.total or 0)
+        self.is_finished = self.total is not None and self.position >= self.total
         return self._iterator if self.is_finished else islice(self._iterator, count)
 
     def claim(self, commit: Commit, count: int) -> None:
-        commit.validations.append(self._lengths_match())
-        commit.steps.append((deque[Any](maxlen=0).extend, islice(self._iterator, count)))
+        commit.validations += [self._lengths_match(), [self._sources.are_in_order(self.position)]]
+        # This comes first, since the other steps may change the length of what it goes over.
+        commit.steps.insert(0, (deque[Any](maxlen=0).extend, islice(self._iterator, count)))
 
     def is_in_step(self) -> bool:
         return all(self._lengths_match())
 
     def _lengths_match(self) -> Iterator[bool]:
-        left = [total - self.position for total in self._totals]
-        return map(eq, map(length_hint, self._sources), left)
+        left = [total - self.position for total in self._sources.totals]
+        return map(eq, map(length_hint, self._sources.counted), left)
 
 
 class FlatCursor(IteratorCursor):
@@ -96,7 +104,7 @@ class FlatCursor(IteratorCursor):
 
     def __init__(self, flat: Any, description: Any) -> None:
         pairs = zip(map(attrgetter("coords"), repeat(flat)), flat, strict=False)
-        super().__init__(pairs, description, len(flat), [])
+        super().__init__(pairs, description, len(flat))
         self._flat = flat
 
     def _lengths_match(self) -> Iterator[bool]:
@@ -114,23 +122,22 @@ class ProgressBarCursor(IteratorCursor):
         deque(islice(self._iterator, count), 0)
 
 
-def cursor_for(iterable: Any) -> Cursor | None:
-    """A cursor for what a loop goes over, or None if that cannot be split into chunks."""
+def cursor_for(iterable: Any, expression: ast.expr | None) -> Cursor | None:
+    """A cursor for the value of a loop's `expression`, or None if it cannot be split up."""
     if iterable is FOREVER:
         return Cursor()
     if type(iterable) is range:
         return RangeCursor(iterable) if not iterable[MAX_ITEMS:] else None
     if _is_plain_progress_bar(iterable):
         items = iterable.iterable
-        return ProgressBarCursor(iter(iterable), ("items", items), len(items), [])
+        return ProgressBarCursor(iter(iterable), ("items", items), len(items))
     if cursor := _index_cursor(iterable):
         return cursor
-    iterator = iter(iterable) if _is_sequence(iterable) else iterable
-    sources: list[Any] = []
-    description = _describe(iterator, sources)
-    if description is None or not sources or len(set(map(id, sources))) < len(sources):
+    iterator, sources = iter(iterable) if is_collection(iterable) else iterable, Sources()
+    description = sources.describe(iterator, expression)
+    if description is None or not sources.totals:
         return None
-    return IteratorCursor(iterator, description, min(map(length_hint, sources)), sources)
+    return IteratorCursor(iterator, description, min(sources.totals), sources)
 
 
 def _index_cursor(iterable: Any) -> Cursor | None:
@@ -142,7 +149,7 @@ def _index_cursor(iterable: Any) -> Cursor | None:
     kind, home = type(iterable), sys.modules.get("numpy.lib._index_tricks_impl")
     if kind is getattr(home, "ndenumerate", None):
         flat = vars(iterable).get("iter")
-        if type(flat).__name__ != "flatiter" or flat.index or not _is_sequence(flat.base):
+        if type(flat).__name__ != "flatiter" or flat.index or not is_sequence(flat.base):
             return None
         description = "zip", ("indices", flat.base.shape), ("elements", flat.base)
         return FlatCursor(flat, description)
@@ -158,14 +165,9 @@ def _index_cursor(iterable: Any) -> Cursor | None:
         return None
     counter = iter(range(prod(shape)))
     iterable._iter = map(itemgetter(0), zip(iterable._iter, counter, strict=False))
-    return IteratorCursor(iterable._iter, ("indices", shape), prod(shape), [counter])
-
-
-def _is_sequence(value: Any) -> bool:
-    if type(value) is range:
-        return not value[MAX_ITEMS:]
-    is_array = type(value) is getattr(sys.modules.get("numpy"), "ndarray", None)
-    return bool(value.ndim) if is_array else type(value) in (list, tuple)
+    sources = Sources()
+    sources.describe(counter, None)
+    return IteratorCursor(iterable._iter, ("indices", shape), prod(shape), sources)
 
 
 def _is_plain_progress_bar(value: Any) -> bool:
@@ -174,25 +176,4 @@ def _is_plain_progress_bar(value: Any) -> bool:
         return False
     if type(value).__iter__ is not sys.modules["tqdm.std"].tqdm.__iter__:
         return False
-    return _is_sequence(value.iterable) and type(value.iterable) is not list
-
-
-_SEQUENCE_ITERATORS = {"iterator", "list_iterator", "range_iterator", "tuple_iterator"}
-
-
-def _describe(iterator: Any, sources: list[Any]) -> Any:
-    """What an unused iterator goes over, or None. Its innermost ones are added to `sources`."""
-    kind = type(iterator)
-    if kind in (enumerate, zip):
-        state = iterator.__reduce__()[1]
-        inner = [_describe(x, sources) for x in (state if kind is zip else state[:1])]
-        if any(part is None for part in inner):
-            return None
-        return ("zip", *inner) if kind is zip else ("enumerate", inner[0], state[1])
-    if kind.__module__ != "builtins" or kind.__name__ not in _SEQUENCE_ITERATORS:
-        return None
-    _, (items,), *position = iterator.__reduce__()
-    if any(position) or not _is_sequence(items):
-        return None
-    sources.append(iterator)
-    return "items", items
+    return is_sequence(value.iterable) and type(value.iterable) is not list

@@ -96,6 +96,8 @@ class DeferredModule:
 
     def _defer(self, original: CodeType) -> CodeType:
         """A function's code with a prefix, or with its hooks at once if it cannot have one."""
+        if bytecode.is_numeric_generator(original) and self._affords_early(original):
+            return self.instrument(original, True)
         if not bytecode.is_plain_function(original):
             return source_map.with_inner_code(original, self._defer)
         found = bytecode.likely_gain(original)
@@ -112,6 +114,11 @@ class DeferredModule:
             return prefixed
         is_affordable = self.affords(original, is_promising)
         return self.instrument(original, is_promising) if is_affordable else original
+
+    def _affords_early(self, original: CodeType) -> bool:
+        """Whether code that can have no prefix may get its hooks before its first call."""
+        allowance = self.allowance
+        return (allowance.is_unlimited or allowance.covers_advance) and self.affords(original, True)
 
     def affords(self, original: CodeType, is_promising: bool) -> bool:
         seconds = len(original.co_code) * cost_model.SECONDS_PER_CODE_BYTE

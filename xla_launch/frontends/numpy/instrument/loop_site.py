@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import sys
 from collections.abc import Generator, Iterable, Iterator
 from operator import length_hint
@@ -41,12 +42,13 @@ class LoopSite(Site):
         self.chunk: dict[str, Any] = {}
         loop = region.statements[0]
         self._ends_early = isinstance(loop, LoopNode) and ends_early(loop)
+        self._expression = loop.iter if isinstance(loop, ast.For) else None
 
     def drive(self, iterable: Any, cells: Cells) -> Iterable[Chunk]:
         """Split one run of the loop into chunks. `cells` closes over the frame's cells."""
         if not self.is_available():
             return ((None, iterable),)
-        if (cursor := cursor_for(iterable)) is None:
+        if (cursor := cursor_for(iterable, self._expression)) is None:
             return self._as_written([iterable], type(iterable).__name__)
         return self._chunks(cursor, cells)
 

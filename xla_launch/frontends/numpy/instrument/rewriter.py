@@ -37,9 +37,15 @@ _NUMERIC_CALLS = frozenset({
     "flatten", "float", "int", "len", "max", "mean", "min", "prod", "range", "ravel", "reshape",
     "std", "sum", "transpose", "var", "zip",
 })  # fmt: skip
+_SPLIT_ITERABLES = frozenset({
+    "combinations", "combinations_with_replacement", "count", "items", "keys", "list",
+    "permutations", "product", "reversed", "set", "sorted", "split", "splitlines", "tolist",
+    "trange", "tuple", "values",
+})  # fmt: skip
+_YIELDS = (ast.Yield, ast.YieldFrom)
 _NEVER_COMPILED = (
     ast.Try, ast.TryStar, ast.With, ast.Match, ast.Import, ast.ImportFrom, ast.ClassDef,
-    ast.FunctionDef, ast.Delete, ast.Global, ast.Nonlocal, ast.JoinedStr,
+    ast.FunctionDef, ast.Delete, ast.Global, ast.Nonlocal, ast.JoinedStr, *_YIELDS,
 )  # fmt: skip
 _SIMPLE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.Return)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -156,13 +162,18 @@ class _HookRewriter:
         """The statement with hooks on its loops and functions. `depth` counts enclosing blocks."""
         if isinstance(node, ast.FunctionDef):
             definition = self.definitions.get(source_map.node_key(node))
-            if definition and not (definition.is_opaque or definition.is_generator):
+            if definition and not definition.is_opaque:
                 return self._function(node, definition)
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             if not self.definitions:
                 return node
             hooked = False
         hooked = hooked and depth < MAX_HOOK_DEPTH
+        if hooked and isinstance(node, syntax.LoopNode) and syntax.summary_of(node).has(*_YIELDS):
+            body = self._with_runs(node.body, owner, depth + 1)
+            return syntax.replaced(
+                node, body=body, orelse=self.block(node.orelse, owner, depth, True)
+            )
         is_timed = self.times_foreign_code and owner is None and depth == 0
         may_skip_hook = hooked and not is_timed
         if may_skip_hook and isinstance(node, ast.While) and self.foreign.are_certain(node.body):
@@ -174,7 +185,7 @@ class _HookRewriter:
             isinstance(node, ast.For) or (isinstance(node, ast.While) and not node.orelse)
         ):
             region, marker = self._add_site("loop", [node], owner)
-            body = self._with_runs(node.body, owner, depth + 2)
+            body = self._loop_body(node, owner, depth + 2)
             orelse = self.block(node.orelse, owner, depth, True)
             hook = hooks.loop_hook(region, marker, body, orelse)
             is_copyable = not summarize([*node.body, *node.orelse]).has(*_NEVER_COPIED)
@@ -225,7 +236,7 @@ class _HookRewriter:
         worthwhile = summary.operations >= MIN_FUNCTION_OPERATIONS or summary.has(ast.For)
         if self.foreign.are_certain(statements):
             worthwhile = self.times_foreign_code and summary.has(ast.While)
-        if worthwhile and not recursive:
+        if worthwhile and not (recursive or definition.is_generator):
             region, marker = self._add_site("function", statements, definition)
             body = hooks.block_hook(region, marker, body, 0, self.check)
             if not summary.has(*_NEVER_COPIED):
@@ -233,6 +244,22 @@ class _HookRewriter:
         node = copy.copy(node)
         node.body = [*docstring, *body]
         return node
+
+    def _loop_body(
+        self, loop: syntax.LoopNode, owner: Definition | None, depth: int
+    ) -> list[ast.stmt]:
+        """The body with its hooks. It is a region if the loop may go over a generator."""
+        is_region = (
+            isinstance(loop, ast.For)
+            and _may_make_generator(loop.iter)
+            and summarize(loop.body).operations >= MIN_RUN_OPERATIONS
+            and not self.foreign.are_certain(loop.body)
+        )
+        if not is_region or depth >= MAX_HOOK_DEPTH:
+            return self._with_runs(loop.body, owner, depth)
+        region, marker = self._add_site("statements", loop.body, owner)
+        body = self._with_runs(loop.body, owner, depth + 1)
+        return hooks.block_hook(region, marker, body, depth, self.check)
 
     def _with_runs(
         self, body: Sequence[ast.stmt], owner: Definition | None, depth: int
@@ -270,6 +297,16 @@ def _may_be_foreign(statement: ast.stmt) -> bool:
     """Guess whether a statement cannot be compiled. It only places hooks: the tracer decides."""
     summary = syntax.summary_of(statement)
     return summary.has(*_NEVER_COMPILED) or not all(map(_looks_numeric, summary.callees))
+
+
+def _may_make_generator(node: ast.expr) -> bool:
+    """Guess whether an expression gives something that a loop cannot split into chunks."""
+    if not isinstance(node, ast.Call):
+        return isinstance(node, ast.GeneratorExp)
+    name = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
+    if name in ("enumerate", "tqdm", "zip"):
+        return any(map(_may_make_generator, node.args))
+    return name not in _SPLIT_ITERABLES and not _looks_numeric(node.func)
 
 
 def _looks_numeric(callee: ast.expr) -> bool:

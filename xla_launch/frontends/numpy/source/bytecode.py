@@ -97,6 +97,12 @@ def is_plain_function(code: CodeType) -> bool:
     return code.co_flags & (CO_OPTIMIZED | _SUSPENDS) == CO_OPTIMIZED and code.co_name[:1] != "<"
 
 
+def is_numeric_generator(code: CodeType) -> bool:
+    """Whether the code is the body of a generator function with a loop that computes."""
+    is_generator = code.co_flags & _SUSPENDS == CO_GENERATOR and code.co_name[:1] != "<"
+    return is_generator and likely_gain(code) == LikelyGain.NUMERIC_LOOP
+
+
 def nested_code(code: CodeType) -> Iterator[CodeType]:
     """Yield every code object inside `code`, at any depth."""
     for constant in code.co_consts:

@@ -51,15 +51,6 @@ class Summary:
     def has(self, *kinds: type) -> bool:
         return not self.kinds.isdisjoint(kinds)
 
-    @property
-    def is_opaque(self) -> bool:
-        """Whether the code suspends, looks at its own frame, or has names that Python mangles."""
-        return (
-            self.has(ast.Yield, ast.YieldFrom, ast.Await)
-            or not self.read.isdisjoint(_FRAME_READERS)
-            or any(map(is_private, self.bound | self.read))
-        )
-
 
 def is_private(name: str) -> bool:
     """Whether Python would mangle the name inside a class."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from xla_launch.frontends.numpy.rules.access.slicing import MAX_BOUND
 from xla_launch.frontends.numpy.source.syntax import LoopNode
+from xla_launch.frontends.numpy.state import structures
 from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.symbolic import refusal
 from xla_launch.frontends.numpy.symbolic.emitter import INT, Condition
@@ -58,13 +59,14 @@ class LaunchedLoop(LoopTracer):
         """Trace the loop's test, which may have no side effect, since Python repeats it."""
         t = self.t
         slots, written = dict(t.path.slots), dict(t.scope.written)
+        has_changed = structures.watch(t)
         result = super().holds()
         changes_buffer = any(
             buffer in written or buffer.depth < t.scope.depth or buffer.source or not buffer.serial
             for buffer, contents in t.scope.written.items()
             if written.get(buffer) is not contents and not buffer.is_meter
         )
-        if changes_buffer or t.path.slots != slots:
+        if changes_buffer or t.path.slots != slots or has_changed():
             raise refusal.unsupported_syntax(
                 "the condition of the loop changes something",
                 "write `while True`, and test with `if` and `break` inside",
