@@ -116,6 +116,35 @@ COMPILED = {
         del space.n
         total += base.notes["scaled"] + frozen.c * frozen.b + pair.left + hasattr(space, "n")
     """,
+    "comparing and iterating": """
+    from dataclasses import dataclass, field
+    @dataclass(order=True)
+    class Event:
+        time: float
+        kind: int
+        note: str = field(default="a", compare=False)
+        made = 0
+        def __post_init__(self):
+            Event.made += 1
+        def __iter__(self):
+            yield self.time
+            yield self.kind + self.made
+    class Late(Event):
+        pass
+    class Bag:
+        def __init__(self, *items):
+            self.items = items
+        def __iter__(self):
+            return iter(self.items)
+    times, total = np.sin(np.arange(20.0)).tolist(), 0.0
+    for i in range(20):
+        a, b = Event(times[i], i % 2), Event(0.0, 0, "b")
+        time, kind = a
+        total += (a < b) + 2 * (a == b) + 4 * (a != b) + (a >= a) + (a == Late(0.0, 0))
+        for x in Bag(time, kind, max(*b), Late.made):
+            total += x
+    made = Event.made
+    """,
     "named tuples": """
     from collections import namedtuple
     from typing import NamedTuple

@@ -18,7 +18,7 @@ from xla_launch.frontends.numpy.state.heap import Heap
 from xla_launch.frontends.numpy.state.scope import Scope
 from xla_launch.frontends.numpy.symbolic import refusal, values
 from xla_launch.frontends.numpy.symbolic.emitter import BOOL, FLOAT, INT, Condition, Emitter
-from xla_launch.frontends.numpy.symbolic.frames import ControlPath, Slot
+from xla_launch.frontends.numpy.symbolic.frames import RESULT, ControlPath, Slot
 from xla_launch.frontends.numpy.symbolic.hints import Assumptions, Hints, PageShape
 from xla_launch.frontends.numpy.symbolic.integers import INT_MAX, INT_MIN, Integers
 from xla_launch.frontends.numpy.symbolic.refusal import Refused, aliasing
@@ -341,7 +341,10 @@ class Trace:
     def store(self, slot: Slot, value: Value) -> None:
         """Assign a value to a slot on the current path."""
         value = self.heap.placed(slot, value)
-        self.note_kept(value)
+        is_returned = slot.kind == "local" and slot.key == RESULT and not slot.holder.is_root
+        # The caller may use an iterator at once, or else is refused in turn.
+        if not (is_returned and isinstance(value, values.IterableValue)):
+            self.note_kept(value)
         if slot.kind == "last" and slot in self.path.slots:
             self._appended_earlier |= values.mutable_parts(self.path.slots[slot])
         if slot.kind not in ("local", "field"):

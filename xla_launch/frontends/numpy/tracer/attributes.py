@@ -20,6 +20,7 @@ from typing import cast
 from xla_launch.frontends.numpy.rules import registry
 from xla_launch.frontends.numpy.rules.output import progress_bars, streams
 from xla_launch.frontends.numpy.state import paths
+from xla_launch.frontends.numpy.state.heap import MISSING
 from xla_launch.frontends.numpy.state.structures import Instance
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import protocols, values
@@ -55,7 +56,9 @@ def put(t: Trace, holder: Value, name: str, value: Value) -> None:
 
     def assign(option: Value) -> None:
         cls = _assignable_class(t, option, name)
-        if cls is ModuleType or has_one_of(t, cls, "__setattr__", _PLAIN_STORES):
+        if isinstance(option, HostValue) and issubclass(cls, type):
+            t.store(_writable_class_slot(t, option, name), value)
+        elif cls is ModuleType or has_one_of(t, cls, "__setattr__", _PLAIN_STORES):
             put_plainly(t, option, name, value)
         else:
             t.call(_overriding(t, option, "__setattr__", name), [HostValue(name), value], {})
@@ -117,7 +120,7 @@ def find(t: Trace, holder: Value, name: str) -> Value:
         raise _not_read(holder, name)
     if name == "__class__" and not any(name in vars(base) for base in cls.__mro__[:-1]):
         return HostValue(cls)
-    member = t.heap.class_member(cls, name)
+    member = class_member(t, cls, name)
     if _is_of(member, MemberDescriptorType):
         found = _own(t, holder, name, in_slots=True)
     elif _is_data_descriptor(member) or not cls.__dictoffset__:
@@ -186,6 +189,47 @@ def bind(t: Trace, member: Value, instance: Value | None, cls: type, name: str) 
     raise _not_read(instance or HostValue(cls), name)
 
 
+def class_member(t: Trace, cls: type, name: str, after: type | None = None) -> Value:
+    """Look up a name in the class and its bases, or in those `after` one, calling no descriptor."""
+    where = HostValue(cls), HostValue(name), HostValue(after)
+    if slot := _number_slot(t, *where):
+        return paths.load(t, slot)
+    return t.heap.load(_inherited, *where) if after else t.heap.class_member(cls, name)
+
+
+def _number_slot(t: Trace, *where: HostValue) -> Slot | None:
+    """Return the slot of a class's number, such as a count of instances, which may be assigned."""
+    if type(_inherited(*(x.sample for x in where))) not in values.STORAGE:
+        return None
+    owner = t.guards.require_identity(t.guards.read(_owner, *where))
+    name = where[1].sample
+    if not is_class(t, owner) or t.heap.class_member(type(owner.sample), name) is not UNBOUND:
+        return None
+    t.heap.class_member(owner.sample, name)  # It must stay a number, for `getattr` to read it.
+    return t.heap.slot("member", owner, name)
+
+
+def _writable_class_slot(t: Trace, holder: HostValue, name: str) -> Slot:
+    cls = t.guards.require_identity(holder).sample
+    slot = _number_slot(t, HostValue(cls), HostValue(name), values.NONE)
+    is_plain = _may_change(cls) and has_one_of(t, type(cls), "__setattr__", (type.__setattr__,))
+    if not (slot and slot.holder == id(cls) and is_plain):
+        raise unsupported_type(
+            f"`{cls.__name__}.{name}` is assigned, and is not a number in the class's own body",
+            "keep it in an instance or in a variable",
+        )
+    return slot
+
+
+def _owner(cls: type, name: str, after: type | None) -> type | None:
+    bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
+    return next((base for base in bases if name in vars(base)), None)
+
+
+def _inherited(cls: type, name: str, after: type | None) -> object:
+    return vars(owner)[name] if (owner := _owner(cls, name, after)) else MISSING
+
+
 def _of_module(t: Trace, module: HostValue, name: str) -> Value:
     def missing() -> Value:
         hook = paths.load(t, _slot(t, module, "__getattr__"))
@@ -200,7 +244,7 @@ def _of_class(t: Trace, holder: HostValue, name: str) -> Value:
     cls = t.guards.require_identity(holder).sample
     if name == "__name__" and type(cls).__name__ in ("type", "ABCMeta"):
         return t.heap.load(getattr, HostValue(cls), HostValue(name))
-    of_meta, member = t.heap.class_member(type(cls), name), t.heap.class_member(cls, name)
+    of_meta, member = t.heap.class_member(type(cls), name), class_member(t, cls, name)
     if of_meta is not UNBOUND and (member is UNBOUND or _is_data_descriptor(of_meta)):
         raise _not_read(holder, name)
     return bind(t, member, None, cls, name)

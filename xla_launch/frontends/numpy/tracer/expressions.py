@@ -23,7 +23,14 @@ from xla_launch.frontends.numpy.symbolic.frames import Frame
 from xla_launch.frontends.numpy.symbolic.generators import Generator
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_syntax
 from xla_launch.frontends.numpy.symbolic.values import HostValue, SliceValue, TupleValue, Value
-from xla_launch.frontends.numpy.tracer import attributes, calls, comprehensions, generators, names
+from xla_launch.frontends.numpy.tracer import (
+    attributes,
+    calls,
+    comprehensions,
+    generators,
+    names,
+    special_methods,
+)
 
 _MAKING_LISTS = (ast.List, ast.ListComp, ast.BinOp, ast.Call, ast.Subscript)
 # These may go on reading a container after their expression has ended.
@@ -55,6 +62,16 @@ def evaluate_to_keep(t: Trace, frame: Frame, node: ast.expr) -> Value:
     if isinstance(node, ast.List) and not node.elts:
         return made_lists.made(t, (frame.call_path, node), TupleValue((), list), "static")
     return evaluate(t, frame, node)
+
+
+def iterable(t: Trace, frame: Frame, node: ast.expr) -> Value:
+    """Trace an expression that is about to be iterated over, and the user's `__iter__` of it."""
+    value = evaluate(t, frame, node)
+    outer, t.call = t.call, partial(calls.call, t, frame, node)
+    try:
+        return special_methods.iterator_of(t, value)
+    finally:
+        t.call = outer
 
 
 def _evaluate(t: Trace, frame: Frame, node: ast.expr) -> Value:
@@ -183,7 +200,7 @@ def evaluate_all(t: Trace, frame: Frame, nodes: Sequence[ast.expr]) -> tuple[Val
     results: list[Value] = []
     for node in nodes:
         if isinstance(node, ast.Starred):
-            results += iteration.unpack(t, evaluate(t, frame, node.value))
+            results += iteration.unpack(t, iterable(t, frame, node.value))
         else:
             results.append(evaluate(t, frame, node))
     return tuple(results)

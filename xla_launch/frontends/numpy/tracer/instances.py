@@ -8,20 +8,21 @@ from __future__ import annotations
 import ast
 import dataclasses
 import inspect
+import sys
 from collections.abc import Sequence
+from functools import partial
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from xla_launch.frontends.numpy.rules.access import iteration
-from xla_launch.frontends.numpy.rules.numeric import comparisons
-from xla_launch.frontends.numpy.rules.numeric.operands import is_host
+from xla_launch.frontends.numpy.rules.numeric import comparisons, operators
+from xla_launch.frontends.numpy.rules.numeric.operands import is_host, truth
 from xla_launch.frontends.numpy.rules.registry import function
 from xla_launch.frontends.numpy.rules.structures import made_dicts
 from xla_launch.frontends.numpy.source import source_map
 from xla_launch.frontends.numpy.state import paths
-from xla_launch.frontends.numpy.state.heap import MISSING
 from xla_launch.frontends.numpy.state.structures import Instance
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import named_tuples, values
@@ -46,6 +47,10 @@ from xla_launch.frontends.numpy.tracer import attributes, calls, names
 Keywords = dict[str, Value]
 
 _PLAIN_ALLOCATORS = (object.__new__, SimpleNamespace.__new__)
+_FACTORY = HostValue("default_factory")
+_COMPARISONS: dict[str, type] = {
+    "__eq__": ast.Eq, "__lt__": ast.Lt, "__le__": ast.LtE, "__gt__": ast.Gt, "__ge__": ast.GtE,
+}  # fmt: skip
 
 implements("field", Instance)(lambda t, instance, name: instance.read(t, name))
 implements("set_field", Instance)(lambda t, instance, name, x: instance.write(t, name, x))
@@ -103,14 +108,16 @@ def call_generated(
     t: Trace, callee: HostValue, args: Sequence[Value], keywords: Keywords
 ) -> Value | None:
     """Trace a call of a generated method of a dataclass or a named tuple. None for any other."""
-    is_initializer = _is_dataclass_initializer(callee.sample)
-    name = named_tuples.generated_name(callee.sample)
-    if not args or not (is_initializer or name in ("_make", "_replace", "_asdict")):
+    name = _dataclass_method(callee.sample) or named_tuples.generated_name(callee.sample)
+    if not args or name not in ("__init__", "_make", "_replace", "_asdict", *_COMPARISONS):
         return None
     t.guards.require_identity(callee)
-    if is_initializer:
+    if name == "__init__":
         _initialize_dataclass(t, callee, _bound(t, callee, args, keywords), args[0])
         return values.NONE
+    if name in _COMPARISONS:
+        compare = partial(_compare_dataclasses, t, callee)
+        return paths.distribute(t, compare, *_bound(t, callee, args, keywords).values())
     first, *rest = args
     kind: Any = first.sample if isinstance(first, HostValue) else getattr(first, "kind", None)
     if not isinstance(kind, type) or not named_tuples.is_plain(kind):
@@ -128,8 +135,40 @@ def call_generated(
     raise would_raise(f"the arguments do not match `{name}`")
 
 
-def _is_dataclass_initializer(function: FunctionType) -> bool:
-    return function.__code__.co_qualname == "__create_fn__.<locals>.__init__"
+def _dataclass_method(function: FunctionType) -> str:
+    """The name of a method that `dataclass` has written, or "" for any other function."""
+    code = function.__code__
+    return code.co_name if code.co_qualname.startswith("__create_fn__.<locals>.") else ""
+
+
+def _dataclass_of(method: HostValue, holder: Value) -> Any:
+    """Return the class that the method was written for."""
+    name, bases = _dataclass_method(method.sample), (attributes.class_of(holder) or object).__mro__
+    owner = next((x for x in bases if vars(x).get(name) is method.sample), object)
+    if "__dataclass_fields__" not in vars(owner):
+        raise _not_for(name, holder)
+    return owner
+
+
+def _compare_dataclasses(t: Trace, method: HostValue, left: Value, right: Value) -> Value:
+    """Compare the tuples of their fields. From Python 3.13 on, `==` takes one field at a time."""
+    symbol = _COMPARISONS[_dataclass_method(method.sample)]
+    compared = [x.name for x in dataclasses.fields(_dataclass_of(method, left)) if x.compare]
+
+    def from_field(position: int) -> Value:
+        pair = (attributes.get(t, x, compared[position]) for x in (left, right))
+        result = operators.apply(t, ast.Eq, *pair)
+        if position == len(compared) - 1:
+            return result
+        return paths.branch(t, truth(t, result), partial(from_field, position + 1), lambda: result)
+
+    if comparisons.type_of(right) is not attributes.class_of(left):
+        return HostValue(NotImplemented)
+    if symbol is ast.Eq and compared and sys.version_info >= (3, 13):
+        is_same = truth(t, operators.apply(t, ast.Is, left, right))
+        return paths.branch(t, is_same, lambda: HostValue(True), partial(from_field, 0))
+    tuples = (TupleValue(tuple(attributes.get(t, x, y) for y in compared)) for x in (left, right))
+    return operators.apply(t, symbol, *tuples)
 
 
 def _bound(t: Trace, function: HostValue, args: Sequence[Value], keywords: Keywords) -> Keywords:
@@ -144,10 +183,7 @@ def _bound(t: Trace, function: HostValue, args: Sequence[Value], keywords: Keywo
 
 def _initialize_dataclass(t: Trace, initializer: HostValue, given: Keywords, holder: Value) -> None:
     """Do what the `__init__` does that `dataclass` writes for the class's fields."""
-    bases = (attributes.class_of(holder) or object).__mro__
-    owner: Any = next((x for x in bases if vars(x).get("__init__") is initializer.sample), object)
-    if "__dataclass_fields__" not in vars(owner):
-        raise _not_for("__init__", holder)
+    owner = _dataclass_of(initializer, holder)
     assign = attributes.put_plainly if owner.__dataclass_params__.frozen else attributes.put
     code, fields = initializer.sample.__code__, dataclasses.fields(owner)
     for field in fields:
@@ -163,9 +199,6 @@ def _initialize_dataclass(t: Trace, initializer: HostValue, given: Keywords, hol
         stored = {field.name for field in fields}
         passed = [given[x] for x in owner.__dataclass_fields__ if x in given and x not in stored]
         t.call(attributes.get(t, holder, "__post_init__"), passed, {})
-
-
-_FACTORY = HostValue("default_factory")
 
 
 def _is_factory_mark(value: Value) -> bool:
@@ -242,17 +275,10 @@ def _class_of_method(cls: type, code: CodeType) -> object:
 
 @implements("attribute", _Super)
 def _of_super(t: Trace, proxy: _Super, name: str) -> Value:
-    member = t.heap.load(
-        _next_member, HostValue(proxy.cls), HostValue(proxy.after), HostValue(name)
-    )
+    member = attributes.class_member(t, proxy.cls, name, proxy.after)
     if member is UNBOUND or name == "__class__":
         raise would_raise(f"no base class has `{name}`")
     return attributes.bind(t, member, proxy.instance, proxy.cls, name)
-
-
-def _next_member(cls: type, after: type, name: str) -> object:
-    later = cls.__mro__[cls.__mro__.index(after) + 1 :]
-    return next((vars(base)[name] for base in later if name in vars(base)), MISSING)
 
 
 def _name(t: Trace, value: Value) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.definitions import intrinsics
 from xla_launch.frontends.numpy.rules.numeric import comparisons, operators
 from xla_launch.frontends.numpy.rules.numeric.operands import index_of, truth
@@ -16,12 +17,14 @@ from xla_launch.frontends.numpy.state.structures import Structure
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
+from xla_launch.frontends.numpy.symbolic.generators import Generator
 from xla_launch.frontends.numpy.symbolic.protocols import implements
 from xla_launch.frontends.numpy.symbolic.refusal import Refused, unsupported_type, would_raise
 from xla_launch.frontends.numpy.symbolic.values import (
     UNBOUND,
     Compound,
     HostValue,
+    IterableValue,
     TupleValue,
     Value,
     describe,
@@ -93,6 +96,25 @@ def _len(t: Trace, receiver: Value) -> Any:
     count = index_of(t, result)
     t.deopt_if(t.ints.less(count, 0), "`__len__` is negative")
     return t.scalar(count, int)
+
+
+def iterator_of(t: Trace, value: Value) -> Value:
+    """Return what the user's `__iter__` gives, which may be a generator, or else the value."""
+    if (result := _call(t, "__iter__", value)) is NotImplemented:
+        return value
+    if not isinstance(result, Generator) and not (
+        isinstance(result, IterableValue) and not result.kind
+    ):
+        raise unsupported_type(
+            f"{describe(value)} is iterated over by `__next__`", "write `__iter__` with `yield`"
+        )
+    return result
+
+
+@implements("iter", *_INSTANCES)
+def _iter(t: Trace, receiver: Value) -> Any:
+    iterator = iterator_of(t, receiver)
+    return NotImplemented if iterator is receiver else iteration.iterable_of(t, iterator)
 
 
 @implements("bool", *_INSTANCES)

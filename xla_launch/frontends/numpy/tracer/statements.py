@@ -13,7 +13,7 @@ from xla_launch.frontends.numpy.rules.calling import objects
 from xla_launch.frontends.numpy.rules.numeric import error_state, operators, temporaries
 from xla_launch.frontends.numpy.rules.numeric.operands import static
 from xla_launch.frontends.numpy.rules.structures import made_lists
-from xla_launch.frontends.numpy.source.syntax import excerpt
+from xla_launch.frontends.numpy.source.syntax import excerpt, summary_of
 from xla_launch.frontends.numpy.state import paths, structures
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
@@ -29,7 +29,7 @@ from xla_launch.frontends.numpy.tracer import (
     names,
     obstacles,
     patterns,
-    special_methods,  # noqa: F401
+    special_methods,
 )
 from xla_launch.graph import Location
 from xla_launch.ownership import is_our_file
@@ -62,7 +62,9 @@ def run(t: Trace, frame: Frame, body: Sequence[ast.stmt]) -> None:
             raise
         finally:
             t.g.location, t.call = outer, outer_call
-            del iterated[count:]
+            # An iterator that is returned lives on.
+            if len(iterated) > count and not summary_of(node).has(ast.Return):
+                del iterated[count:]
 
 
 def _statement(t: Trace, frame: Frame, node: ast.stmt) -> None:
@@ -146,6 +148,7 @@ def assign(t: Trace, frame: Frame, target: ast.expr, value: Value) -> None:
         container, index = expressions.evaluate_all(t, frame, (target.value, target.slice))
         containers.put(t, container, index, value)
     elif isinstance(target, ast.Tuple | ast.List):
+        value = special_methods.iterator_of(t, value)
         is_record = isinstance(value, values.Deferred)
         items = objects.items(t, value) if is_record else iteration.unpack(t, value)
         _unpack(t, frame, target.elts, list(items))
