@@ -81,7 +81,7 @@ class ComprehensionSite(LoopSite):
                 items: Items = islice(iterable, None)
             else:
                 items = chain.from_iterable(_pieces(chunks, made, getattr(result, add_many), None))
-            hand_over = filter(None, map(_FINISHED.results.append, [result]))
+            hand_over: Items = filter(None, map(_FINISHED.results.append, [result]))
             return ((add, [chain(items, hand_over)]),)
         except BaseException as error:
             hide_our_frames(error)

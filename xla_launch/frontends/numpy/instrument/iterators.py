@@ -29,7 +29,14 @@ _FORWARD = frozenset({
 _BACKWARD = frozenset({"list_reverseiterator", "reversed"})
 _VIEWS = {"dict_keyiterator": "keys", "dict_valueiterator": "values", "dict_itemiterator": "items"}
 _DICTS = (dict, defaultdict, Counter)
-_COLLECTIONS = (*_DICTS, set, frozenset, type({}.keys()), type({}.values()), type({}.items()))
+_COLLECTIONS: tuple[type, ...] = (
+    *_DICTS,
+    set,
+    frozenset,
+    type({}.keys()),
+    type({}.values()),
+    type({}.items()),
+)
 _SELECTIONS: dict[str, Callable[[int, int], int]] = {
     "combinations": comb,
     "combinations_with_replacement": lambda n, r: comb(max(n + r - 1, 0), r),
@@ -110,7 +117,7 @@ class Sources:
             return ("reversed", items, len(items)) if position == [len(items) - 1] else None
         if name not in _VIEWS and name != "set_iterator":
             return None
-        held = next(iter(gc.get_referents(iterator)), None)
+        held: Any = next(iter(gc.get_referents(iterator)), None)
         if type(held) not in _COLLECTIONS or length_hint(iterator) != len(held):
             return None
         self._keyed.append(

@@ -290,7 +290,7 @@ class _Zipped(values.Compound):
     def __init__(self, t: Trace, iterables: Sequence[Value]) -> None:
         self._parts = [iteration.iterable_of(t, x) for x in iterables]
         self.has_only_ranges = all(part.kind is range for part in self._parts)
-        self._count = reduce(t.ints.minimum, (part.count for part in self._parts), MAX_BOUND)
+        self._count = reduce(t.ints.minimum, [MAX_BOUND, *(part.count for part in self._parts)])
 
     def length(self, t: Trace) -> Value:
         return t.scalar(self._count, int)
