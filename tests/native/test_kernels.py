@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+from xla_launch.frontends.numpy.rules.calling import sparse_products
 from xla_launch.native.callees import StridedLoop
 from xla_launch.native.plans import FIXED, RESULT, CallPlan, StridedView
 from xla_launch.ops.calls.libm import call_scalar_function
@@ -64,3 +65,41 @@ def test_compress_keeps_what_a_mask_picks(dtype):
             views = tuple(StridedView(buffer, 0, (step,)) for buffer, step in steps)
             kept = CallPlan(loop, (n,), (FIXED,), views).run([x, mask], np.empty_like(x))
             assert np.array_equal(kept[: mask.sum()], x[mask])
+
+
+def csr_product(starts, columns, entries, vector):
+    rows = len(starts) - 1
+    operands = np.int32(starts), np.int32(columns), np.float64(entries), np.float64(vector)
+    return sparse_products._plan(rows, len(vector), len(entries)).run(operands, np.empty(rows))
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (3, 40), (60, 7)])
+def test_the_sparse_product_adds_each_row_in_order(shape):
+    rng = np.random.default_rng(0)
+    dense, vector = rng.normal(size=shape) * (rng.random(shape) < 0.4), rng.normal(size=shape[1])
+    dense[0], dense[-1, -1] = 0, 1
+    rows, columns = dense.nonzero()
+    starts = np.searchsorted(rows, range(shape[0] + 1))
+    found = csr_product(starts, columns, dense[rows, columns], vector)
+    assert found.tolist() == np.cumsum(dense * vector, axis=1)[:, -1].tolist()
+
+
+@pytest.mark.parametrize(
+    ("starts", "columns"),
+    [([-1, 1, 2], [0, 1]), ([0, 1, 3], [0, 1]), ([0, 1, 2], [0, 2]), ([0, 1, 2], [-1, 1])],
+)
+def test_the_sparse_product_rejects_indices_outside_its_operands(starts, columns):
+    with pytest.raises(ValueError, match="a native call failed"):
+        csr_product(starts, columns, [1, 2], [3, 4])
+
+
+def test_a_checked_loop_tells_whether_numpy_would_warn():
+    def log_fails(x):
+        flag, result = np.zeros(1, np.uint8), np.empty(len(x))
+        views = StridedView(0, 0, (0,)), StridedView(1, 0, (8,)), StridedView(RESULT, 0, (8,))
+        plan = CallPlan(StridedLoop("checked.numpy", "log", "Bdd"), (len(x),), (FIXED,), views)
+        plan.run([flag, np.array(x)], result)
+        assert result[0] == np.log(x[0])
+        return bool(flag[0])
+
+    assert [log_fails([2.0, last]) for last in (3.0, 0.0, -1.0, 4.0)] == [False, True, True, False]
