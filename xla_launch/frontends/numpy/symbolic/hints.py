@@ -23,9 +23,22 @@ class Ragged:
     has_room: bool = False
 
 
-# Which phi node a loop variable needs: none, one for numbers of these types, one for arrays, or
-# one for each item of a tuple.
-Pattern: TypeAlias = frozenset[type] | Literal["array"] | Ragged | tuple["Pattern", ...] | None
+@dataclass(frozen=True)
+class Variants:
+    """The pattern of a variable that holds values of several forms, each with its own pattern.
+
+    With `by_reference`, the arrays from before the loop are held as they are, and not as copies.
+    """
+
+    forms: tuple[tuple[Any, Pattern], ...] = ()
+    by_reference: bool = False
+
+
+# Which phi node a loop variable needs: none, one for numbers of these types, one for arrays, one
+# for each of several forms, or one for each item of a tuple.
+Pattern: TypeAlias = (
+    frozenset[type] | Literal["array"] | Ragged | Variants | tuple["Pattern", ...] | None
+)
 
 
 class PageShape(NamedTuple):

@@ -85,6 +85,7 @@ class Buffer:
     - `retired`: a loop has taken it over, on the assumption that nothing else refers to it.
     - `is_fixed_mask`: it is used as a constant index list, assuming that no loop changes it.
     - `is_meter`: it measures the launch (fuel, rows touched), and is not the program's state.
+    - `is_blank`: it fills a phi whose variable holds no array yet, and nothing refers to it.
     """
 
     type: TensorType
@@ -100,6 +101,7 @@ class Buffer:
     retired: bool = False
     is_fixed_mask: bool = False
     is_meter: bool = False
+    is_blank: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -243,10 +245,11 @@ class Compound(Value):
         )
 
     def freeze(self, t: Trace, reason: str) -> None:
-        """Refuse any later change to it, since its `recipe` has been recorded."""
-        raise unsupported_type(
-            f"{describe(self)} is appended to a list", "append numbers, tuples or arrays"
-        )
+        """Refuse any later change to its inner values, since a list is to get copies of them."""
+
+    def revived(self, t: Trace) -> Compound | None:
+        """Return one like it, with any inner values, for a later trace. None if it cannot."""
+        return None
 
     def getter(self, rebuilder: Rebuilder) -> Getter:
         """Return what gives the real object after a launch. It is called once for each launch."""
@@ -254,9 +257,15 @@ class Compound(Value):
 
     def maker(self, rebuilder: Rebuilder) -> Getter:
         """Return the getter of a function that takes real inner values and gives the object."""
-        raise unsupported_type(
-            f"{describe(self)} is appended to a list", "append numbers, tuples or arrays"
-        )
+        recipe = self.recipe(rebuilder.t)
+        if len(recipe.arguments) != len(self.inner) or not all(
+            map(same, recipe.arguments, self.inner)
+        ):
+            raise unsupported_type(
+                f"{describe(self)} is appended to a list", "append numbers, tuples or arrays"
+            )
+        build = recipe.build
+        return lambda results: build
 
 
 @dataclass(frozen=True, eq=False)
@@ -353,6 +362,11 @@ def are_alike(a: Value, b: Value) -> bool:
     if isinstance(a, TupleValue) and isinstance(b, TupleValue):
         return a.kind is b.kind is not list and len(a.items) == len(b.items)
     return isinstance(a, Compound) and a.is_like(b)
+
+
+def is_record(value: Value) -> bool:
+    """Whether it is a tuple or a compound, which can be rebuilt from its inner values."""
+    return are_alike(value, value)
 
 
 def inner_of(value: Value) -> tuple[Value, ...]:

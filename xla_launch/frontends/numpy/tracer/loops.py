@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable
 from typing import Literal
 
-from xla_launch.frontends.numpy.rules.access import iteration
+from xla_launch.frontends.numpy.rules.access import appends, iteration
 from xla_launch.frontends.numpy.source.source_map import Definition
 from xla_launch.frontends.numpy.source.syntax import LoopNode, ends_early, summarize, summary_of
 from xla_launch.frontends.numpy.state import paths
@@ -53,7 +53,7 @@ def run(t: Trace, frame: Frame, node: LoopNode) -> None:
             LoopTracer(t, frame, node, iteration.iterable_of(t, iterable)).run()
 
     if isinstance(node, ast.For):
-        paths.distribute(t, run_over, expressions.evaluate(t, frame, node.iter))
+        paths.distribute(t, run_over, expressions.iterable(t, frame, node.iter))
     else:
         LoopTracer(t, frame, node, None).run()
 
@@ -238,7 +238,7 @@ class LoopTracer:
         broke = g.any_of(path.condition for path in jumps.breaks)
         go_on = g.both(self.holds(), g.negate(broke))
         paths.reconverge(t, jumps.breaks, True)
-        variables.close(self._is_live)
+        variables.close(self._is_live, self.peeled < MAX_PEELED)
         ended_early = state.last(bool(self.node.orelse) and broke)
         if self.kind == "launched" and (has_fuel := fuel.allows_another_trip(t)) is not True:
             is_too_soon = t.ints.less(state.counter, variables.least_trips - 1)
@@ -274,6 +274,8 @@ class LoopTracer:
 
     def _is_live(self, slot: Slot) -> bool:
         """Whether the slot may be read in a later iteration or after the loop."""
+        if slot.kind == "last":
+            return self.kind != "launched" and appends.is_read(self.t, slot)
         if slot.kind != "local":
             return True
         definition = slot.holder.definition

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xla_launch.frontends.numpy.dispatch.transaction import rebuilding
+from xla_launch.frontends.numpy.dispatch.transaction import rebuilding, rows
 from xla_launch.frontends.numpy.dispatch.transaction.outputs import Getter, LaunchOutputs, Results
 from xla_launch.frontends.numpy.dispatch.transaction.rebuilding import UNCHANGED, is_equal_copy
 from xla_launch.frontends.numpy.dispatch.transaction.validation import Validation
@@ -102,7 +102,6 @@ class CommitPlan:
             return _unless_same(get, outputs, before) if before and is_computed else get
 
         kept = [value for slot, value in slots.items() if slot.kind != "last"]
-        t.refuse_appended_aliases([result or NONE, *kept])
         t.refuse_stale_objects([result or NONE, *kept])
         self.result = result and rebuilder.getter(result)
         self._locals = [(slot.key, new_value(slot)) for slot in slots if slot.kind == "local"]
@@ -111,11 +110,10 @@ class CommitPlan:
             for s in slots
             if s.kind in _STORES
         ]
-        last = {s.holder: rebuilder.getter(x) for s, x in slots.items() if s.kind == "last"}
         self._appends = [
-            (outputs.host_value(log.target), rebuilder.appended(log.rows), last[identity])
-            for identity, log in t.append_logs.items()
-            if identity in last
+            (outputs.host_value(log.target), rows.collected(rebuilder, log.rows))
+            for log in t.append_logs.values()
+            if log.rows.count in t.scope.written
         ]
         self._write_backs = [plan(rebuilder) for plan in t.part(WriteBacks).plans]
         self.has_writes = bool(self._stores or self._appends or self._write_backs)
@@ -126,9 +124,8 @@ class CommitPlan:
         for store, holder, key, get in self._stores:
             if (value := get(results)) is not UNCHANGED:
                 steps.append((store, holder(results), key, value))
-        for target, get_items, get_last in self._appends:
+        for target, get_items in self._appends:
             if items := get_items(results):
-                items[-1] = get_last(results)  # Variables may refer to it too.
                 steps.append((list.extend, target(results), items))
         for write_back in self._write_backs:
             steps += write_back(results)

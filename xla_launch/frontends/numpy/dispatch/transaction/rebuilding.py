@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from types import MethodType
 from typing import Any
 
 import numpy as np
 
 from xla_launch.frontends.numpy.dispatch.transaction.outputs import Getter, LaunchOutputs, Results
-from xla_launch.frontends.numpy.rules.access.appends import Column, RowLog
+from xla_launch.frontends.numpy.dispatch.transaction.rows import NumberedObjects
+from xla_launch.frontends.numpy.state.identities import Identities
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.refusal import aliasing, unsupported_type
 from xla_launch.frontends.numpy.symbolic.values import ArrayValue, Buffer, HostValue, Value
 from xla_launch.frontends.numpy.symbolic.views import View, is_row_major, memory_order
+from xla_launch.ops.builder import Symbol
 from xla_launch.ops.calls.layouts import Layout, with_layout
 
 # In place of an object, for a variable that the launch leaves as it is.
 UNCHANGED = object()
-
-# Gives the objects for some of the rows that one place has filled, by their positions.
-_Rows = Callable[[Results, np.ndarray], Sequence[Any]]
 
 
 class Rebuilder:
@@ -34,18 +33,21 @@ class Rebuilder:
         self.t = t
         self.outputs = outputs
         self._getters: dict[object, Getter] = {}
+        self.numbered: NumberedObjects | None = None
 
     def getter(self, value: Value | Buffer) -> Getter:
         """Return the value's getter, and add the outputs that it needs to the launch."""
         if value not in self._getters:
             get = self._owner(value) if isinstance(value, Buffer) else self._getter(value)
+            if identity := self.t.part(Identities).carried.get(value):
+                get = self._by_number(get, identity)
             # An array that owns its buffer is the buffer's object, which is already built once.
             is_view = isinstance(value, ArrayValue) and not value.view.is_owner
             has_identity = isinstance(
                 value,
                 Buffer | values.TupleValue | values.Selection | values.Deferred | values.Compound,
             )
-            self._getters[value] = _once(get) if is_view or has_identity else get
+            self._getters.setdefault(value, _once(get) if is_view or has_identity else get)
         return self._getters[value]
 
     def shared(self, key: object, plan: Callable[[], Getter]) -> Getter:
@@ -63,6 +65,8 @@ class Rebuilder:
                 return outputs.host_value(value)
             case values.Scalar(symbol=symbol, kind=kind):
                 return self._or_original(kind, _applied(kind, outputs.number(symbol)))
+            case values.Compound():
+                return value.getter(self)
             case ArrayValue():
                 return self._array(value)
             case values.Selection(symbol=data, mask=mask):
@@ -78,8 +82,6 @@ class Rebuilder:
             case values.Deferred(build=build):
                 arguments = list(map(self.getter, value.arguments))
                 return lambda results: _quietly(build, [x(results) for x in arguments])
-            case values.Compound():
-                return value.getter(self)
             case values.SliceValue():
                 return _applied(slice, *map(self.getter, (value.start, value.stop, value.step)))
             case values.Method(function=str(name)):
@@ -91,16 +93,23 @@ class Rebuilder:
             "move the loop into a function, so that its variables end with it",
         )
 
-    def _originals(self, kind: type) -> list[Getter]:
-        """Return getters for the script's objects of this type that went into a phi."""
+    def restorer(self, kind: type) -> Callable[[Results, Any], Any] | None:
+        """Return what makes a sentinel such as `np.nan` come back as itself, for `is` to find.
+
+        None if no object of the script's of this type went into a phi.
+        """
         merged = self.t.merged_objects
-        return [self.outputs.host_value(x) for x in merged if type(x.sample) is kind]
+        originals = [self.outputs.host_value(x) for x in merged if type(x.sample) is kind]
+
+        def restore(results: Results, new: Any) -> Any:
+            objects = (get(results) for get in originals)
+            return next((old for old in objects if is_equal_copy(new, old)), new)
+
+        return restore if originals else None
 
     def _or_original(self, kind: type, get: Getter) -> Getter:
-        """Make a sentinel such as `np.nan` come back as itself, for `is` and `in` to find."""
-        if not (originals := self._originals(kind)):
-            return get
-        return lambda results: _original(get(results), [x(results) for x in originals])
+        restore = self.restorer(kind)
+        return (lambda results: restore(results, get(results))) if restore else get
 
     def _array(self, array: ArrayValue) -> Getter:
         owner = self.getter(array.buffer)
@@ -119,91 +128,24 @@ class Rebuilder:
         """Return the getter of the array that owns the buffer, without any padding."""
         if buffer.source:
             return self.outputs.host_value(buffer.source)
-        contents = self.outputs.array(self.t.contents(buffer))
-        copy = _copier(buffer.view)
-        if buffer.owns_memory is False and buffer.view.strides and not buffer.view.is_ragged:
-            layout = Layout(buffer.type.dtype, buffer.view.strides)  # It may have gaps.
-            return _applied(lambda x: with_layout(x.copy(), layout, {}), contents)
+        contents, copy = self.outputs.array(self.t.contents(buffer)), self.copier(buffer)
         if not buffer.view.is_ragged:
             return _applied(copy, contents)
         sizes = [self.outputs.number(axis.length or axis.size) for axis in buffer.view.axes]
         return lambda results: copy(contents(results)[*(slice(size(results)) for size in sizes)])
 
-    def appended(self, log: RowLog) -> Getter:
-        """Return the getter of the values that the launch collects, in their order."""
-        number, contents = self.outputs.number, self.t.contents
-        if len(log.entries) == 1:
-            count, rows = number(contents(log.entries[0][0])), self._rows(log.entries[0].template)
-            return lambda results: list(rows(results, np.arange(count(results))))
-        total = number(contents(log.count))
-        entries = [
-            (number(contents(count)), self._rows(places), self._rows(template))
-            for count, places, template in log.entries
-        ]
+    @staticmethod
+    def copier(buffer: Buffer) -> Callable[[np.ndarray], np.ndarray]:
+        """Return a function that copies contents into a new array in the buffer's layout."""
+        if buffer.owns_memory is False and buffer.view.strides and not buffer.view.is_ragged:
+            layout = Layout(buffer.type.dtype, buffer.view.strides)  # It may have gaps.
+            return lambda x: with_layout(x.copy(), layout, {})
+        return _copier(buffer.view)
 
-        def get(results: Results) -> list[Any]:
-            items = [None] * total(results)
-            for count, places, rows in entries:
-                used = np.arange(count(results))
-                for place, item in zip(places(results, used), rows(results, used), strict=True):
-                    items[place] = item
-            return items
-
-        return get
-
-    def _rows(self, template: Value) -> _Rows:
-        """Return what builds the objects that one place has added, from their template."""
-        if isinstance(template, Column):
-            return self._column(template)
-        if isinstance(template, values.Deferred):
-            build, arguments = template.build, self._rows(values.TupleValue(template.arguments))
-            return lambda results, used: _quietly(list, map(build, arguments(results, used)))
-        if not isinstance(template, values.TupleValue):
-            get = self.getter(template)
-            return lambda results, used: [get(results)] * len(used)
-        if template.kind is values.Gated:
-            return self._gated_rows(template)
-        if not (columns := list(map(self._rows, template.items))):
-            make = values.constructor(template.kind)
-            return lambda results, used: [make(()) for _ in used]
-        join = values.constructor(template.kind)
-        return lambda results, used: [
-            *map(join, zip(*(rows(results, used) for rows in columns), strict=True))
-        ]
-
-    def _column(self, column: Column) -> _Rows:
-        table, kind = self.outputs.array(self.t.contents(column.rows)), column.kind
-        if kind is None:
-            copy = _copier(View.whole(column.rows.type.shape[1:], column.strides))
-            return lambda results, used: [copy(table(results)[i, ...]) for i in used.tolist()]
-        unpack: Any = np.ndarray.tolist if kind in values.PYTHON_NUMBERS else list
-        if not (originals := self._originals(kind)):
-            return lambda results, used: unpack(table(results)[used])
-
-        def with_originals(results: Results, used: np.ndarray) -> list[Any]:
-            rows, objects = table(results)[used], [x(results) for x in originals]
-            items: list[Any] = unpack(rows)
-            for i in np.flatnonzero(~np.isfinite(rows)).tolist():
-                items[i] = _original(items[i], objects)
-            return items
-
-        return with_originals
-
-    def _gated_rows(self, template: values.TupleValue) -> _Rows:
-        """Build each option only in the rows that chose it. In the others its data is arbitrary."""
-        pairs = [x.items for x in template.items if isinstance(x, values.TupleValue)]
-        options = [(self._rows(holds), self._rows(option)) for holds, option in pairs]
-
-        def get(results: Results, used: np.ndarray) -> list[Any]:
-            items, is_open = [None] * len(used), np.ones(len(used), bool)
-            for holds, rows in options:
-                chosen = np.flatnonzero(is_open & np.array(holds(results, used), bool))
-                is_open[chosen] = False
-                for place, item in zip(chosen.tolist(), rows(results, used[chosen]), strict=True):
-                    items[place] = item
-            return items
-
-        return get
+    def _by_number(self, get: Getter, identity: Symbol) -> Getter:
+        """Wrap the getter of a copy, so that it gives the one object that has this number."""
+        numbered, number = self.numbered or NumberedObjects(self), self.outputs.number(identity)
+        return lambda results: numbered.unified(results, [number(results)], [get(results)])[0]
 
 
 def is_equal_copy(new: Any, old: Any) -> bool:
@@ -216,10 +158,6 @@ def is_equal_copy(new: Any, old: Any) -> bool:
         return False
     # Equal numbers can differ in the sign of a zero, and a NaN equals nothing.
     return type(new) is int or np.array(new).tobytes() == np.array(old).tobytes()
-
-
-def _original(new: Any, originals: Sequence[Any]) -> Any:
-    return next((old for old in originals if is_equal_copy(new, old)), new)
 
 
 def _quietly(build: Callable[[Any], Any], arguments: Iterable[Any]) -> Any:

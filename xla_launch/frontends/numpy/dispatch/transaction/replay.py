@@ -17,6 +17,7 @@ from typing import Any
 from xla_launch.frontends.numpy.dispatch.transaction.muting import Muting
 from xla_launch.frontends.numpy.dispatch.transaction.outputs import LaunchOutputs, Results
 from xla_launch.frontends.numpy.dispatch.transaction.rebuilding import Rebuilder
+from xla_launch.frontends.numpy.dispatch.transaction.rows import collected
 from xla_launch.frontends.numpy.dispatch.transaction.validation import Validation
 from xla_launch.frontends.numpy.rules.output.effects import Operation
 from xla_launch.frontends.numpy.state.trace import Trace
@@ -37,7 +38,7 @@ class ReplayPlan:
 
     def __init__(self, t: Trace, outputs: LaunchOutputs) -> None:
         assert t.effects.rows
-        self._rows = Rebuilder(t, outputs).appended(t.effects.rows)
+        self._rows = collected(Rebuilder(t, outputs), t.effects.rows)
         self._csv_writers = [*map(outputs.host_value, t.effects.csv_writers)]
         self.is_in_memory = t.effects.is_in_memory
 

@@ -1,54 +1,29 @@
-"""`list.append`. Each place that appends fills rows of hidden buffers, which the commit unpacks.
+"""The script's lists that a region only appends to, and of which it reads at most the end.
 
-Effects collect their arguments in the same way.
+The items go to a row log, and the commit extends the list. So the list is never converted, and its
+length costs nothing.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+import ast
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from xla_launch.frontends.numpy.state.trace import Trace, type_of
-from xla_launch.frontends.numpy.symbolic import values
-from xla_launch.frontends.numpy.symbolic.emitter import INT
+from xla_launch.frontends.numpy.rules.access.row_logs import RowLog as RowLog
+from xla_launch.frontends.numpy.rules.access.row_logs import add_row as add_row
+from xla_launch.frontends.numpy.rules.access.slicing import MAX_BOUND
+from xla_launch.frontends.numpy.rules.numeric import operands
+from xla_launch.frontends.numpy.state import paths
+from xla_launch.frontends.numpy.state.trace import Trace
+from xla_launch.frontends.numpy.symbolic import protocols
 from xla_launch.frontends.numpy.symbolic.frames import Slot
-from xla_launch.frontends.numpy.symbolic.refusal import aliasing, too_large, unsupported_type
-from xla_launch.frontends.numpy.symbolic.values import ArrayValue, HostValue, TupleValue, Value
-from xla_launch.frontends.numpy.symbolic.views import Strides
-from xla_launch.ops.builder import Symbol
+from xla_launch.frontends.numpy.symbolic.hints import Restart
+from xla_launch.frontends.numpy.symbolic.integers import Index
+from xla_launch.frontends.numpy.symbolic.values import HostValue, TupleValue, Value
 
-# What one launch of a loop may append at one place, and the limit for code that cannot be split.
-CHUNK_BYTES, CHUNK_ROWS, MAX_BYTES = 1 << 22, 8192, 1 << 26
-# Assumed for a loop whose number of iterations has no known bound.
-GUESSED_REPETITIONS = 4096
-
-
-@dataclass(frozen=True, eq=False)
-class Column(Value):
-    """One number or array from each row."""
-
-    rows: values.Buffer
-    # The type of a number, or None for an array with these strides.
-    kind: type | None
-    strides: Strides = None
-
-
-class AppendSite(NamedTuple):
-    """The appends made at one place."""
-
-    rows_used: values.Buffer
-    # The position of each row among all that the launch appends to the list.
-    places: Column
-    # The appended value, with columns in place of what varies.
-    template: Value
-
-
-@dataclass
-class RowLog:
-    """The values that a launch collects in order, from any number of places."""
-
-    count: values.Buffer
-    entries: list[AppendSite] = field(default_factory=list)
+# How far from its end such a list can be read, and how many items one `extend` may add to it.
+MAX_TAIL, MAX_EXTENSION = 4, 16
 
 
 class AppendLog(NamedTuple):
@@ -58,108 +33,99 @@ class AppendLog(NamedTuple):
     rows: RowLog
 
 
-def last_slot(t: Trace, target: HostValue) -> Slot:
-    """The slot behind `target[-1]`, which follows the appends."""
-    return t.heap.slot("last", target, -1)
+class _Ends:
+    """A part of the trace: what it knows of the ends of lists, by their `id`.
+
+    - `growing`: the lists that are appended to. It is a hint.
+    - `tails`: how many items at the end of each are read. It is a hint too.
+    - `measured`: the lists that were read as if their length were fixed.
+    """
+
+    def __init__(self, t: Trace) -> None:
+        self.growing: set[int] = t.hints.choices.setdefault("growing lists", set())
+        self.tails: dict[int, int] = t.hints.choices.setdefault("tails of lists", {})
+        self.measured: set[int] = set()
+
+
+def last_slot(t: Trace, target: HostValue, position: int = -1) -> Slot:
+    """The slot behind `target[position]`, for a negative position, which follows the appends."""
+    return t.heap.slot("last", target, position)
+
+
+def is_read(t: Trace, slot: Slot) -> bool:
+    """Whether the region reads this slot at the end of a list."""
+    return bool(-slot.key <= t.part(_Ends).tails.get(slot.holder, 0))
 
 
 def append(t: Trace, target: HostValue, value: Value) -> None:
     """Trace `target.append(value)`."""
+    ends, key = t.part(_Ends), id(target.sample)
+    ends.growing.add(key)
+    if key in ends.measured:
+        raise Restart
     t.heap.use_list(target, "append")
-    log = t.append_logs.setdefault(id(target.sample), AppendLog(target, RowLog(t.new_counter())))
-    add_row(t, log.rows, value, t.repetitions())
+    for position in range(-ends.tails.get(key, 0), -1):
+        t.store(last_slot(t, target, position), paths.load(t, last_slot(t, target, position + 1)))
     t.store(last_slot(t, target), value)
+    if key not in t.append_logs:
+        t.append_logs[key] = AppendLog(target, RowLog(t.new_counter()))
+    add_row(t, t.append_logs[key].rows, value, t.repetitions())
 
 
-def add_row(
-    t: Trace, log: RowLog, value: Value, repetitions: int | None, *, is_snapshot: bool = False
-) -> None:
-    """Collect the value on the current path. No variable refers to the arrays of a snapshot.
-
-    There is room for `repetitions` rows in each call or launched iteration, or else for a guess.
-    """
-    capacity, count = _capacity(t, value, repetitions), t.new_counter()
-    row = t.advance(count, 1)
-    t.deopt_if(t.ints.less(capacity - 1, row))
-
-    def column(x: Symbol, kind: type | None, strides: Strides = None) -> Column:
-        # A path that does not append writes too, to the spare row at the end.
-        rows = t.hidden_buffer(type_of(x.dtype, (capacity + 1, *x.shape)))
-        starts = [t.ints.select(t.path.condition, row, capacity), *[0] * len(x.shape)]
-        t.write(rows, t.g.update_slice(t.contents(rows), t.g.reshape(x, (1, *x.shape)), starts))
-        return Column(rows, kind, strides)
-
-    def template(part: Value, is_private: bool) -> Value:
-        if isinstance(part, HostValue):
-            return part
-        if isinstance(part, values.Scalar):
-            return column(part.symbol, part.kind)
-        if isinstance(part, values.Gated) and (is_private or _is_immutable(part)):
-            pairs = [
-                (column(t.g.symbol(holds), bool), template(x, is_private))
-                for holds, x in part.options
-            ]
-            return TupleValue(tuple(map(TupleValue, pairs)), values.Gated)
-        if isinstance(part, values.Deferred) and (is_private or _is_immutable(part)):
-            return replace(part, arguments=tuple(template(x, True) for x in part.arguments))
-        if isinstance(part, TupleValue) and part.source:
-            return part.source
-        if isinstance(part, TupleValue) and (
-            part.kind is not list or (part is value and part not in t.depths)
-        ):
-            items = tuple(template(x, is_private) for x in part.items)
-            return replace(part, items=items, source=None)
-        if isinstance(part, ArrayValue):
-            if part.buffer.source and part.view.is_owner:
-                return part.buffer.source
-            if not is_private:
-                _freeze(t, part)
-            return column(t.contents(part.buffer), None, part.view.strides)
-        raise unsupported_type(
-            f"{values.describe(part)} is appended to a list",
-            "append numbers or arrays, and build the objects after the loop",
-        )
-
-    places = column(t.g.cast(t.advance(log.count, 1), INT), int)
-    log.entries.append(AppendSite(count, places, template(value, is_snapshot)))
+def few_items(value: Value) -> Sequence[Value] | None:
+    """The items of a tuple or a list display, if `extend` can append them one by one."""
+    is_short = isinstance(value, TupleValue) and len(value.items) <= MAX_EXTENSION
+    return value.items if is_short else None  # type: ignore[attr-defined]
 
 
-def _is_immutable(value: Value) -> bool:
-    """Whether it is a number or a string on every path. A string is made from snapshots."""
-    return all(
-        values.number_kind(x) or type(getattr(x, "sample", None)) is str
-        for _, x in values.options_of(value)
-    )
+@protocols.implements("in_place", list)
+def _add_items(t: Trace, target: HostValue, symbol: type, operand: Value) -> Any:
+    if symbol is not ast.Add or (items := few_items(operand)) is None:
+        return NotImplemented
+    for item in items:
+        append(t, target, item)
+    return target
 
 
-def _freeze(t: Trace, array: ArrayValue) -> None:
-    """Forbid changes to an appended array, since the list gets a copy of it."""
-    buffer, view = array.buffer, array.view
-    if not view.is_owner or view.is_ragged or view.strides is None:
-        raise aliasing(
-            "a view is appended to a list", "append a copy, as in `rows.append(x[i].copy())`"
-        )
-    if buffer.depth != t.scope.depth or buffer.frozen:
-        raise aliasing(
-            "one array is appended to a list more than once",
-            "append a copy, as in `rows.append(x.copy())`",
-        )
-    buffer.frozen = "an array is changed after it was appended to a list"
+def _is_growing(t: Trace, target: HostValue) -> bool:
+    """Whether the list is known to be appended to. If it turns out to be, the trace restarts."""
+    ends, key = t.part(_Ends), id(target.sample)
+    if key not in ends.growing:
+        ends.measured.add(key)
+    return key in ends.growing
 
 
-def _capacity(t: Trace, value: Value, rows: int | None) -> int:
-    """How many rows one launch may append here. It limits the launched loop's trips to fit."""
-    row_bytes = 8 + sum(
-        x.buffer.type.nbytes if isinstance(x, ArrayValue) else 8 for x in values.parts(value)
-    )
-    rows = min(GUESSED_REPETITIONS, MAX_BYTES // row_bytes) if rows is None else max(rows, 1)
-    if not 0 < rows * row_bytes <= MAX_BYTES:
-        raise too_large(
-            "one iteration appends or prints too much",
-            "store the results in an array that is made before the loop",
-        )
-    if not any(scope.is_launched_loop for scope in t.scopes()):
-        return rows
-    trips = max(min(CHUNK_BYTES // (rows * row_bytes), CHUNK_ROWS // rows), 4)
-    t.most_trips = min(t.most_trips, trips)
-    return rows * trips
+def _length(t: Trace, target: HostValue) -> Index:
+    t.heap.use_list(target, "last")
+    before = t.ints.bounded(t.number(t.guards.read(len, target), varying=True), (0, MAX_BOUND))
+    key = id(target.sample)
+    if key not in t.append_logs:
+        t.append_logs[key] = AppendLog(target, RowLog(t.new_counter()))
+    added = t.contents(t.append_logs[key].rows.count)
+    return t.ints.add(before, t.ints.index(t.ints.bounded(added, (0, MAX_BOUND))))
+
+
+@protocols.implements("len", list)
+def _len(t: Trace, target: HostValue) -> Any:
+    return t.scalar(_length(t, target), int) if _is_growing(t, target) else NotImplemented
+
+
+@protocols.implements("bool", list)
+def _bool(t: Trace, target: HostValue) -> Any:
+    return t.ints.less(0, _length(t, target)) if _is_growing(t, target) else NotImplemented
+
+
+@protocols.implements("getitem", list)
+def _item_at_end(t: Trace, target: HostValue, index: Value) -> Any:
+    is_literal = operands.is_host(index, int) and index.variable is None
+    if not is_literal or not -MAX_TAIL <= (position := index.sample) < 0:  # type: ignore[attr-defined]
+        return NotImplemented
+    tails, key = t.part(_Ends).tails, id(target.sample)
+    if tails.get(key, 0) < -position:
+        tails[key] = -position
+        if key in t.append_logs and t.append_logs[key].rows.entries:
+            raise Restart
+    if position != -1 and not _is_growing(t, target):
+        return NotImplemented
+    t.heap.use_list(target, "last")
+    return paths.require_bound(t, paths.load(t, last_slot(t, target, position)), "the list item")

@@ -12,11 +12,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xla_launch.frontends.numpy.rules.access import stores
+from xla_launch.frontends.numpy.rules.access.row_logs import APPENDED
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import type_of
 from xla_launch.frontends.numpy.symbolic.emitter import BOOL
 from xla_launch.frontends.numpy.symbolic.integers import Index
-from xla_launch.frontends.numpy.symbolic.refusal import NeedsPeeling, aliasing
+from xla_launch.frontends.numpy.symbolic.refusal import aliasing
 from xla_launch.frontends.numpy.symbolic.values import (
     ArrayValue,
     Buffer,
@@ -26,12 +27,9 @@ from xla_launch.frontends.numpy.symbolic.values import (
     same,
 )
 from xla_launch.frontends.numpy.tracer.loop_state.carries import LoopState
-from xla_launch.frontends.numpy.tracer.loop_state.phis import ArrayPhi, arrays_of
+from xla_launch.frontends.numpy.tracer.loop_state.phis import ArrayPhi, UnfitArray, arrays_of
 from xla_launch.metrics.events import Reason
 from xla_launch.ops.builder import Symbol
-
-_SHARED = "an array that the loop changes and replaces is also reached in another way"
-STILL_ALIASED = "a variable keeps an array that another one may still refer to"
 
 
 class Retained(NamedTuple):
@@ -45,8 +43,9 @@ class Retained(NamedTuple):
 class BufferSwaps:
     """Sorts a loop's array phis into the four safe cases, and refuses any other.
 
-    `private` lists the phis whose arrays are written, and are replaced by a new one in each
-    iteration. `retained` has those for which only some iterations do so.
+    `read_only` lists the phis whose arrays are not written. `private` lists those whose arrays are,
+    and are replaced by a new one in each iteration. `retained` has those for which only some
+    iterations do so.
     """
 
     def __init__(self, state: LoopState, phis: Sequence[ArrayPhi]) -> None:
@@ -57,34 +56,30 @@ class BufferSwaps:
         self._entries = Counter(b for phi in phis for b in set(buffers_in(phi.entry)))
         self._ends = Counter(b for phi in phis for b in set(buffers_in(phi.end)))
         self._cycles: list[list[ArrayPhi]] = []
+        self.read_only: list[ArrayPhi] = []
         self.private: list[ArrayPhi] = []
         self.retained: dict[ArrayPhi, Retained] = {}
-        for group in _connected(phis):
-            if cycle := self._cycle(group):
+        self._groups = _connected(phis)
+        for group in self._groups:
+            if all(self._is_only_read(phi) for phi in group):
+                self._check_unchanged(group)
+            elif cycle := self._cycle(group):
                 self._check_cycle(cycle)
             elif len(group) == 1 and self._is_changed_and_kept(group[0]):
                 self._retain(group[0])
-            elif any(phi.buffer in self._scope.written or phi.buffer.frozen for phi in group):
-                self._check_private(group)
             else:
-                self._check_unchanged(group)
+                self._check_private(group)
+
+    def phi_of(self, buffer: Buffer) -> ArrayPhi | None:
+        return self._by_buffer.get(buffer)
 
     def is_swapped(self, buffer: Buffer) -> bool:
         """Whether the buffer is that of a phi in a cycle."""
         return any(phi.buffer is buffer for cycle in self._cycles for phi in cycle)
 
-    def is_phi(self, buffer: Buffer) -> bool:
-        return buffer in self._by_buffer
-
-    def trips_until_new(self, buffer: Buffer) -> int:
-        """Count the iterations after which the buffer is surely an array that the loop made."""
-        phi = self._by_buffer.get(buffer)
-        if phi is None or phi in self.private:
-            return 1
-        source, depth = self._source(phi), self._scope.depth
-        if not source or source.frozen or source.depth < depth or self._ends[source] > 1:
-            raise aliasing(STILL_ALIASED, "assign a `.copy()` where two variables get one array")
-        return 1 + self.trips_until_new(source)
+    def is_changed_later(self, buffer: Buffer) -> bool:
+        """Whether the next iteration may change this array of the body's."""
+        return any(buffer in buffers_in(phi.end) for phi in (*self.private, *self.retained))
 
     def finish(self, trips: Index) -> None:
         """After the loop, write back the arrays of each cycle, and retire the private ones."""
@@ -95,12 +90,12 @@ class BufferSwaps:
                 results = [self._state.result(holder.symbol) for holder in holders]
                 cases = t.ints.remainder_cases(trips, len(cycle))
                 assert isinstance(phi.entry, ArrayValue)
-                if any(other.buffer in self._scope.written for other in cycle):
-                    contents = paths.select(t, list(zip(cases, results, strict=True)))
-                    stores.write(t, phi.entry, contents)
+                stores.write(t, phi.entry, paths.select(t, list(zip(cases, results, strict=True))))
         for phi, carries in self.retained.items():
             for holds, entry in options_of(phi.entry):
                 assert isinstance(entry, ArrayValue)
+                if entry.buffer.is_blank:
+                    continue
                 contents = t.g.resized(self._state.result(carries.first), entry.shape)
                 stores.write(t, entry, contents, holds)
         for phi in self.private:
@@ -116,6 +111,9 @@ class BufferSwaps:
         entries = [cycle[(first + turn) % period].entry for turn in range(period)]
         return paths.choose(t, zip(t.ints.remainder_cases(trips, period), entries, strict=True))
 
+    def _is_only_read(self, phi: ArrayPhi) -> bool:
+        return phi.buffer not in self._scope.written and phi.buffer.frozen in ("", APPENDED)
+
     def _source(self, phi: ArrayPhi) -> Buffer | None:
         """Return the buffer that the phi takes over for the next iteration, if it is just one."""
         return phi.end.buffer if isinstance(phi.end, ArrayValue) and phi.end.view.is_owner else None
@@ -130,16 +128,14 @@ class BufferSwaps:
                 return []
             phi = self._by_buffer[source]
         if phi is not group[0] or len(cycle) < len(group):
-            raise aliasing(_SHARED, "update it in place, as in `x[:] = ...`, or keep a `.copy()`")
+            raise self._shared(phi)
         return cycle
 
     def _check_cycle(self, cycle: list[ArrayPhi]) -> None:
         for phi in cycle:
             starts_as_one_array = isinstance(phi.entry, ArrayValue)
             if phi.buffer.frozen or not starts_as_one_array or not self._is_alone(phi):
-                raise aliasing(
-                    _SHARED, "update it in place, as in `x[:] = ...`, or keep a `.copy()`"
-                )
+                raise self._shared(phi)
             if phi.buffer.view.is_ragged:
                 raise aliasing(
                     "arrays of varying length change places",
@@ -157,11 +153,7 @@ class BufferSwaps:
         state, t, g = self._state, self._state.t, self._state.t.g
         self._require_new_ends(phi)
         if not self._is_alone(phi):
-            raise NeedsPeeling(
-                Reason.ALIASING,
-                _SHARED,
-                "update it in place, as in `x[:] = ...`, or keep a `.copy()`",
-            )
+            raise self._shared(phi)
         replaces = g.any_of(c for c, end in options_of(phi.end) if not same(end, phi.value))
         is_replaced, first = state.phi(type_of(BOOL)), state.phi(phi.buffer.type)
         state.carry(is_replaced, g.symbol(g.either(is_replaced, replaces)))
@@ -173,9 +165,7 @@ class BufferSwaps:
         for end in arrays_of(phi.end):
             made_here = end.view.is_owner and end.buffer.depth == self._scope.depth
             if not made_here or end.buffer.frozen or self._ends[end.buffer] > 1:
-                raise aliasing(
-                    _SHARED, "update it in place, as in `x[:] = ...`, or keep a `.copy()`"
-                )
+                raise self._shared(phi)
 
     def _check_private(self, group: Sequence[ArrayPhi]) -> None:
         """Require that each array is newly made, and that only its phi refers to it."""
@@ -186,11 +176,7 @@ class BufferSwaps:
                 made_just_before = not buffer.source and buffer.depth == self._scope.depth - 1
                 is_writable = not (buffer.frozen or entry.view.is_read_only)
                 if not made_just_before or not is_writable or not self._is_alone(phi):
-                    raise NeedsPeeling(
-                        Reason.ALIASING,
-                        _SHARED,
-                        "update it in place, as in `x[:] = ...`, or keep a `.copy()`",
-                    )
+                    raise self._shared(phi)
         self.private += group
 
     def _check_unchanged(self, group: Sequence[ArrayPhi]) -> None:
@@ -198,20 +184,23 @@ class BufferSwaps:
         written, depth = self._scope.written, self._scope.depth
         for phi in group:
             if any(buffer in written and buffer.depth < depth for buffer in buffers_in(phi.end)):
-                raise aliasing(
-                    _SHARED, "update it in place, as in `x[:] = ...`, or keep a `.copy()`"
-                )
+                raise self._shared(phi)
             if any(buffer in written for buffer in buffers_in(phi.entry)):
-                raise NeedsPeeling(
-                    Reason.ALIASING,
-                    _SHARED,
-                    "update it in place, as in `x[:] = ...`, or keep a `.copy()`",
-                )
+                raise self._shared(phi)
+        self.read_only += group
 
     def _is_alone(self, phi: ArrayPhi) -> bool:
         """Whether the loop reaches the phi's initial arrays through this phi only."""
         used = self._scope.phis.keys() | self._scope.written.keys()
         return all(self._entries[b] == 1 and b not in used for b in buffers_in(phi.entry))
+
+    def _shared(self, phi: ArrayPhi) -> UnfitArray:
+        return UnfitArray(
+            next(group for group in self._groups if phi in group),
+            Reason.ALIASING,
+            "an array that the loop changes and replaces is also reached in another way",
+            "update it in place, as in `x[:] = ...`, or keep a `.copy()`",
+        )
 
 
 def _connected(phis: Sequence[ArrayPhi]) -> list[list[ArrayPhi]]:

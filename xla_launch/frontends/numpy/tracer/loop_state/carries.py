@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from xla_launch.frontends.numpy.state.identities import Identities
 from xla_launch.frontends.numpy.state.scope import DeferredCheck, Scope
 from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.symbolic.emitter import BOOL, INT, Condition
 from xla_launch.frontends.numpy.symbolic.hints import Restart
 from xla_launch.frontends.numpy.symbolic.integers import Index
+from xla_launch.frontends.numpy.symbolic.values import HostValue
 from xla_launch.frontends.numpy.tracer.loop_state import fuel
 from xla_launch.graph import Attribute, Function, TensorType
 from xla_launch.ops.builder import Symbol, body_slice, build_function
@@ -52,6 +54,12 @@ class LoopState:
         self._initial[phi] = initial or partial(self.t.g.zeros, phi.type)
         self._phi_of.setdefault(end, phi)
 
+    def as_input(self, initial: Symbol) -> Symbol:
+        """Feed a constant that the region's own loop starts with, so that launches share code."""
+        if self.scope.is_launched_loop and initial.constant is not None:
+            return self.t.feed(HostValue(initial.constant), initial.type)
+        return initial
+
     def export(self, end: Symbol, only_if: Condition = True) -> Callable[[], Symbol]:
         """The tensor as of the last iteration in which the condition held."""
         if end.step.depth < self.scope.depth:
@@ -85,6 +93,7 @@ class LoopState:
     def close(self, go_on: Condition) -> None:
         """Carry the written buffers, the counter, and the flags that make the launch bail out."""
         t, g, scope = self.t, self.t.g, self.scope
+        t.part(Identities).end_iteration()
         for buffer in [buffer for buffer in scope.written if buffer.depth < scope.depth]:
             if buffer.is_fixed_mask and buffer.source:
                 t.hints.changed_masks.add(t.guards.path(buffer.source))

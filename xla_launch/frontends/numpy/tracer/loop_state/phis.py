@@ -12,13 +12,16 @@ from types import NoneType
 
 from xla_launch.frontends.numpy.rules.numeric.operands import data_of, read
 from xla_launch.frontends.numpy.state import paths
+from xla_launch.frontends.numpy.state.identities import Identities
 from xla_launch.frontends.numpy.state.trace import type_of
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import BOOL, INT, Condition
-from xla_launch.frontends.numpy.symbolic.hints import Capacity, Pattern, Ragged
+from xla_launch.frontends.numpy.symbolic.hints import Capacity, Pattern, Ragged, Variants
+from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.refusal import NeedsPeeling
 from xla_launch.frontends.numpy.symbolic.values import NONE, STORAGE, ArrayValue, Value
 from xla_launch.frontends.numpy.symbolic.views import View, dense_strides, memory_order
+from xla_launch.frontends.numpy.tracer.loop_state import forms
 from xla_launch.frontends.numpy.tracer.loop_state.carries import LoopState
 from xla_launch.metrics.events import Reason
 from xla_launch.ops.builder import Symbol
@@ -27,6 +30,16 @@ from xla_launch.ops.builder import Symbol
 _WITHOUT_DATA: dict[type, Value] = {NoneType: NONE, values.Marker: values.UNBOUND}
 # The least capacity of an array that a loop makes longer.
 MIN_GROWING_CAPACITY = 64
+# How many types or lengths of tuple one variable may hold.
+MAX_RECORD_FORMS = 2
+
+
+class UnfitArray(NeedsPeeling):
+    """A copy of its contents cannot stand for an array that one of these phis takes over."""
+
+    def __init__(self, phis: Sequence[ArrayPhi], reason: Reason, detail: str, advice: str) -> None:
+        super().__init__(reason, detail, advice)
+        self.phis = phis
 
 
 def kinds_of(value: Value) -> frozenset[type] | None:
@@ -42,24 +55,6 @@ def _kind(value: Value) -> type | None:
     if value is values.UNBOUND:
         return values.Marker
     return NoneType if values.is_none(value) else values.number_kind(value)
-
-
-def pattern_of(start: Value, end: Value, current: Pattern) -> Pattern:
-    """Return the pattern that covers a change from `start` to `end`, given the `current` one."""
-    if values.same(start, end):
-        return current
-    if (first := kinds_of(start)) and (second := kinds_of(end)):
-        return first | second
-    if _is_arrays(start) and _is_arrays(end):
-        return _array_pattern([*arrays_of(start), *arrays_of(end)], current)
-    if values.are_alike(start, end):
-        before, after = values.inner_of(start), values.inner_of(end)
-        inner = current if isinstance(current, tuple) else (None,) * len(before)
-        return tuple(map(pattern_of, before, after, inner))
-    change = f"{values.describe(start)} is replaced by {values.describe(end)}"
-    raise NeedsPeeling(
-        Reason.UNSTABLE_TYPE, change, "give the variable its final type before the loop"
-    )
 
 
 def _array_pattern(arrays: Sequence[ArrayValue], current: Pattern) -> Pattern:
@@ -83,7 +78,7 @@ def _array_pattern(arrays: Sequence[ArrayValue], current: Pattern) -> Pattern:
 
 
 def _is_arrays(value: Value) -> bool:
-    return all(isinstance(option, ArrayValue) for _, option in values.options_of(value))
+    return all(values.is_array(option) for _, option in values.options_of(value))
 
 
 class Phi:
@@ -92,33 +87,73 @@ class Phi:
     `entry` is the value before the loop, and `value` is what the body reads.
     """
 
-    def __init__(self, entry: Value) -> None:
+    def __init__(self, state: LoopState, entry: Value) -> None:
+        self._state = state
         self.entry = self.value = entry
         self.pattern: Pattern = None
+
+    def widened(self, end: Value, may_peel: bool) -> Pattern:
+        """Return the pattern that also covers `end`, the value for the next iteration.
+
+        With `may_peel`, a kind of value that only the first iteration sees is better peeled off.
+        """
+        start = self.value
+        if values.same(start, end):
+            return self.pattern
+        if (first := kinds_of(start)) and (second := kinds_of(end)):
+            return first | second
+        if _is_arrays(start) and _is_arrays(end):
+            return _array_pattern([*arrays_of(start), *arrays_of(end)], self.pattern)
+        if values.are_alike(start, end):
+            pairs = zip(self._inner(), values.inner_of(end), strict=True)
+            return tuple(phi.widened(item, may_peel) for phi, item in pairs)
+        ends = [option for _, option in values.options_of(end)]
+        stays = any(values.same(x, y) for _, x in values.options_of(start) for y in ends)
+        is_constant = all(isinstance(x, values.HostValue | values.Method) for x in ends)
+        if may_peel and not (stays or is_constant):
+            raise _replaced(start, end)
+        return VariantPhi(self._state, start, Variants()).widened(end, may_peel)
 
     def close(self, end: Value) -> list[ArrayPhi]:
         """Connect the back edge to `end`, and return the array phis within this one."""
         return []
 
+    def result(self) -> Value:
+        """Return the variable's value after the loop. Any array in it is a new one."""
+        return self.entry
+
+    def _inner(self) -> Sequence[Phi]:
+        return [Phi(self._state, item) for item in values.inner_of(self.value)]
+
+
+def _replaced(start: Value, end: Value) -> NeedsPeeling:
+    return NeedsPeeling(
+        Reason.UNSTABLE_TYPE,
+        f"{values.describe(start)} is replaced by {values.describe(end)}",
+        "give the variable its final type before the loop",
+    )
+
 
 def open_phi(state: LoopState, entry: Value, pattern: Pattern) -> Phi:
     """Make the phi that the pattern asks for, or a trivial one if `entry` does not fit it."""
+    if isinstance(pattern, Variants):
+        return VariantPhi(state, entry, pattern)
     if isinstance(pattern, frozenset) and (kinds := kinds_of(entry)):
         return NumberPhi(state, entry, pattern | kinds)
     if (pattern == "array" or isinstance(pattern, Ragged)) and _is_arrays(entry):
         return ArrayPhi(state, entry, _array_pattern(arrays_of(entry), pattern))
-    is_record = isinstance(pattern, tuple) and values.are_alike(entry, entry)
-    if is_record and len(pattern) == len(inner := values.inner_of(entry)):
+    inner = values.inner_of(entry) if values.is_record(entry) else None
+    if isinstance(pattern, tuple) and inner is not None and len(pattern) == len(inner):
         state.t.note_merged(entry)
-        return TuplePhi(entry, list(map(partial(open_phi, state), inner, pattern)))
-    return Phi(entry)
+        return TuplePhi(state, entry, list(map(partial(open_phi, state), inner, pattern)))
+    return Phi(state, entry)
 
 
 class TuplePhi(Phi):
     """A phi for a tuple or a compound, with a phi for each inner value."""
 
-    def __init__(self, entry: Value, phis: Sequence[Phi]) -> None:
-        super().__init__(entry)
+    def __init__(self, state: LoopState, entry: Value, phis: Sequence[Phi]) -> None:
+        super().__init__(state, entry)
         self._phis = phis
         self.value = values.with_inner(entry, [phi.value for phi in phis])
         self.pattern = tuple(phi.pattern for phi in phis)
@@ -126,6 +161,117 @@ class TuplePhi(Phi):
     def close(self, end: Value) -> list[ArrayPhi]:
         pairs = zip(self._phis, values.inner_of(end), strict=True)
         return [array for phi, item in pairs for array in phi.close(item)]
+
+    def result(self) -> Value:
+        return values.with_inner(self.entry, [phi.result() for phi in self._phis])
+
+    def _inner(self) -> Sequence[Phi]:
+        return self._phis
+
+
+class VariantPhi(Phi):
+    """A tagged union: a phi for each form that the variable takes, and a tag for the current one.
+
+    The pattern lists the forms that the body assigns. What the variable holds before the loop has
+    one of those, or else is a variant of its own.
+    """
+
+    def __init__(self, state: LoopState, entry: Value, pattern: Variants) -> None:
+        super().__init__(state, entry)
+        t = state.t
+        self.pattern = self._variants = pattern
+        self._forms: list[forms.Form] = [form for form, _ in pattern.forms]
+        # The objects that the variable may hold as they are, by their tags.
+        self._objects = {
+            k: form.blank(t, 0)
+            for k, form in enumerate(self._forms)
+            if isinstance(form, forms.Fixed)
+        }
+        self._phis: list[Phi] = []
+        taken = [(c, x, self._first_tag(x)) for c, x in values.options_of(entry)]
+        for k, (form, inner) in enumerate(pattern.forms):
+            own = [(c, x) for c, x, tag in taken if tag == k and k not in self._objects]
+            start = paths.choose(t, own) if own else form.blank(t, state.scope.depth - 1)
+            self._phis.append(open_phi(state, start, inner))
+        self._phis += [Phi(state, x) for k, x in self._objects.items() if k >= len(self._forms)]
+        self._first_tags = [(c, tag) for c, _, tag in taken]
+        self._tag = state.phi(type_of(BOOL if len(self._phis) <= 2 else INT))
+        self.value = self._unpack(self._tag, [phi.value for phi in self._phis])
+
+    def widened(self, end: Value, may_peel: bool) -> Pattern:
+        t, state = self._state.t, self._state
+        known = [*self._variants.forms]
+        for k, (form, pattern) in enumerate(known):
+            wider = self._phis[k].widened(self._part(end, k), False)
+            known[k] = form, (pattern if wider == self._phis[k].pattern else wider)
+        for _, option in values.options_of(end):
+            if self._tag_of(option) is not None or any(x.holds(t, option) for x, _ in known):
+                continue
+            try:
+                form = forms.form_of(t, option, by_reference=self._variants.by_reference)
+            except forms.Formless:
+                raise _replaced(self.entry, option) from None
+            known.append(
+                (form, Phi(state, form.blank(t, state.scope.depth)).widened(option, False))
+            )
+        if sum(isinstance(form, forms.Record) for form, _ in known) > MAX_RECORD_FORMS:
+            raise _replaced(self.entry, end)
+        return Variants(tuple(known), self._variants.by_reference)
+
+    def close(self, end: Value) -> list[ArrayPhi]:
+        state = self._state
+        tags = [(c, self._tag_of(option)) for c, option in values.options_of(end)]
+        state.carry(
+            self._tag, self._pack(tags), lambda: state.as_input(self._pack(self._first_tags))
+        )
+        return [x for k, phi in enumerate(self._phis) for x in phi.close(self._part(end, k))]
+
+    def result(self) -> Value:
+        return self._unpack(self._state.result(self._tag), [phi.result() for phi in self._phis])
+
+    def _tag_of(self, value: Value) -> int | None:
+        """Return the tag of the variant that holds a value of the body's, if there is one."""
+        t = self._state.t
+        tags = (k for k, x in self._objects.items() if forms.is_one_object(x, value))
+        if (tag := next(tags, None)) is not None:
+            return tag
+        return next((k for k, form in enumerate(self._forms) if form.holds(t, value)), None)
+
+    def _first_tag(self, value: Value) -> Index:
+        """Return the tag for an option of the entry, and add a variant for it if it needs one."""
+        t, tag = self._state.t, self._tag_of(value)
+        is_reference = self._variants.by_reference and values.is_array(value)
+        if tag is not None and (tag in self._objects or not is_reference):
+            return tag
+        if (position := forms.position_among(t, value, self._objects)) is not None:
+            return position
+        tag = max(len(self._forms), max(self._objects, default=-1) + 1)
+        self._objects[tag] = value
+        return tag
+
+    def _part(self, value: Value, k: int) -> Value:
+        """Return the next value of one variant's phi, which keeps its own under other tags."""
+        own = self._phis[k].value
+        if k in self._objects:
+            return own
+        options = [(c, x if self._tag_of(x) == k else own) for c, x in values.options_of(value)]
+        return paths.choose(self._state.t, options)
+
+    def _pack(self, tags: Sequence[tuple[Condition, Index | None]]) -> Symbol:
+        t = self._state.t
+        symbols = [(c, t.g.symbol(tag or 0)) for c, tag in tags]
+        if self._tag.dtype == BOOL:
+            symbols = [(c, t.g.symbol(t.ints.differ(t.ints.index(x), 0))) for c, x in symbols]
+        return paths.select(t, symbols)
+
+    def _unpack(self, tag: Symbol, variants: Sequence[Value]) -> Value:
+        t = self._state.t
+        if len(variants) == 1:
+            return variants[0]
+        if tag.dtype == BOOL:
+            return paths.choose(t, zip((t.g.negate(tag), tag), variants, strict=True))
+        cases = [t.g.negate(t.ints.differ(tag, k)) for k in range(len(variants))]
+        return paths.choose(t, zip(cases, variants, strict=True))
 
 
 class NumberPhi(Phi):
@@ -135,8 +281,7 @@ class NumberPhi(Phi):
     """
 
     def __init__(self, state: LoopState, entry: Value, kinds: frozenset[type]) -> None:
-        super().__init__(entry)
-        self._state = state
+        super().__init__(state, entry)
         self.pattern = kinds
         self._kinds = sorted(kinds, key=repr)
         self._dtypes = list(dict.fromkeys(STORAGE[k] for k in self._kinds if k in STORAGE))
@@ -150,15 +295,10 @@ class NumberPhi(Phi):
         return []
 
     def result(self) -> Value:
-        """Return the variable's value after the loop."""
         return self._unpack([self._state.result(phi) for phi in self._symbols])
 
     def _initial(self, position: int) -> Symbol:
-        t, symbol = self._state.t, self._pack(self.entry, position)
-        if self._state.scope.is_launched_loop and symbol.constant is not None:
-            # As an input, it lets launches that begin with another type share the executable.
-            return t.feed(values.HostValue(symbol.constant), symbol.type)
-        return symbol
+        return self._state.as_input(self._pack(self.entry, position))
 
     def _pack(self, value: Value, position: int) -> Symbol:
         """Return what the carried symbol at `position` must hold to represent the value."""
@@ -195,8 +335,7 @@ class ArrayPhi(Phi):
     """
 
     def __init__(self, state: LoopState, entry: Value, pattern: Pattern) -> None:
-        super().__init__(entry)
-        self._state = state
+        super().__init__(state, entry)
         self.pattern = pattern
         first = arrays_of(entry)[0]
         view = View.whole(first.shape, first.view.strides)
@@ -207,6 +346,7 @@ class ArrayPhi(Phi):
         self.buffer = values.Buffer(type_, view, state.scope.depth, True, initial=self.symbol)
         self.value = values.owner_of(self.buffer)
         self.end: Value = self.value
+        state.t.part(Identities).carried[self.buffer] = state.phi(type_of(INT))
 
     def _ragged_view(self, first: ArrayValue, capacity: Capacity) -> View:
         """Make a view in the memory order of the first array, with a phi for each length."""
@@ -249,7 +389,8 @@ class ArrayPhi(Phi):
             for mine, other in zip(own.axes, view.axes, strict=True)
         )
         if array.dtype != self.buffer.type.dtype or not has_shape:
-            raise NeedsPeeling(
+            raise UnfitArray(
+                [self],
                 Reason.UNSTABLE_TYPE,
                 "an array changes its shape or its dtype",
                 "make it at its final shape and dtype before the loop",
@@ -260,7 +401,8 @@ class ArrayPhi(Phi):
             own = View.whole(view.shape, dense_strides(view.shape, array.dtype.itemsize, order))
             has_gaps = view.is_ragged and not data_of(self._state.t, array).is_packed
         if has_gaps or _layout(view) != _layout(own):
-            raise NeedsPeeling(
+            raise UnfitArray(
+                [self],
                 Reason.UNSTABLE_TYPE,
                 "an array changes its layout in memory",
                 "assign `np.ascontiguousarray(...)` to it",
@@ -293,4 +435,4 @@ def arrays_of(value: Value) -> list[ArrayValue]:
 
 
 def _options(value: Value) -> list[tuple[Condition, ArrayValue]]:
-    return [(c, x) for c, x in values.options_of(value) if isinstance(x, ArrayValue)]
+    return [(c, x) for c, x in values.options_of(value) if values.is_array(x)]

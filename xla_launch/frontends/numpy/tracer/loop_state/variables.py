@@ -4,21 +4,23 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection
+from functools import partial
 
 from xla_launch.frontends.numpy.rules.numeric.operands import pack_from_the_start
-from xla_launch.frontends.numpy.state import paths
+from xla_launch.frontends.numpy.state import paths, structures
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
 from xla_launch.frontends.numpy.symbolic.frames import Slot
-from xla_launch.frontends.numpy.symbolic.hints import Pattern, Restart
+from xla_launch.frontends.numpy.symbolic.hints import Pattern, Restart, Variants
 from xla_launch.frontends.numpy.symbolic.integers import Index
-from xla_launch.frontends.numpy.symbolic.refusal import Refused, aliasing
-from xla_launch.frontends.numpy.symbolic.values import PREVIOUS, Buffer, Gated, Value
+from xla_launch.frontends.numpy.symbolic.refusal import Refused
+from xla_launch.frontends.numpy.symbolic.values import PREVIOUS, Gated, Value
 from xla_launch.frontends.numpy.tracer.loop_state import phis
-from xla_launch.frontends.numpy.tracer.loop_state.buffer_swaps import STILL_ALIASED, BufferSwaps
+from xla_launch.frontends.numpy.tracer.loop_state.buffer_swaps import BufferSwaps
 from xla_launch.frontends.numpy.tracer.loop_state.carries import LoopState
 from xla_launch.frontends.numpy.tracer.loop_state.live_outs import LiveOut, LiveOuts
-from xla_launch.frontends.numpy.tracer.loop_state.phis import ArrayPhi, NumberPhi, Phi
+from xla_launch.frontends.numpy.tracer.loop_state.origins import Origins
+from xla_launch.frontends.numpy.tracer.loop_state.phis import ArrayPhi, Phi
 
 
 class Variables:
@@ -46,38 +48,40 @@ class Variables:
         self._phis[slot] = phi
         return phi.value
 
-    def close(self, is_live: Callable[[Slot], bool]) -> None:
+    def close(self, is_live: Callable[[Slot], bool], may_peel: bool) -> None:
         """Close the phis and add the live-outs, on the path that reaches the end of the body."""
         t, state = self._state.t, self._state
+        structures.settle(t)
         ends = {slot: paths.load(t, slot) for slot in self._phis}
         kept = {slot: value for slot, value in t.path.slots.items() if is_live(slot)}
         for part in (x for value in kept.values() for x in values.parts(value)):
             if isinstance(part, values.Compound):
                 part.outlive(t)
-        self._widen_patterns(ends)
-        arrays = [array for slot, end in ends.items() for array in self._phis[slot].close(end)]
-        self._swaps = BufferSwaps(state, arrays)
-        self._live_outs = LiveOuts(state, self._swaps)
+        self._widen_patterns(ends, may_peel)
+        arrays: dict[Slot, list[ArrayPhi]] = {}
+        try:
+            for slot, end in ends.items():
+                arrays[slot] = self._phis[slot].close(end)
+            every = [phi for listed in arrays.values() for phi in listed]
+            self._swaps = BufferSwaps(state, every)
+        except phis.UnfitArray as refusal:
+            self._hold_by_reference(refusal.phis, ends, may_peel)
+            raise
+        self._origins = Origins(state, every, self._swaps.read_only)
+        self._live_outs = LiveOuts(state, self._swaps, self._origins)
         self._references = Counter(part for x in kept.values() for part in values.mutable_parts(x))
-        self._conditionally_kept: set[Buffer | Value] = set()
-        t.refuse_appended_aliases([value for slot, value in kept.items() if slot.kind != "last"])
         for slot, value in kept.items():
-            self._results[slot] = self._live_out(slot, value)
-        # A kept array is a copy, so the next iteration may neither change it nor pass it on.
-        passes_on = any(map(self._swaps.is_phi, self._live_outs.buffers))
-        for phi in arrays if passes_on else (*self._swaps.private, *self._swaps.retained):
-            if not self._conditionally_kept.isdisjoint(values.buffers_in(phi.end)):
-                raise aliasing(
-                    STILL_ALIASED, "assign a `.copy()` where two variables get one array"
-                )
+            self._results[slot] = self._live_out(slot, value, arrays.get(slot, ()))
+        self._live_outs.close()
         self.least_trips = max(self._live_outs.least_trips, 1 if self._swaps.private else 0)
 
     def results(self, trips: Index) -> dict[Slot, Value]:
         """Return the live slots' values after the loop. `PREVIOUS` stands for an unchanged one."""
         self._swaps.finish(trips)
+        self._origins.finish()
         return {slot: result(trips) for slot, result in self._results.items()}
 
-    def _widen_patterns(self, ends: dict[Slot, Value]) -> None:
+    def _widen_patterns(self, ends: dict[Slot, Value], may_peel: bool) -> None:
         """Restart the trace with wider patterns if a phi does not cover its next value."""
         changed = False
         for slot, end in ends.items():
@@ -85,7 +89,7 @@ class Variables:
             if not values.same(phi.value, end):
                 self._require_packed(phi.value, end)
             try:
-                pattern = phis.pattern_of(phi.value, end, phi.pattern)
+                pattern = phi.widened(end, may_peel)
             except Refused as refusal:
                 refusal.detail = f"in `{slot.key}`, {refusal.detail}"
                 raise
@@ -101,16 +105,40 @@ class Variables:
             if isinstance(part, values.Selection):
                 pack_from_the_start(self._state.t, part)
 
-    def _live_out(self, slot: Slot, value: Value) -> LiveOut:
-        """Add the live-out of one slot, which holds `value` at the end of the body."""
+    def _hold_by_reference(
+        self, unfit: Collection[ArrayPhi], ends: dict[Slot, Value], may_peel: bool
+    ) -> None:
+        """Restart so that these phis leave older arrays where they are, if that may help."""
+        depth, changed = self._state.scope.depth, False
+        for slot, phi in self._phis.items():
+            if not any(x.buffer in values.buffers_in(phi.value) for x in unfit):
+                continue
+            takes = phis.arrays_of(ends[slot])
+            stays = any(
+                x.buffer.depth < depth or x.buffer in values.buffers_in(phi.value) for x in takes
+            )
+            is_done = isinstance(phi.pattern, Variants) and phi.pattern.by_reference
+            if phis.arrays_of(phi.value) and not is_done and (stays or not may_peel):
+                self._patterns[slot.stable_key] = Variants(by_reference=True)
+                changed = True
+        if changed:
+            raise Restart
+
+    def _live_out(self, slot: Slot, value: Value, arrays: Collection[ArrayPhi]) -> LiveOut:
+        """Add the live-out of a slot, given what it holds after the body and its array phis."""
         t, phi = self._state.t, self._phis.get(slot)
-        if isinstance(phi, NumberPhi):
+        if (
+            phi
+            and phi.pattern
+            and not arrays
+            and (isinstance(value, Gated) or not values.is_record(value))
+        ):
             return lambda trips: phi.result()
-        is_private = phi in self._swaps.private
-        is_retained = phi in self._swaps.retained
-        if isinstance(phi, ArrayPhi) and (is_private or is_retained) and isinstance(phi.end, Gated):
-            return self._private_live_out(phi, value)
-        unchanged = phi.value if phi and not is_private else PREVIOUS
+        unchanged = phi.value if phi else PREVIOUS
+        if phi and any(x in self._swaps.private or x in self._swaps.retained for x in arrays):
+            if isinstance(phi, ArrayPhi) and self._has_own_arrays(phi, value):
+                return partial(self._private_result, phi)
+            value, unchanged = paths.load(t, slot), PREVIOUS
         changes = [
             (condition, option)
             for condition, option in values.options_of(value)
@@ -120,60 +148,26 @@ class Variables:
             return lambda trips: PREVIOUS
         if len(changes) < len(values.options_of(value)):
             assigned = t.g.any_of(condition for condition, _ in changes)
-            value = paths.choose(t, changes)
-            if slot.kind != "last" and any(buffer.frozen for buffer in values.buffers_in(value)):
-                raise aliasing(
-                    "a variable keeps an object that is also inside a list",
-                    "put a `.copy()` of it in the list",
-                )
-            return self._conditional_live_out(assigned, value)
-        live_out = self._live_outs.add(value)
-
-        def result(trips: Index) -> Value:
-            ran = self.least_trips > 0 or t.ints.less(0, trips)
-            return paths.choose(t, [(ran, live_out(trips)), (t.g.negate(ran), PREVIOUS)])
-
-        return result
-
-    def _private_live_out(self, phi: ArrayPhi, value: Value) -> LiveOut:
-        """Carry out a gated value of private arrays as one array, if no other slot has them."""
-        state, own = self._state, values.buffers_in(value)
-        for buffer in values.buffers_in(phi.end):
-            if self._references[buffer] > (1 if buffer in own else 0):
-                raise aliasing(
-                    STILL_ALIASED, "assign a `.copy()` where two variables get one array"
-                )
-        if phi not in self._swaps.retained:
-            return lambda trips: phi.result()
-
-        def result(trips: Index) -> Value:
-            t, is_new = state.t, state.result(self._swaps.retained[phi].is_replaced)
-            return paths.choose(t, [(is_new, phi.result()), (t.g.negate(is_new), PREVIOUS)])
-
-        return result
-
-    def _conditional_live_out(self, assigned: Condition, value: Value) -> LiveOut:
-        """Carry out a variable that only some iterations assign: those where `assigned` holds."""
-        t, state = self._state.t, self._state
-        depth = state.scope.depth
-        made_here = {x for x in values.mutable_parts(value) if t.depths.get(x, depth) == depth}
-        if made_here & self._conditionally_kept:
-            raise aliasing(
-                "two variables keep one object from an earlier iteration",
-                "give one of them a `.copy()`",
+            ever, kept = (
+                self._state.ever(assigned),
+                self._live_outs.add(paths.choose(t, changes), assigned),
             )
-        self._conditionally_kept |= made_here
-        ever = state.ever(assigned)
-        kept = LiveOuts(state, self._swaps, assigned).add(value)
-        # If the last iteration assigned it, other variables refer to the same array.
-        is_shared = any(self._references[part] > 1 for part in made_here)
-        in_last = state.last(is_shared and assigned)
-        shared = self._live_outs.add(value) if is_shared else kept
+            return lambda trips: self._if(ever(), kept(trips))
+        live_out = self._live_outs.add(value)
+        return lambda trips: self._if(
+            self.least_trips > 0 or t.ints.less(0, trips), live_out(trips)
+        )
 
-        def result(trips: Index) -> Value:
-            earlier = t.g.both(ever(), t.g.negate(in_last()))
-            never = t.g.negate(ever())
-            options = [(in_last(), shared(trips)), (earlier, kept(trips)), (never, PREVIOUS)]
-            return paths.choose(t, options)
+    def _if(self, is_assigned: Condition, value: Value) -> Value:
+        t = self._state.t
+        return paths.choose(t, [(is_assigned, value), (t.g.negate(is_assigned), PREVIOUS)])
 
-        return result
+    def _has_own_arrays(self, phi: ArrayPhi, value: Value) -> bool:
+        """Whether the phi takes over one of several arrays, to which no other slot refers."""
+        own = values.buffers_in(value)
+        others = (self._references[x] - (x in own) for x in values.buffers_in(phi.end))
+        return isinstance(phi.end, Gated) and not any(others)
+
+    def _private_result(self, phi: ArrayPhi, trips: Index) -> Value:
+        retained = self._swaps.retained.get(phi)
+        return self._if(not retained or self._state.result(retained.is_replaced), phi.result())
