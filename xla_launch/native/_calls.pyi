@@ -1,4 +1,7 @@
-"""The C extension. `callees.py`, `draws.py` and `plans.py` are its only safe callers."""
+"""The C extension. `callees.py`, `draws.py` and `plans.py` are the only safe callers of
+what takes addresses or plans."""
+
+from typing import Any
 
 # The handlers for XLA's FFI, as capsules.
 native_call: object
@@ -27,6 +30,12 @@ def bind_draw(
 
 def run(plan: object, *buffers: object) -> None:
     """Run an encoded plan on dense buffers, of which the last is the result."""
+
+def tag_types(items: list[Any], types: tuple[type, ...], out: object, /) -> None:
+    """Store, as an int8, where each item's exact type is among the types, or else -1."""
+
+def read_numbers(items: list[Any], kind: type, out: object, /) -> int:
+    """Store the items of exactly this type as int64 or float64, and count those that fit."""
 
 def is_in_checked_loop() -> bool:
     """Whether this thread is inside the kernel `checked`, which turns an exception into a flag."""

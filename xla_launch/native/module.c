@@ -193,6 +193,8 @@ static PyMethodDef functions[] = {
     {"bind", bind, METH_VARARGS, NULL},
     {"bind_draw", bind_draw, METH_VARARGS, NULL},
     {"run", run, METH_VARARGS, NULL},
+    {"tag_types", tag_types, METH_VARARGS, NULL},
+    {"read_numbers", read_numbers, METH_VARARGS, NULL},
     {"forget_pools", forget, METH_NOARGS, NULL},
     {"is_in_checked_loop", is_checking, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},

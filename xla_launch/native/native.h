@@ -59,6 +59,10 @@ Loop *find_rounded_kernel(const char *name);
 PyObject *bind_draw(PyObject *module, PyObject *arguments);
 int add_tape_source(PyObject *module);
 
+/* lists.c: the module's functions of these names. */
+PyObject *tag_types(PyObject *module, PyObject *arguments);
+PyObject *read_numbers(PyObject *module, PyObject *arguments);
+
 /* sums.c: the sum of each row. */
 Loop sum_loop, sumf_loop;
 

@@ -16,9 +16,13 @@ from xla_launch.frontends.numpy.dispatch.transaction.fuel_calibration import Fue
 from xla_launch.frontends.numpy.dispatch.transaction.outputs import LaunchOutputs, Results
 from xla_launch.frontends.numpy.dispatch.transaction.pager import Origins, Pager
 from xla_launch.frontends.numpy.dispatch.transaction.replay import ReplayPlan, Unprepared
+from xla_launch.frontends.numpy.dispatch.transaction.tables.transfer import TableTransfer
 from xla_launch.frontends.numpy.dispatch.transaction.transfers import ArrayTransfer, ListTransfer
+from xla_launch.frontends.numpy.rules.heap import references
 from xla_launch.frontends.numpy.rules.output import effects
 from xla_launch.frontends.numpy.state.paging import LIST_ITEM_BYTES
+from xla_launch.frontends.numpy.state.tables.schema import Schema
+from xla_launch.frontends.numpy.state.tables.storage import Tables
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.frames import Slot
 from xla_launch.frontends.numpy.symbolic.values import Value
@@ -30,6 +34,8 @@ from xla_launch.runtime.process.writers import Writers, other_writers
 
 # In place of the result of a function that Python has to run.
 NO_RESULT = object()
+# How often a region is traced again because its lists have changed in kind or size.
+MAX_REVISIONS = 12
 
 
 @dataclass(slots=True)
@@ -59,6 +65,7 @@ class Specialization:
         loop: LaunchedLoop | None,
         place: Location,
     ) -> None:
+        references.settle(t, [*slots.values(), *filter(None, [result])], loop is not None)
         g, outputs = t.g, LaunchOutputs(t.g)
         self._commits = CommitPlan(t, outputs, slots, result)
         self._replays = t.effects.rows and t.effects.rows.entries and ReplayPlan(t, outputs)
@@ -83,6 +90,9 @@ class Specialization:
         # Under `--check`, Python runs the same code, and nothing is committed.
         self._is_validated = not t.settings.check
         self._reads = validation.ReadSet(t.heap, outputs)
+        tables = t.part(Tables)
+        self._tables = TableTransfer(tables, outputs) if tables.by_key else None
+        self._schema, self._revised = tables.schema, False
 
         fetches = outputs.symbols()
         used = {step.outputs[0] for step in body_slice(fetches, 0)[0] if not step.inputs}
@@ -97,13 +107,15 @@ class Specialization:
             if known in arrays:
                 self._transfers[arrays[known]] = index
             elif kind := t.list_types.get(symbol):
-                pager = pagers.get(t.guards.path(known))
-                self._transfers[ListTransfer(self._fed[index], kind, symbol.type, pager)] = index
+                path = t.guards.path(known)
+                transfer = ListTransfer(self._fed[index], path, kind, symbol.type, pagers.get(path))
+                self._transfers[transfer] = index
             else:
                 self._converted.append((index, symbol.type))
         self._packed, self._packing = list(map(outputs.position_of, t.packed)), t.packing
         self._result_vectors = len(outputs.packing.vectors)
         controls = [
+            *(self._tables.parameters if self._tables else []),
             *(x for prefetcher in self._prefetchers for x in prefetcher.parameters),
             *(page.origin for page in t.pages.values()),
             *([t.fuel.fuel_limit] if t.fuel else []),
@@ -123,7 +135,10 @@ class Specialization:
         self.seconds_per_unit = seconds + sum(x.seconds_per_unit for x in self._prefetchers)
         # What converting its lists costs, as a number of bytes to copy.
         self.converted_bytes = LIST_ITEM_BYTES * sum(x.type.size for x in t.list_types if x in used)
-        is_plain = all(x.is_plain and not x.is_written for x in self._transfers)
+        self.converted_bytes += self._tables.converted_bytes if self._tables else 0
+        is_plain = not self._tables and all(
+            x.is_plain and not x.is_written for x in self._transfers
+        )
         has_state = self._prefetchers or self._replays or self.pagers or self._commits.has_writes
         # Whether it is a function that changes nothing, and for which `evaluate` will do.
         self.only_returns = result is not None and is_plain and not has_state
@@ -153,11 +168,45 @@ class Specialization:
     ) -> LaunchOutcome:
         """Run the region, or `trips` iterations from `offset`. The commit is not yet applied."""
         try:
-            if self.pagers:
-                return self._launch_paged(run, host_values, offset, trips)
-            return self._attempt(run, host_values, offset, trips, {})[0]
-        except transfers.UnfitInput:
+            if self._tables and self._is_loop:
+                return self._launch_paced(self._tables, run, host_values, offset, trips)
+            return self._launch(run, host_values, offset, trips)
+        except transfers.UnfitInput as unfit:
+            if unfit.path:
+                self._schema.roots.add(unfit.path)
+            self._revised |= bool(unfit.path or self._tables)
             return LaunchOutcome(None, 0)
+
+    def take_revised_schema(self) -> Schema | None:
+        """Return what to trace again with, if a launch has found the tables to be too narrow."""
+        is_revised, self._revised = self._revised, False
+        if not is_revised or self._schema.revisions >= MAX_REVISIONS:
+            return None
+        self._schema.revisions += 1
+        return self._schema
+
+    def _launch_paced(
+        self,
+        tables: TableTransfer,
+        run: RunPlan,
+        host_values: Sequence[Any],
+        offset: int,
+        asked: int,
+    ) -> LaunchOutcome:
+        """Launch no more iterations than the rows for new objects should last."""
+        trips = max(min(asked, tables.most_trips), self.least_trips)
+        outcome = self._launch(run, host_values, offset, trips)
+        if tables.ran_out and not self._revised and outcome.trips >= self.least_trips:
+            outcome = self._launch(run, host_values, offset, trips := outcome.trips)
+        outcome.was_cut |= outcome.trips == trips
+        return outcome
+
+    def _launch(
+        self, run: RunPlan, host_values: Sequence[Any], offset: int, trips: int
+    ) -> LaunchOutcome:
+        if self.pagers:
+            return self._launch_paged(run, host_values, offset, trips)
+        return self._attempt(run, host_values, offset, trips, {})[0]
 
     def _launch_paged(
         self, run: RunPlan, host_values: Sequence[Any], offset: int, asked: int
@@ -210,14 +259,17 @@ class Specialization:
             arguments[index] = transfers.padded(arguments[index], type_)
         if self._packed:
             arguments += self._packing.pack([*map(host_values.__getitem__, self._packed)])
+        if tables := self._tables:
+            in_tables = tables.load(host_values, writers, commit)
+            arguments += in_tables.arguments
         drawn = []
         # The objects that are this launch's own, for its library calls.
         supplied: dict[Hashable, Any] = {}
         for prefetcher in self._prefetchers:
-            tables, settle = prefetcher.draw(
+            numbers, settle = prefetcher.draw(
                 host_values, trips - self._peeled, writers, commit, supplied
             )
-            arguments += tables
+            arguments += numbers
             drawn.append(settle)
         arguments += map(np.array, origins.values())
         if fuel := self.fuel_limit:
@@ -236,6 +288,11 @@ class Specialization:
         touched = {x: x.touched(results) for x in origins}
         is_stopped = self._failed(results) or self._stopped(results)
         is_fault = is_stopped and any(not x.holds(origins[x], touched[x]) for x in origins)
+        if tables:
+            tables.pace(results, done)
+            if is_stopped:
+                self._revised |= (has_grown := tables.grow(self._schema, results, done - 1))
+                is_fault |= has_grown or tables.ran_out
         if self._met_non_finite(results) and not is_fault:
             return LaunchOutcome(None, 0, met_non_finite=True), touched
         if is_stopped:
@@ -244,6 +301,8 @@ class Specialization:
             if (step := settle(results, done - self._peeled)) is None:
                 return LaunchOutcome(None, 0), touched
             commit.steps.append(step)
+        if tables:
+            tables.store(in_tables, results, writers, commit)
         if self._replays and (stop := self._add_replay(commit, results, writers)):
             return stop, touched
         self._commits.fill(commit, results)

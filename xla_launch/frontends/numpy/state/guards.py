@@ -97,7 +97,9 @@ class Guards:
             if any(x.variable is not None for x in operands):
                 self.pin(self.read(test, *operands))
             if not is_quick:
-                raise unsupported_type("an int needs more than 64 bits")
+                raise unsupported_type(
+                    "an int needs more than 64 bits", "keep it smaller, as with `%`, or use a float"
+                )
 
     def require(self, test: Callable[..., Any], *operands: HostValue) -> None:
         """Record the check `test(*operands)`, which the caller knows to hold for the samples."""

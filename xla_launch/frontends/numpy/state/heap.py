@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from xla_launch.frontends.numpy.state.guards import LOCALS, Guards
-from xla_launch.frontends.numpy.symbolic import values
+from xla_launch.frontends.numpy.symbolic import named_tuples, values
 from xla_launch.frontends.numpy.symbolic.frames import Slot
 from xla_launch.frontends.numpy.symbolic.hints import Capacity, PageShape
 from xla_launch.frontends.numpy.symbolic.refusal import aliasing, unsupported_type, would_raise
@@ -30,7 +30,7 @@ _CLASHING_USES = {
     *(frozenset(("append", use)) for use in ("item", "length", "store", "whole")),
     *(frozenset(("store", use)) for use in ("whole", "last")),
 }
-_UNPACKED_AND_CHANGED = "a dict is changed here, and is also unpacked with `**`"
+_UNPACKED_AND_CHANGED = "a dict gains a key here, and is also read as a whole"
 # Objects of these types are guarded by identity, and become constants.
 _SINGLETONS = (type(None), type(...), type, ModuleType, np.ufunc, BuiltinFunctionType, type(np.sum))
 # A commit does not validate reads of these. Replacing one during a launch takes effect after it.
@@ -58,6 +58,8 @@ class Heap:
     - `changed_holders`: the ids of those that it writes.
     - `admitted`: the objects that it has read, apart from constants and those in tables.
     - `tabled`: gives the reference to one of the script's objects, if that is kept in a table.
+    - `keep_in_table`: restarts the trace with one of the script's objects in a table.
+    - `written`: the buffers, the region's own too, whose elements it assigns.
     - `placed`: gives what a slot is to hold for a value, which may move into a table there.
 
     `length` makes the graph input for the run-time length of a padded axis.
@@ -75,6 +77,8 @@ class Heap:
         self.admitted: list[HostValue] = []
         self.tabled: Callable[[HostValue], Value | None] = lambda host: None
         self.placed: Callable[[Slot, Value], Value] = lambda slot, value: value
+        self.keep_in_table: Callable[[HostValue], None] = lambda host: None
+        self.written: set[Buffer] = set()
         self._changed: set[Slot] = set()
         self._class_reads: dict[HostValue, ReadCheck] = {}
         self._values: dict[int, Value] = {}  # By guard variable.
@@ -95,25 +99,36 @@ class Heap:
 
     def change(self, slot: Slot) -> None:
         """Record that the region writes the slot."""
-        if slot.holder in self._unpacked_dicts:
-            raise unsupported_type(_UNPACKED_AND_CHANGED)
+        if slot.holder in self._unpacked_dicts and slot.key not in self.holders[slot.holder].sample:
+            raise unsupported_type(
+                _UNPACKED_AND_CHANGED, "pass the entries as ordinary keyword arguments"
+            )
         self.changed_holders.add(slot.holder)
         self._changed.add(slot)
 
     def keys(self, mapping: HostValue) -> tuple[Any, ...]:
-        """Return the keys of a dict that is unpacked with `**`, and guard them."""
-        if self.hold(mapping) in self.changed_holders:
-            raise unsupported_type(_UNPACKED_AND_CHANGED)
+        """Return the keys of a short dict that is read as a whole, and guard them."""
+        holder = self.hold(mapping)
+        if any(x.holder == holder and x.key not in mapping.sample for x in self._changed):
+            raise unsupported_type(
+                _UNPACKED_AND_CHANGED, "pass the entries as ordinary keyword arguments"
+            )
         self._unpacked_dicts.add(id(mapping.sample))
+        self.guards.pin(self.guards.read(len, mapping))
+        self.guards.pin(self.guards.read(_key_types, mapping))
         return tuple(self.guards.pin(self.guards.read(tuple, mapping)))
 
     def use_list(
         self, holder: HostValue, use: Literal["append", "item", "last", "length", "store", "whole"]
     ) -> None:
-        """Record one way in which a list is used, and refuse if it clashes with an earlier one."""
+        """Record one way in which a list is used, and use a table if it clashes with another."""
         uses = self._list_uses.setdefault(self.hold(holder), set())
         if any(frozenset((use, other)) in _CLASHING_USES for other in uses):
-            raise unsupported_type("the list is changed here, and is also read in another way")
+            self.keep_in_table(holder)
+            raise unsupported_type(
+                "the list is changed here, and is also read in another way",
+                "keep the values in an array that is made before the loop",
+            )
         uses.add(use)
 
     def read(self, slot: Slot) -> Value:
@@ -128,7 +143,7 @@ class Heap:
         else:
             reader = _list_item
         self.reads[slot] = self.guards.read(reader, *operands)
-        return self.load(reader, *operands)
+        return self.placed(slot, self.load(reader, *operands))
 
     def class_member(self, cls: type, name: str) -> Value:
         """Look up a name in a class and its bases, without calling a descriptor."""
@@ -142,6 +157,7 @@ class Heap:
     def read_checks(self) -> list[ReadCheck]:
         """Return the checks that together show that nobody has changed what the region read."""
         lists = [self.holders[x] for x, uses in self._list_uses.items() if uses != {"append"}]
+        lists += [self.holders[x] for x in self._unpacked_dicts]
         length = HostValue(len)
         checks = [ReadCheck(operator.eq, length, (x,), self.guards.read(len, x)) for x in lists]
         for slot, host in self.reads.items():
@@ -173,10 +189,11 @@ class Heap:
         if type(sample) is np.ndarray:
             return self._admit_array(host)
         guards.require_type(host)
-        if type(sample) is tuple and len(sample) <= MAX_TUPLE_ITEMS:
+        is_tuple = type(sample) is tuple or named_tuples.is_plain(type(sample))
+        if is_tuple and len(sample) <= MAX_TUPLE_ITEMS:
             count = guards.pin(guards.read(len, host))
             items = (self.load(operator.getitem, host, HostValue(i)) for i in range(count))
-            return values.TupleValue(tuple(items), tuple, host)
+            return values.TupleValue(tuple(items), type(sample), host)
         return host
 
     def _admit_array(self, host: HostValue) -> Value:
@@ -193,7 +210,8 @@ class Heap:
         if not array.flags.aligned:
             self.guards.require(_is_unaligned, host)
             raise unsupported_type(
-                "an array is not aligned in memory, so NumPy works on it in parts"
+                "an array is not aligned in memory, so NumPy works on it in parts",
+                "replace it by a `.copy()` before the loop",
             )
         capacity = self.capacities.get(self.guards.path(host))
         if capacity and array.flags.c_contiguous:
@@ -237,9 +255,15 @@ class Heap:
         if not self.guards.pin(self.guards.read(getattr, flags, HostValue("writeable"))):
             raise would_raise("the array is read-only")
         if _overlaps_itself(source.sample):
-            raise unsupported_type("the elements of the array overlap in memory")
-        if not self.guards.pin(self.guards.read(_is_private, source)):
-            raise aliasing("an array that is changed may share its memory with another process")
+            raise unsupported_type(
+                "the elements of the array overlap in memory",
+                "replace it by a `.copy()` before the loop",
+            )
+        if not self.guards.pin(self.guards.read(is_private, source)):
+            raise aliasing(
+                "an array that is changed may share its memory with another process",
+                "work on a `.copy()`, and write that back after the loop",
+            )
 
     def require_no_aliases(self) -> None:
         """Guard that nothing the region writes has an alias that the trace does not know of."""
@@ -252,7 +276,10 @@ class Heap:
         if written and len(written) + len(others) > 1:
             apart = self.guards.read(_are_disjoint, HostValue(len(written)), *written, *others)
             if not self.guards.pin(apart):
-                raise aliasing("an array that is changed overlaps another one in memory")
+                raise aliasing(
+                    "an array that is changed overlaps another one in memory",
+                    "take the view inside the loop, or work on a `.copy()`",
+                )
 
 
 def _is_data(value: object) -> bool:
@@ -286,6 +313,10 @@ def _inherited(cls: type, name: str) -> object:
         if name in base.__dict__:
             return base.__dict__[name]
     return MISSING
+
+
+def _key_types(mapping: dict[Any, Any]) -> tuple[type, ...]:
+    return tuple(map(type, mapping))
 
 
 def _member(holder: object, name: str) -> object:
@@ -327,7 +358,7 @@ def _fits(array: Any, room: tuple[Any, ...]) -> bool:
     return len(shape) == len(most) and all(map(operator.le, (*least, *shape), (*shape, *most)))
 
 
-def _is_private(array: np.ndarray) -> bool:
+def is_private(array: np.ndarray) -> bool:
     """Whether the memory is certain to belong to this process alone."""
     owner: Any = array
     while owner is not None and not isinstance(owner, bytes | bytearray | array_module.array):

@@ -18,13 +18,22 @@ from xla_launch.frontends.numpy.dispatch.transaction.validation import Writers
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.values import Buffer
 from xla_launch.graph import TensorType
+from xla_launch.native import _calls
 
 # A larger array that the launch only reads is read where it lies, and is not validated.
 MAX_VALIDATED_BYTES = 1 << 18
+# The types of number that the C extension converts.
+READ_NATIVELY = (int, float, np.float64)
 
 
 class UnfitInput(Exception):
-    """An input holds something that the guard is too quick to see, and that is left to Python."""
+    """An input holds something that the guard is too quick to see, and that is left to Python.
+
+    A launch raises it in place of running. The region may then be traced again, more generally.
+    """
+
+    # The access path of a list that a table could hold.
+    path: object = None
 
 
 class ArrayTransfer:
@@ -94,8 +103,10 @@ class ListTransfer:
 
     is_plain = is_written = False
 
-    def __init__(self, position: int, kind: type, type_: TensorType, pager: Pager | None) -> None:
-        self.position = position
+    def __init__(
+        self, position: int, path: object, kind: type, type_: TensorType, pager: Pager | None
+    ) -> None:
+        self.position, self._path = position, path
         self._kind = kind
         self._dtype, self._size = type_.dtype, type_.size
         self._pager = pager
@@ -109,12 +120,24 @@ class ListTransfer:
         items, is_same = validation.list_snapshot(host_values[self.position], part)
         if writers and type(items) is list:
             commit.validations.append(is_same)
-        if len(items) != self._size or set(map(type, items)) != {self._kind}:
-            raise UnfitInput
-        try:
-            return np.array(items, self._dtype)
-        except OverflowError:
-            raise UnfitInput from None
+        numbers = np.empty(self._size, self._dtype)
+        if len(items) != self._size or not read_numbers(items, self._kind, numbers):
+            unfit = UnfitInput()
+            unfit.path = self._path if type(items) is list else None
+            raise unfit
+        return numbers
+
+
+def read_numbers(items: Sequence[Any], kind: type, out: np.ndarray) -> bool:
+    """Convert the items, and return whether all are of exactly this type and fit the dtype."""
+    if kind in READ_NATIVELY:
+        return _calls.read_numbers(items if type(items) is list else [*items], kind, out) == len(
+            out
+        )
+    if set(map(type, items)) != {kind}:
+        return False
+    out[...] = np.array(items, out.dtype)
+    return True
 
 
 def padded(value: Any, type_: TensorType) -> np.ndarray:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import cast
 
 from xla_launch.frontends.numpy.rules.access import appends, indexing, iteration, slicing, stores
+from xla_launch.frontends.numpy.rules.heap import roots
 from xla_launch.frontends.numpy.rules.numeric import operands
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace
@@ -13,6 +14,9 @@ from xla_launch.frontends.numpy.symbolic import protocols, values
 from xla_launch.frontends.numpy.symbolic.frames import Slot
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_type
 from xla_launch.frontends.numpy.symbolic.values import UNBOUND, ArrayValue, Gated, HostValue, Value
+
+# From a longer list of objects, a run-time position is read from a table.
+MAX_PICKED_ITEMS = 2
 
 
 def get(t: Trace, container: Value, index: Value) -> Value:
@@ -30,7 +34,10 @@ def delete(t: Trace, container: Value, index: Value) -> None:
 
     def delete_from(option: Value) -> None:
         if protocols.apply(t, "delitem", option, index) is NotImplemented:
-            raise unsupported_type(f"an item of {values.describe(option)} is deleted")
+            raise unsupported_type(
+                f"an item of {values.describe(option)} is deleted",
+                "mark the item as unused, and delete it after the loop",
+            )
 
     paths.distribute(t, delete_from, container)
 
@@ -45,7 +52,10 @@ def _get(t: Trace, container: Value, index: Value) -> Value:
     if operands.is_host(container, dict):
         return paths.require_bound(t, paths.load(t, dict_slot(t, container, index)), "the key")
     if not operands.is_sequence(container):
-        raise unsupported_type(f"{values.describe(container)} is indexed")
+        raise unsupported_type(
+            f"{values.describe(container)} is indexed",
+            "take its data out before the loop, as with `np.asarray`",
+        )
     if isinstance(index, values.SliceValue):
         kind = list if operands.is_list(container) else tuple
         return values.TupleValue(operands.items_of(t, container)[operands.static(t, index)], kind)
@@ -59,6 +69,8 @@ def _get(t: Trace, container: Value, index: Value) -> Value:
         return paths.require_bound(t, paths.load(t, slot), "the list item")
     if isinstance(container, HostValue) and (table := iteration.table_of(t, container)):
         return table.item(slicing.position(t, k, table.count))
+    if operands.is_host(container, list) and len(container.sample) > MAX_PICKED_ITEMS:
+        roots.prefer_table(t, container)
     items = operands.items_of(t, container)
     return iteration.pick(t, items, slicing.position(t, k, len(items)))
 
@@ -76,16 +88,21 @@ def _put(t: Trace, container: Value, index: Value, value: Value) -> None:
         slot = dict_slot(t, container, index)
         # A new key's place among the others would depend on when it is first stored.
         if any(x is UNBOUND for _, x in values.options_of(t.before_region(slot))):
-            raise unsupported_type("a new key is added to a dict")
+            raise unsupported_type(
+                "a new key is added to a dict", "give the dict all its keys before the loop"
+            )
         t.store(slot, value)
     elif operands.is_host(container, list):
         k = operands.index_of(t, index)
         if not isinstance(k, int):
-            raise unsupported_type("a list is changed at a position known only at run time")
+            roots.keep_in_table(t, container)
         t.heap.use_list(container, "store")
         t.store(_item_slot(t, container, k), value)
     else:
-        raise unsupported_type(f"an item of {values.describe(container)} is assigned")
+        raise unsupported_type(
+            f"an item of {values.describe(container)} is assigned",
+            "write to a NumPy array, and copy that over after the loop",
+        )
 
 
 def _as_element(t: Trace, array: ArrayValue, number: Value) -> Value:
@@ -97,7 +114,10 @@ def dict_slot(t: Trace, holder: HostValue, index: Value) -> Slot:
     """The slot of `holder[index]`, for a static key."""
     key = operands.static(t, index)
     if type(key) not in (str, int):
-        raise unsupported_type("a dict is indexed with something other than a str or an int")
+        raise unsupported_type(
+            "a dict is indexed with something other than a str or an int",
+            "number the keys, and keep the values in an array",
+        )
     return t.heap.slot("item", holder, key)
 
 

@@ -149,7 +149,10 @@ class ArrayData(NamedTuple):
         """The elements as a vector, in C order. Only the first axis may be ragged."""
         data = self.packed(t)
         if any(data.lengths[1:]):
-            raise varying_shape("the rows of an array have a length known only at run time")
+            raise varying_shape(
+                "the rows of an array have a length known only at run time",
+                "keep the length fixed, as with `np.where(mask, x, 0)`",
+            )
         size = data.size(t)
         return ArrayData.dense(t.g.flatten(data.symbol), (None if isinstance(size, int) else size,))
 
@@ -231,6 +234,8 @@ def data_of(t: Trace, value: Value) -> ArrayData:
         return _merged(t, [(c, data_of(t, option).packed(t)) for c, option in value.options])
     if is_host(value, list, tuple, range) and (item_type := lists.item_type(t, value)):
         return ArrayData.dense(lists.items(t, value, item_type, 0, len(value.sample)))
+    if is_host(value, list) and len(value.sample) > MAX_LIST_ITEMS:
+        t.heap.keep_in_table(value)
     return _stacked(t, items_of(t, value))
 
 
@@ -238,7 +243,10 @@ def _rows(t: Trace, rows: Rows) -> ArrayData:
     """The data of `np.array(rows)`."""
     x, count = rows.symbol, rows.count
     if any(t.contents(buffer) is not contents for buffer, contents in rows.shown):
-        raise aliasing("an array may have changed since it became an item of a list")
+        raise aliasing(
+            "an array may have changed since it became an item of a list",
+            "put a `.copy()` of it in the list",
+        )
     if x.shape[1:] or x.dtype != FLOAT:  # An empty list gives a vector of floats.
         t.deopt_if(t.ints.less(count, 1))
     return ArrayData.dense(
@@ -252,13 +260,19 @@ def _merged(t: Trace, options: Sequence[tuple[Condition, ArrayData]]) -> ArrayDa
     is_ragged = any(length for data in every for length in data.lengths)
     types = {(data.dtype, len(data.shape) if is_ragged else data.shape) for data in every}
     if len(types) > 1:
-        raise unsupported_type("the type of a value depends on the branch taken")
+        raise unsupported_type(
+            "the type of a value depends on the branch taken",
+            "give it the same type in every branch",
+        )
     if not is_ragged:
         symbol = paths.select(t, [(condition, data.symbol) for condition, data in options])
         alike = all(data.strides == first.strides for data in every)
         return ArrayData(symbol, first.strides if alike else None, first.lengths)
     if not all(x.is_packed and x.strides == ArrayData.dense(x.symbol).strides for x in every):
-        raise varying_shape("the length and the layout of an array depend on the branch taken")
+        raise varying_shape(
+            "the length and the layout of an array depend on the branch taken",
+            "give it the same shape in every branch",
+        )
     shape = [max(sizes) for sizes in zip(*(data.shape for data in every), strict=True)]
     symbol = paths.select(t, [(c, t.g.resized(data.symbol, shape)) for c, data in options])
     sizes = (
@@ -272,7 +286,10 @@ def fixed_data(t: Trace, value: Value) -> ArrayData:
     """The data of `np.asarray(value)`. It is refused unless its shape is fixed."""
     data = data_of(t, value)
     if data.mask or any(data.lengths):
-        raise varying_shape("the length of an array here is known only at run time")
+        raise varying_shape(
+            "the length of an array here is known only at run time",
+            "keep the length fixed, as with `np.where(mask, x, 0)`",
+        )
     return data._replace(weak=None)
 
 
@@ -287,15 +304,16 @@ def _stacked(t: Trace, items: Sequence[Value]) -> ArrayData:
         dtype = np.result_type(*(kind for item in kinds for kind in item))
         if any(set(item) == {dtype} for item in kinds):
             rows = [number_as(t, item, dtype) for item in items]
-            return ArrayData.dense(_joined(t, rows))
+            return ArrayData.dense(joined(t, rows))
     symbols = [fixed_data(t, item).symbol for item in items]
     if len({x.shape for x in symbols}) > 1:
         raise would_raise("the items differ in shape")
     dtype = np.result_type(*(x.dtype for x in symbols))
-    return ArrayData.dense(_joined(t, [t.g.cast(x, dtype) for x in symbols]))
+    return ArrayData.dense(joined(t, [t.g.cast(x, dtype) for x in symbols]))
 
 
-def _joined(t: Trace, rows: Sequence[Symbol]) -> Symbol:
+def joined(t: Trace, rows: Sequence[Symbol]) -> Symbol:
+    """Stack tensors of one type along a new first axis."""
     if all(row.constant is not None for row in rows):
         return t.g.const([row.constant for row in rows], rows[0].dtype)
     return t.g.concatenate([t.g.reshape(row, (1, *row.shape)) for row in rows], 0)
@@ -319,7 +337,10 @@ def items_of(t: Trace, value: Value) -> tuple[Value, ...]:
             return tuple(paths.load(t, list_slot(t, value, i)) for i in range(count))
     elif is_host(value, tuple) and value.variable is None:
         return tuple(map(HostValue, value.sample))
-    raise unsupported_type(f"{describe(value)} is used as an array or a short sequence")
+    raise unsupported_type(
+        f"{describe(value)} is used as an array or a short sequence",
+        "convert it with `np.asarray` before the loop",
+    )
 
 
 def list_slot(t: Trace, holder: HostValue, position: int) -> Slot:
@@ -351,14 +372,17 @@ def as_array(t: Trace, value: Value) -> ArrayValue:
         return value
     if isinstance(value, Selection):
         pack_from_the_start(t, value)
-    data = data_of(t, value) if isinstance(value, Rows) else fixed_data(t, value)
+    data = data_of(t, value) if is_list(value) else fixed_data(t, value)
     return t.new_array(data.symbol, data.strides, data.lengths)
 
 
 def pack_from_the_start(t: Trace, selection: Selection) -> NoReturn:
     """Trace again with a real array in place of the selection, which all its aliases then share."""
     if selection.origin in t.hints.packed:
-        raise varying_shape("the length of an array here is known only at run time")
+        raise varying_shape(
+            "the length of an array here is known only at run time",
+            "keep the length fixed, as with `np.where(mask, x, 0)`",
+        )
     t.hints.packed.add(selection.origin)
     raise Restart
 
@@ -389,7 +413,7 @@ def is_integer(value: Value | ArrayData) -> bool:
 def index_of(t: Trace, value: Value) -> Index:
     """An integer argument that may vary at run time: an int, or an int64 tensor."""
     if not is_integer(value):
-        raise unsupported_type(f"{describe(value)} is used as an integer")
+        raise unsupported_type(f"{describe(value)} is used as an integer", "convert it with `int`")
     symbol = number_as(t, value, INT)
     if any(number_kind(option) is np.uint64 for _, option in options_of(value)):
         t.deopt_if(t.ints.less(symbol, 0))
@@ -409,20 +433,26 @@ def static(t: Trace, value: Value) -> Any:
         if is_host(value, type, NoneType, EllipsisType) or isinstance(value.sample, np.dtype):
             return t.guards.require_identity(value).sample
     elif isinstance(value, Scalar | Gated | ArrayValue):
-        raise varying_shape("a size, an axis or an option is known only at run time")
-    raise unsupported_type(f"{describe(value)} is used as an option")
+        raise varying_shape(
+            "a size, an axis or an option is known only at run time",
+            "use one that stays the same throughout the loop",
+        )
+    raise unsupported_type(
+        f"{describe(value)} is used as an option",
+        "give the option as a plain number, string or tuple",
+    )
 
 
 def static_bool(t: Trace, value: Value) -> bool:
     if type(flag := static(t, value)) is not bool:
-        raise unsupported_type(f"{describe(value)} is used as a flag")
+        raise unsupported_type(f"{describe(value)} is used as a flag", "give `True` or `False`")
     return flag
 
 
 def static_int(t: Trace, value: Value) -> int:
     number = static(t, value)
     if not isinstance(number, int | np.integer) or isinstance(number, bool):
-        raise unsupported_type(f"{describe(value)} is used as an integer")
+        raise unsupported_type(f"{describe(value)} is used as an integer", "convert it with `int`")
     return operator.index(number)
 
 
@@ -440,7 +470,10 @@ def static_dtype(t: Trace, value: Value, default: DType = FLOAT) -> DType:
         with would_raise_on(TypeError):
             if is_supported(dtype := np.dtype(name)):
                 return cast(DType, dtype)
-    raise unsupported_type(f"the dtype {name!r} is not compiled")
+    raise unsupported_type(
+        f"the dtype {name!r} is not compiled",
+        "use a dtype of bools, ints, floats or complex numbers",
+    )
 
 
 def static_axis(t: Trace, value: Value, rank: int) -> int:
@@ -540,4 +573,7 @@ def truth(t: Trace, value: Value) -> Condition:
         if x.type.size != 1:
             raise would_raise("the truth of an array is ambiguous")
         return t.g.condition(t.g.cast(t.g.reshape(x, ()), BOOL))
-    raise unsupported_type(f"the truth of {describe(value)} is tested")
+    raise unsupported_type(
+        f"the truth of {describe(value)} is tested",
+        "compare it with something, as in `x is not None`",
+    )

@@ -1,0 +1,70 @@
+"""The check that nothing in a table is also reached in a way that the graph does not know of."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from xla_launch.frontends.numpy.dispatch.transaction.outputs import LaunchOutputs
+from xla_launch.frontends.numpy.dispatch.transaction.tables.loading import Loaded
+from xla_launch.frontends.numpy.dispatch.transaction.transfers import UnfitInput
+from xla_launch.frontends.numpy.state.heap import Heap, is_private
+from xla_launch.frontends.numpy.symbolic.values import STORAGE
+
+
+class AliasCheck:
+    """Compares the objects in tables with each other, and with those that were read one by one."""
+
+    def __init__(self, heap: Heap, outputs: LaunchOutputs) -> None:
+        hosts = (*heap.admitted, *heap.holders.values())
+        self._others = [outputs.position_of(x) for x in hosts if type(x.sample) not in STORAGE]
+        self._arrays = [
+            (outputs.position_of(x.source), x.dirty is not None) for x in heap.buffers if x.source
+        ]
+
+    def run(self, loaded: Loaded, host_values: Sequence[Any]) -> None:
+        others = {id(host_values[position]) for position in self._others}
+        seen: set[int] = set()
+        arrays = [(host_values[position], is_written) for position, is_written in self._arrays]
+        for key, plan in loaded.plans.items():
+            if key.sort == "opaque":  # The graph neither reads nor writes those.
+                continue
+            objects, ids = loaded.objects[key], loaded.handles[key].keys()
+            has_dicts = key.sort == "instance" and key.name.__dictoffset__ and plan.cells
+            dicts = {*map(id, map(vars, objects))} if has_dicts else set()
+            is_apart = seen.isdisjoint(ids) and seen.isdisjoint(dicts) and not others & ids
+            if not is_apart or others & dicts or (has_dicts and len(dicts) < len(objects)):
+                raise UnfitInput(
+                    "an item of a list is also reached in a way that cannot be followed"
+                )
+            seen.update(chain(ids, dicts))
+            if plan.arrays:
+                arrays += [(x, plan.is_changed_in_place) for x in objects]
+                if plan.is_changed_in_place and not all(map(_may_be_written, objects)):
+                    raise UnfitInput("an array in a list is read-only, or may be another process's")
+        if len(arrays) > len(self._arrays) and _may_overlap(arrays, len(self._arrays)):
+            raise UnfitInput("an array that is changed overlaps one in a list")
+
+
+def _may_be_written(array: np.ndarray) -> bool:
+    return array.flags.writeable and is_private(array)
+
+
+def _may_overlap(arrays: Sequence[tuple[np.ndarray, bool]], ordinary: int) -> bool:
+    """Whether a written array meets another, unless both are among the `ordinary` first ones."""
+    if all(x.base is None for x, _ in arrays) or not any(is_written for _, is_written in arrays):
+        return False
+    spans = [
+        (byte_bounds(x), is_written, i >= ordinary) for i, (x, is_written) in enumerate(arrays)
+    ]
+    # How far the arrays so far reach, by whether they are written and whether they are in a table.
+    reach: dict[tuple[bool, bool], int] = {}
+    for (low, high), is_written, is_item in sorted(spans):
+        if any(end > low and (a or is_written) and (b or is_item) for (a, b), end in reach.items()):
+            return True
+        reach[is_written, is_item] = max(high, reach.get((is_written, is_item), 0))
+    return False

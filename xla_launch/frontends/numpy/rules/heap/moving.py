@@ -1,0 +1,136 @@
+"""Moving an object that the region has made into a table, so that a list can refer to it.
+
+Only an object that no variable refers to can move. If one does, the trace restarts, and the object
+moves as it is assigned to that variable. So every alias is a reference to the same row.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from xla_launch.frontends.numpy.rules.heap import roots
+from xla_launch.frontends.numpy.rules.numeric import operands
+from xla_launch.frontends.numpy.state import list_forms
+from xla_launch.frontends.numpy.state.tables.layouts import ArrayType, Key
+from xla_launch.frontends.numpy.state.tables.references import ArrayItem
+from xla_launch.frontends.numpy.state.tables.storage import Tables
+from xla_launch.frontends.numpy.state.trace import Trace
+from xla_launch.frontends.numpy.symbolic import values, views
+from xla_launch.frontends.numpy.symbolic.frames import Slot
+from xla_launch.frontends.numpy.symbolic.hints import Restart
+from xla_launch.frontends.numpy.symbolic.refusal import Refused, aliasing, unsupported_type
+from xla_launch.frontends.numpy.symbolic.values import ArrayValue, Value
+
+
+def move_array(
+    t: Trace, array: ArrayValue, expected: Iterable[Key], target: Slot | None = None
+) -> Value:
+    """Return the array as a row of a table. One of varying length must fit an `expected` table."""
+    tables, buffer = t.part(Tables), array.buffer
+    if earlier := moved_here(t, identity(array)):
+        return earlier
+    if not (key := key_of(t, array, expected)):
+        raise unsupported_type(
+            "a list or its objects would hold an array of varying length, or one with gaps",
+            "give the arrays one shape, and store a copy of a slice",
+        )
+    if buffer.source and array.view.is_owner:
+        roots.keep_in_table(t, buffer.source)
+    require_no_holders(t, key, lambda x: buffer in values.buffers_in(x), target)
+    if buffer.depth != t.scope.depth or buffer.frozen or not buffer.serial:
+        raise is_shared()
+    g, table, shape = t.g, tables.table(key), key.name.shape
+    for size, own in zip(shape, operands.data_of(t, array).sizes, strict=True):
+        t.deopt_if(t.ints.differ(own, size))
+    contents = g.reshape(g.resized(operands.read(t, array), shape), (1, *shape))
+    item = ArrayItem(table, table.allocate())
+    starts = [item.handle, *[0] * len(shape)]
+    # Unlike `t.write`, this does not count as a change to the arrays that the table has.
+    t.scope.written[item.buffer] = g.update_slice(t.contents(item.buffer), contents, starts)
+    buffer.retired = True
+    t.scope.undo.append(partial(setattr, buffer, "retired", False))
+    note_moved(t, identity(array), item)
+    return item
+
+
+def note_moved(t: Trace, old: object, reference: Value) -> None:
+    """Record the row of an object, for the rest of the statement that has moved it."""
+    moved = t.part(Tables).moved
+    moved[old] = t.path.condition, reference
+    t.scope.undo.append(partial(moved.__delitem__, old))
+
+
+def moved_here(t: Trace, old: object) -> Value | None:
+    """Return where an object has moved. It is refused if that was on another path."""
+    if not (moved := t.part(Tables).moved.get(old)):
+        return None
+    if moved[0] is not t.path.condition:
+        raise is_shared()
+    return moved[1]
+
+
+def require_no_holders(
+    t: Trace, key: Key, holds: Callable[[Value], bool], target: Slot | None
+) -> None:
+    """If slots hold the object, restart so that it moves as it is assigned to them."""
+    variables = t.part(Tables).schema.variables
+    holding = [(slot, value) for slot, value in _contents(t, target) if holds(value)]
+    for part in (part for _, value in holding for part in values.parts(value)):
+        if operands.is_list(part) and holds(part):
+            list_forms.restart_as(t, part, "dynamic")
+    if any(slot.kind == "field" for slot, _ in holding):
+        raise is_shared()
+    holders = [slot.stable_key for slot, _ in holding]
+    if unmarked := [slot for slot in holders if key not in variables.get(slot, ())]:
+        variables.update({slot: (*variables.get(slot, ()), key) for slot in unmarked})
+        raise Restart
+    if holders:
+        raise is_shared()
+
+
+def _contents(t: Trace, target: Slot | None) -> Iterator[tuple[Slot, Value]]:
+    """Yield what slots hold, here and as each open loop and its iteration began."""
+    yield from (pair for pair in t.path.slots.items() if pair[0] != target)
+    for scope in t.scopes():
+        yield from (*scope.variables.items(), *scope.entry.slots.items())
+
+
+def identity(array: ArrayValue) -> object:
+    """Return what stands for the array in `Tables.moved`."""
+    return array.buffer if array.view.is_owner else array
+
+
+def key_of(t: Trace, array: ArrayValue, expected: Iterable[Key]) -> Key | None:
+    """Return the table for an array, if it has a layout that a table's arrays can have."""
+    view, dtype = array.view, array.dtype
+    if array.part or view.is_read_only or not view.shape or 0 in view.shape:
+        return None
+    if view.is_ragged:
+        fitting = (key for key in expected if key.sort == "array" and _may_fit(array, key.name))
+        is_dense = view.is_owner and views.is_row_major(view.shape, view.strides)
+        return next(fitting, None) if is_dense else None
+    moving = partial(_moving_strides, view.shape)
+    for type_ in (ArrayType(dtype.char, view.shape, "C"), ArrayType(dtype.char, view.shape, "F")):
+        if view.strides and moving(view.strides) == moving(type_.strides):
+            return Key("array", type_)
+    return None
+
+
+def _may_fit(array: ArrayValue, type_: ArrayType) -> bool:
+    axes = array.view.axes
+    if (array.dtype.char, len(axes), "C") != (type_.char, len(type_.shape), type_.order):
+        return False
+    pairs = zip(axes, type_.shape, strict=True)
+    return all(axis.size >= size if axis.length else axis.size == size for axis, size in pairs)
+
+
+def _moving_strides(shape: tuple[int, ...], strides: views.Strides) -> list[int]:
+    return [stride for size, stride in zip(shape, strides or (), strict=True) if size > 1]
+
+
+def is_shared() -> Refused:
+    return aliasing(
+        "a list or its objects would hold a view, or something that is also kept in another way",
+        "store a copy of it",
+    )

@@ -1,0 +1,263 @@
+"""One trace's tables, as buffers whose types follow from the schema.
+
+The trace notes each fact of the schema that it relies on, and restarts when one no longer holds.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from xla_launch.frontends.numpy.state.scope import Scope
+from xla_launch.frontends.numpy.state.tables import layouts
+from xla_launch.frontends.numpy.state.tables.layouts import Key, Layout
+from xla_launch.frontends.numpy.state.tables.schema import Schema
+from xla_launch.frontends.numpy.state.tables.survey import Survey
+from xla_launch.frontends.numpy.state.trace import Trace, type_of
+from xla_launch.frontends.numpy.symbolic.emitter import BOOL, INT, Condition
+from xla_launch.frontends.numpy.symbolic.hints import Restart
+from xla_launch.frontends.numpy.symbolic.integers import Index
+from xla_launch.frontends.numpy.symbolic.refusal import too_large
+from xla_launch.frontends.numpy.symbolic.values import Buffer, HostValue, Value
+from xla_launch.frontends.numpy.symbolic.views import View
+from xla_launch.ops.builder import Symbol
+
+# The most bytes in one column, and in its rows for new objects.
+MAX_BYTES, MAX_SPARE_BYTES = 1 << 29, 1 << 26
+# What one launch of a loop aims to allocate in a table.
+CHUNK_BYTES, CHUNK_ROWS, CHUNK_TRIPS = 1 << 21, 1 << 14, 64
+# Assumed for a loop whose number of iterations has no known bound.
+GUESSED_ROWS = 256
+# The room for a list that grows by an unknown amount: the least, and that for one which only grows.
+MIN_ROOM, LOG_ROOM = 128, 1 << 14
+
+Fact = TypeVar("Fact")
+
+
+class Root(NamedTuple):
+    """One of the script's objects that the region reads, or `derive` of it.
+
+    `handle` is the input that gives its row. A table's first root has none, and is in row 0.
+    """
+
+    source: HostValue
+    derive: Callable[[Any], Any] | None
+    handle: Symbol | None
+
+
+class ArrayRows(Buffer):
+    """The buffer of a table of arrays, each of which is a view of one row."""
+
+    table: Table
+
+
+class Table:
+    """A table's buffers, which are made on first use, and what the trace demands of its size.
+
+    - `cells`: the columns of the lists' items (under None), or of each attribute.
+    - `allocated`: counts the rows that the launch has taken. Nothing frees one.
+    - `overflowed`: whether a list has outgrown the capacity.
+    - `walks`: the lists that loops go over, each with the scope of the loop's body.
+    - `hidden`: the lists that are being sorted, which CPython shows as empty meanwhile.
+    - `assigned`: the attributes that the region assigns, in order.
+    """
+
+    def __init__(self, tables: Tables, key: Key) -> None:
+        self.tables, self.key = tables, key
+        self.roots: list[Root] = []
+        self.cells: dict[str | None, list[Buffer]] = {}
+        self.lengths: Buffer | None = None
+        self.arrays: ArrayRows | None = None
+        self.allocated: Buffer | None = None
+        self.overflowed: Buffer | None = None
+        self.walks: list[tuple[Scope, Index]] = []
+        self.hidden: list[Index] = []
+        self.assigned: dict[str, None] = {}
+        # Whether lists are shortened, or worked on as vectors, at a cost that grows with the room.
+        self.prefers_little_room = False
+        # Bounds on the rows taken in one call or launched iteration, and on how much a list grows.
+        self._rows_needed, self._growth = 0, 0.0
+        self._allocation_depth: int | None = None
+
+    def layout(self, name: str | None = None) -> Layout:
+        return self.tables.rely(self.tables.schema.layout, (self.key, name))
+
+    @property
+    def capacity(self) -> int:
+        return self.tables.rely(self.tables.schema.capacity, self.key)
+
+    @property
+    def fixed_length(self) -> int | None:
+        return self.tables.rely(self.tables.schema.fixed_length, self.key)
+
+    def columns(self, name: str | None = None) -> list[Buffer]:
+        """Return a cell's buffers. A list has a spare place, for appends on paths not taken."""
+        if name not in self.cells:
+            row = [self.capacity + 1] if name is None else []
+            self.cells[name] = [self._buffer(x, row) for x in layouts.dtypes_of(self.layout(name))]
+        return self.cells[name]
+
+    def length_column(self) -> Buffer:
+        self.lengths = self.lengths or self._buffer(INT, [])
+        return self.lengths
+
+    def array_rows(self) -> ArrayRows:
+        if not self.arrays:
+            type_ = self.key.name
+            plain = self._buffer(type_.dtype, type_.shape)
+            view = View.whole(plain.type.shape, (self._row_bytes(), *type_.strides))
+            self.arrays = ArrayRows(plain.type, view, 0, True, initial=plain.initial)
+            self.arrays.table = self
+        return self.arrays
+
+    def _buffer(self, dtype: np.dtype[Any], row: Any) -> Buffer:
+        t = self.tables.t
+        loaded, spare = self.tables.rely(self.tables.schema.rows, self.key)
+        # Once all rows are taken, an allocation on a path not taken writes to one more.
+        type_ = type_of(dtype, (max(loaded + spare + bool(spare), 1), *row))
+        if type_.nbytes > MAX_BYTES:
+            raise too_large(
+                "the lists here would take too much memory, if each were as long as the longest",
+                "keep the data in NumPy arrays",
+            )
+        if not loaded:
+            return t.hidden_buffer(type_)
+        return Buffer(
+            type_, View.whole(type_.shape, None), 0, True, None, t.g.placeholder(type_, 0)
+        )
+
+    def add_root(self, source: HostValue, derive: Callable[[Any], Any] | None = None) -> Index:
+        """Have each launch load the object, and return its handle."""
+        t, key = self.tables.t, self.tables.t.guards.path(source)
+        found = (x for x in self.roots if (t.guards.path(x.source), x.derive) == (key, derive))
+        if not (root := next(found, None)):
+            root = Root(source, derive, t.g.placeholder(type_of(INT), 0) if self.roots else None)
+            self.roots.append(root)
+        return root.handle or 0
+
+    def allocate(self) -> Index:
+        """Take a row on the current path. On any other, it is a free row that may be written."""
+        t, schema = self.tables.t, self.tables.schema
+        repetitions, extent = t.repetitions(), schema.extent(self.key)
+        guess = max(min(GUESSED_ROWS, CHUNK_BYTES // self._row_bytes()), 1)
+        self._rows_needed += guess if repetitions is None else max(repetitions, 1)
+        self._allocation_depth = min(t.scope.depth, self._allocation_depth or t.scope.depth)
+        if not extent.spare:
+            extent.spare = self._spare_rows(any(x.is_launched_loop for x in t.scopes()))
+            self.tables.check()
+        loaded, spare = self.tables.rely(schema.rows, self.key)
+        self.allocated = self.allocated or t.new_counter()
+        taken = t.ints.index(t.advance(self.allocated, 1))
+        if isinstance(taken, int) and taken >= spare:
+            extent.least_spare = extent.spare = 4 * taken
+            raise Restart
+        t.deopt_if(t.ints.less(spare - 1, taken))
+        return t.ints.add(taken, loaded)
+
+    def check_length(self, length: Index, growth: int | None) -> None:
+        """Stop the launch if a list is too long. It has grown by at most `growth` items."""
+        t, extent = self.tables.t, self.tables.schema.extent(self.key)
+        made_at = self._allocation_depth
+        trips = [x.most_trips for x in t.scopes() if made_at is not None and x.depth > made_at]
+        is_launched = any(x.is_launched_loop and x.depth > (made_at or 0) for x in t.scopes())
+        if growth is None or is_launched or None in trips or (made_at is None and t.scope.depth):
+            self._growth = math.inf
+        else:
+            self._growth += growth * math.prod(filter(None, trips))
+        if isinstance(length, int) and length > self.tables.schema.capacity(self.key):
+            extent.room = 2 * length
+            self.tables.check()
+        is_full: Condition = t.ints.less(self.capacity, length)
+        if is_full is not False:
+            if not self.overflowed:
+                self.overflowed = t.hidden_buffer(type_of(BOOL))
+                self.overflowed.is_meter = True
+            # After another check has failed, the length means nothing.
+            noted = t.g.either(t.contents(self.overflowed), t.g.both(t.is_running(), is_full))
+            t.write(self.overflowed, t.g.symbol(noted))
+            t.deopt_if(is_full)
+
+    def _row_bytes(self) -> int:
+        if self.key.sort == "array":
+            return int(math.prod(self.key.name.shape) * self.key.name.dtype.itemsize)
+        return 8 * (self.tables.schema.capacity(self.key) + 1)
+
+    def _spare_rows(self, is_launched: bool) -> int:
+        """Choose how many objects one launch may make."""
+        needed, row_bytes = self._rows_needed, self._row_bytes()
+        rows = max(needed, self.tables.schema.extent(self.key).least_spare)
+        if rows * row_bytes > MAX_SPARE_BYTES:
+            raise too_large(
+                "the lists and their items that are made here would take too much memory",
+                "make them once, ahead of the loop, and change their items",
+            )
+        if not is_launched:
+            return rows
+        ample = min(CHUNK_BYTES // row_bytes, max(CHUNK_ROWS, CHUNK_TRIPS * needed))
+        return max(rows, ample, min(4 * needed, MAX_SPARE_BYTES // row_bytes))
+
+    def settle(self, is_launched: bool) -> None:
+        """Fit the extent to what the finished trace demands."""
+        schema, t = self.tables.schema, self.tables.t
+        extent = schema.extent(self.key)
+        if self.overflowed:
+            longest = extent.lengths[1] if extent.lengths else 0
+            lists = max(extent.loaded + self._rows_needed, 1)
+            is_new_each_trip = is_launched and self._allocation_depth
+            if self._growth < math.inf and not self.prefers_little_room:
+                extent.room = max(
+                    extent.room, min(longest + int(self._growth), 8 * CHUNK_BYTES // 8 // lists)
+                )
+            elif not (self.prefers_little_room or is_new_each_trip):
+                extent.room = max(extent.room, LOG_ROOM // lists)
+        if self.allocated:
+            wanted = self._spare_rows(is_launched)
+            least = max(min(wanted, 4 * self._rows_needed), extent.least_spare)
+            if not least <= extent.spare <= 4 * wanted + CHUNK_TRIPS:
+                extent.spare = wanted
+            if is_launched:
+                t.most_trips = min(t.most_trips, max(extent.spare // self._rows_needed, 4))
+
+
+class Tables:
+    """The tables of one trace, by their keys.
+
+    - `kept`: the tables whose objects may be needed after the launch.
+    - `moved`: the arrays and instances that have moved into a table, with the path's predicate.
+    """
+
+    def __init__(self, t: Trace) -> None:
+        self.t = t
+        self.survey: Survey = t.hints.choices.setdefault(Survey, Survey(Schema()))
+        self.schema = self.survey.schema
+        self.by_key: dict[Key, Table] = {}
+        self.kept: set[Key] = set()
+        self.moved: dict[object, tuple[Condition, Value]] = {}
+        self._facts: dict[tuple[Callable[[Any], Any], Any], Any] = {}
+
+    def table(self, key: Key) -> Table:
+        key = self.schema.find(key)
+        if key not in self.by_key:
+            self.by_key[key] = Table(self, self.rely(self.schema.find, key))
+        return self.by_key[key]
+
+    def rely(self, fact: Callable[[Any], Fact], subject: Any) -> Fact:
+        """Return a fact of the schema, and have the trace restart if that changes."""
+        if (fact, subject) not in self._facts:
+            self._facts[fact, subject] = fact(subject)
+        known: Fact = self._facts[fact, subject]
+        return known
+
+    def check(self) -> None:
+        """After a change to the schema, restart unless the trace so far still agrees with it."""
+        if any(fact(subject) != known for (fact, subject), known in self._facts.items()):
+            raise Restart
+
+    def check_survey(self) -> None:
+        """As `check`, and restart too if an object that was read by itself is in a table."""
+        self.check()
+        if any(id(host.sample) in self.survey.keys for host in self.t.heap.admitted):
+            raise Restart
