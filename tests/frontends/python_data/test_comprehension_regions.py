@@ -61,6 +61,8 @@ def test_in_a_function_it_reads_locals_and_leaves_them_alone():
         "sum(np.float64(rng.random() * 1e308) for k in range(40))",
         "max(complex(k, rng.random()) for k in range(40))",
         "any(rng.random() * k > 20 for k in range(40))",
+        "[f() for f in list((lambda: k) or k + 1 for k in range(40))]",
+        "[[*g] for g in tuple((i * k for i in range(2)) for k in range(40))]",
         "sum(bump(w) for k in range(40))",
         "max((k * rng.random() for k in range(40)), key=lambda x: rng.random())",
         "len({x if k % 2 else 0.5 for k, x in enumerate([math.nan] * 40)})",

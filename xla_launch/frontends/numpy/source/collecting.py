@@ -59,10 +59,27 @@ def _consumed_by(call: ast.Call) -> Collection | None:
 def _computes(node: ComprehensionNode) -> bool:
     """Whether each item takes some work, and nothing in that work could notice a hook."""
     first, *others = node.generators
-    inside = summarize([item_of(node), first.target, *first.ifs, *others])
+    parts = [item_of(node), first.target, *first.ifs, *others]
+    inside = summarize(parts)
+    if inside.has(ast.Lambda, ast.GeneratorExp):
+        targets = summarize(clause.target for clause in node.generators).bound
+        if any(_may_keep(part, targets) for part in parts):
+            return False
     is_async = any(clause.is_async for clause in node.generators)
     sees_frame = inside.frame_readers or inside.read & {"super", "__class__"}
     return bool(inside.operations) and not (is_async or sees_frame or inside.has(*_OBSTACLES))
+
+
+def _may_keep(code: ast.AST, variables: set[str]) -> bool:
+    """Whether a closure over one of the variables may outlive its item, and see a later value."""
+    nodes, used_at_once = [*ast.walk(code)], set[ast.AST]()
+    for call in nodes:
+        if isinstance(call, ast.Call) and getattr(call.func, "id", None) in CONSUMERS:
+            used_at_once.update(call.args[:1] if len(call.args) == 1 else [])
+            used_at_once.update(x.value for x in call.keywords if x.arg == "key")
+    closures = (x for x in nodes if isinstance(x, ast.Lambda | ast.GeneratorExp))
+    read = (x for closure in closures if closure not in used_at_once for x in ast.walk(closure))
+    return any(isinstance(x, ast.Name) and x.id in variables for x in read)
 
 
 def item_of(node: ComprehensionNode) -> ast.expr:

@@ -63,7 +63,7 @@ def evaluate(t: Trace, frame: Frame, node: ast.GeneratorExp) -> Generator:
     """Trace a generator expression. As in Python, only its first iterable is evaluated now."""
     if any(clause.is_async for clause in node.generators):
         raise refusal.unsupported_syntax("`async for` is not compiled", "use a plain `for`")
-    first = expressions.evaluate(t, frame, node.generators[0].iter)
+    first = expressions.iterable(t, frame, node.generators[0].iter)
     paths.distribute(t, lambda option: _require_iterable(t, option), first)
     function = generator_syntax.as_function(node)
     own = frame.nested(t.scope.depth, node, function, function.local_names)
@@ -289,6 +289,11 @@ class _Zipped(values.Compound):
 
     def __init__(self, t: Trace, iterables: Sequence[Value]) -> None:
         self._parts = [iteration.iterable_of(t, x) for x in iterables]
+        if any(isinstance(part, iteration.Computed) for part in self._parts):
+            raise refusal.unsupported_type(
+                "a generator is zipped with another iterator that computes its items",
+                "make a list of one of the two",
+            )
         self.has_only_ranges = all(part.kind is range for part in self._parts)
         self._count = reduce(t.ints.minimum, [MAX_BOUND, *(part.count for part in self._parts)])
 

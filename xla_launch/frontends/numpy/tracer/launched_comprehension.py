@@ -50,7 +50,7 @@ def _collect(
         )
         return ()
     if collection.use == "added":
-        paths.distribute(t, partial(_require_term, t, collection), item)
+        item = paths.distribute(t, partial(_term, t, collection), item)
     elif collection.use == "paired":
         if not (isinstance(item, TupleValue) and len(item.items) == 2):
             raise _refusal(collection, item)
@@ -61,15 +61,16 @@ def _collect(
     return ()
 
 
-def _require_term(t: Trace, collection: Collection, term: Value) -> None:
-    """Require a term that can be added to any like it, and that nothing changes meanwhile."""
+def _term(t: Trace, collection: Collection, term: Value) -> Value:
+    """Return a term that can be added to any like it, and that nothing changes meanwhile."""
     kind, is_sum = values.number_kind(term), collection.consumer == "sum"
     if kind in (bool, np.bool_, int) or (kind is float and is_sum):
-        return
-    is_new_array = isinstance(term, values.ArrayValue) and term.buffer.depth == t.scope.depth
-    if not (kind or (is_new_array and is_sum)):
+        return term
+    is_whole_array = isinstance(term, values.ArrayValue) and term.view.is_owner
+    if not (kind or (is_whole_array and is_sum)):
         raise _refusal(collection, term)
-    x = fixed_data(t, term).symbol
+    data = fixed_data(t, term)
+    x = data.symbol
     if x.dtype not in _LARGEST_TERMS:
         raise _refusal(collection, term)
     g, largest = t.g, _LARGEST_TERMS[x.dtype]
@@ -78,6 +79,7 @@ def _require_term(t: Trace, collection: Collection, term: Value) -> None:
         g.op("Less", x, g.const(largest, x.dtype)),
     )
     t.deopt_if(g.negate(g.both(above, below)))
+    return term if kind else t.new_array(x, data.strides)
 
 
 def _require_key(t: Trace, collection: Collection, key: Value) -> None:
