@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Literal, NoReturn
 
+from xla_launch.frontends.numpy.state.structures import FixedList
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.hints import Restart
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_type
@@ -23,7 +24,7 @@ class Sites(dict[Value, Hashable]):
 
 def restart_as(t: Trace, made: Value, form: Form) -> NoReturn:
     """Trace again, with the expression that made this list giving one of that form."""
-    site = t.part(Sites).get(made)
+    site = made.site if isinstance(made, FixedList) else t.part(Sites).get(made)
     if site is None or t.hints.list_forms.get(site) in (form, "dynamic"):
         raise unsupported_type(
             "a list is changed that an inner loop or a library function has made",

@@ -205,6 +205,13 @@ class Structure(Compound):
         other.frozen = self.frozen or _is_passed_on(self)
         return other
 
+    def revived(self, t: Trace) -> Structure | None:
+        if self.assigned or not self.identity or self.layout not in self.shared.carried:
+            return None
+        other = self.with_inner(self.inner)
+        other.shared, other.scope, other.depth = t.part(Structures), t.scopes()[-1], 0
+        return other
+
     def is_like(self, other: Value) -> bool:
         if not isinstance(other, Structure) or not self.shared.carried:
             return self is other
@@ -267,7 +274,12 @@ class Structure(Compound):
 
 
 class FixedList(Structure):
-    """A list that may be changed, and whose length is known. Its fields go by position."""
+    """A list that may be changed, and whose length is known. Its fields go by position.
+
+    `site` is the expression that made it.
+    """
+
+    site: Hashable = None
 
     @staticmethod
     def build(kind: Any, fields: dict[Any, Any]) -> Any:

@@ -174,7 +174,6 @@ class Trace:
         self.merged_objects: dict[HostValue, None] = {}
         self.used_iterators: set[Value] = set()
         self.taken_apart: set[Value] = set()
-        self._appended_earlier: set[Buffer | Value] = set()
         self._parts: dict[object, object] = {}
 
     def part(self, kind: Callable[[Trace], Part]) -> Part:
@@ -320,6 +319,7 @@ class Trace:
                 (min(a[0], b[0]), max(a[1], b[1]))
                 for a, b in zip(reach, buffer.dirty or reach, strict=True)
             ]
+        self.heap.written.add(buffer)
         self.scope.written[buffer] = contents
 
     def advance(self, counter: Buffer, amount: int) -> Symbol:
@@ -345,8 +345,6 @@ class Trace:
         # The caller may use an iterator at once, or else is refused in turn.
         if not (is_returned and isinstance(value, values.IterableValue)):
             self.note_kept(value)
-        if slot.kind == "last" and slot in self.path.slots:
-            self._appended_earlier |= values.mutable_parts(self.path.slots[slot])
         if slot.kind not in ("local", "field"):
             self.heap.change(slot)
         self.path.slots[slot] = value
@@ -382,19 +380,6 @@ class Trace:
             is_sentinel = type(source.sample) is float and not math.isfinite(source.sample)
             if is_sentinel or isinstance(source.sample, tuple):
                 self.merged_objects[source] = None
-
-    def refuse_appended_aliases(self, held: Collection[Value]) -> None:
-        """Refuse values that alias an appended object, unless it is the list's last.
-
-        Only the last appended object is rebuilt in a way that lets a variable share it.
-        """
-        kept = (part for value in held for part in values.mutable_parts(value))
-        for part in self._appended_earlier.intersection(kept):
-            if not isinstance(part, ArrayValue) and not (isinstance(part, Buffer) and part.source):
-                raise aliasing(
-                    "a variable keeps an object that is also inside a list",
-                    "put a `.copy()` of it in the list",
-                )
 
     def refuse_stale_objects(self, held: Collection[Value]) -> None:
         """Refuse an object that would be made of the script's arrays before they are updated."""

@@ -19,7 +19,7 @@ class Slot(NamedTuple):
     - "item": an entry of a dict or list, and so also a global or an ordinary attribute.
     - "member": an entry of `__slots__`, or the contents of a cell.
     - "field": a field of an object that the region makes, which is then the `holder` itself.
-    - "last": the last item of a list that the region appends to.
+    - "last": an item at the end of a list that the region appends to.
     """
 
     kind: Literal["local", "item", "member", "field", "last"]

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 from xla_launch.frontends.numpy.rules.access import iteration, slicing
 from xla_launch.frontends.numpy.rules.definitions import filling
+from xla_launch.frontends.numpy.rules.heap import lists
 from xla_launch.frontends.numpy.rules.numeric import operators
 from xla_launch.frontends.numpy.rules.numeric.operands import LAST, index_of, is_integer
 from xla_launch.frontends.numpy.rules.registry import method
@@ -45,9 +46,11 @@ def made(t: Trace, site: Hashable, value: Value, form: Form | None = None) -> Va
         return value
     form = t.hints.list_forms.get(site, form)
     if form == "static" and isinstance(value, TupleValue):
-        value = FixedList(t, list, dict(enumerate(value.items)))
-    elif form:
-        raise _varying()
+        fixed = FixedList(t, list, dict(enumerate(value.items)))
+        fixed.site = site
+        return fixed
+    if form:
+        return lists.as_dynamic(t, value, site)
     sites[value] = site
     return value
 
@@ -90,7 +93,7 @@ def _outgrown(t: Trace, target: FixedList, new: Sequence[Value]) -> NoReturn:
 
 
 def _set_items(t: Trace, target: FixedList, items: Sequence[Value]) -> None:
-    if len(items) > MAX_ITEMS or not target.can_reshape(t):
+    if len(items) > MAX_ITEMS or target.frozen or not target.can_reshape(t):
         _outgrown(t, target, items[-1:])
     target.replace(t, dict(enumerate(items)))
 
@@ -127,7 +130,7 @@ def _position(t: Trace, source: FixedList, index: Value) -> Index:
 
 
 def _fixed_position(t: Trace, target: FixedList, index: Value, *new: Value) -> int:
-    if not is_integer(index) or not isinstance(k := index_of(t, index), int):
+    if target.frozen or not is_integer(index) or not isinstance(k := index_of(t, index), int):
         _outgrown(t, target, new)
     if not -len(target.fields) <= k < len(target.fields):
         if not target.is_private(t):  # Another iteration may make it longer.
