@@ -20,6 +20,7 @@ from xla_launch.frontends.numpy.dispatch.transaction.tables.transfer import Tabl
 from xla_launch.frontends.numpy.dispatch.transaction.transfers import ArrayTransfer, ListTransfer
 from xla_launch.frontends.numpy.rules.heap import references
 from xla_launch.frontends.numpy.rules.output import effects
+from xla_launch.frontends.numpy.state.loaders import Loaders, UnfitInput
 from xla_launch.frontends.numpy.state.paging import LIST_ITEM_BYTES
 from xla_launch.frontends.numpy.state.tables.schema import Schema
 from xla_launch.frontends.numpy.state.tables.storage import Tables
@@ -90,7 +91,8 @@ class Specialization:
         # Under `--check`, Python runs the same code, and nothing is committed.
         self._is_validated = not t.settings.check
         self._reads = validation.ReadSet(t.heap, outputs)
-        tables = t.part(Tables)
+        tables, loaders = t.part(Tables), t.part(Loaders)
+        self._loaders = [(outputs.position_of(x.source), x.load) for x in loaders]
         self._tables = TableTransfer(tables, outputs) if tables.by_key else None
         self._schema, self._revised = tables.schema, False
 
@@ -115,6 +117,7 @@ class Specialization:
         self._packed, self._packing = list(map(outputs.position_of, t.packed)), t.packing
         self._result_vectors = len(outputs.packing.vectors)
         controls = [
+            *(x for loader in loaders for x in loader.parameters),
             *(self._tables.parameters if self._tables else []),
             *(x for prefetcher in self._prefetchers for x in prefetcher.parameters),
             *(page.origin for page in t.pages.values()),
@@ -135,10 +138,9 @@ class Specialization:
         self.seconds_per_unit = seconds + sum(x.seconds_per_unit for x in self._prefetchers)
         # What converting its lists costs, as a number of bytes to copy.
         self.converted_bytes = LIST_ITEM_BYTES * sum(x.type.size for x in t.list_types if x in used)
-        self.converted_bytes += self._tables.converted_bytes if self._tables else 0
-        is_plain = not self._tables and all(
-            x.is_plain and not x.is_written for x in self._transfers
-        )
+        self.converted_bytes += sum(x.converted_bytes for x in (*loaders, self._tables) if x)
+        is_plain = all(x.is_plain and not x.is_written for x in self._transfers)
+        is_plain &= not (loaders or self._tables)
         has_state = self._prefetchers or self._replays or self.pagers or self._commits.has_writes
         # Whether it is a function that changes nothing, and for which `evaluate` will do.
         self.only_returns = result is not None and is_plain and not has_state
@@ -171,10 +173,10 @@ class Specialization:
             if self._tables and self._is_loop:
                 return self._launch_paced(self._tables, run, host_values, offset, trips)
             return self._launch(run, host_values, offset, trips)
-        except transfers.UnfitInput as unfit:
-            if unfit.path:
+        except UnfitInput as unfit:
+            if unfit.may_fit_later and unfit.path:
                 self._schema.roots.add(unfit.path)
-            self._revised |= bool(unfit.path or self._tables)
+            self._revised |= unfit.may_fit_later
             return LaunchOutcome(None, 0)
 
     def take_revised_schema(self) -> Schema | None:
@@ -259,6 +261,8 @@ class Specialization:
             arguments[index] = transfers.padded(arguments[index], type_)
         if self._packed:
             arguments += self._packing.pack([*map(host_values.__getitem__, self._packed)])
+        for position, load in self._loaders:
+            arguments += load(host_values[position], commit.validations if writers else None)
         if tables := self._tables:
             in_tables = tables.load(host_values, writers, commit)
             arguments += in_tables.arguments

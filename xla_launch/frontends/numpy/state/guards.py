@@ -177,6 +177,11 @@ class Guards:
         exec(f"def guard(v0, v1, v2, v3, v4):\n try:\n{text}\n {failure}", namespace)
         return namespace["guard"]  # type: ignore[no-any-return]
 
+    def step_of(self, value: HostValue) -> tuple[Callable[..., Any], tuple[HostValue, ...]] | None:
+        """Return the function and the operands that read a variable, unless it is an input."""
+        steps = self._steps if value.variable is not None else ()
+        return next((step[:2] for step in steps if step.variable == value.variable), None)
+
     def _folded(self, value: HostValue) -> HostValue:
         """Return a pinned variable as a constant, and any other value as it is."""
         return HostValue(value.sample) if value.variable in self._pinned else value

@@ -26,6 +26,10 @@ def item_type(t: Trace, sequence: HostValue) -> type | None:
         return None
     if type(sequence.sample) is list:
         t.heap.use_list(sequence, "whole")
+        if t.heap.has_loaded(sequence) and not t.guards.prefer_constant(
+            t.guards.read(len, sequence)
+        ):
+            t.heap.keep_in_table(sequence)  # There one executable serves many lengths.
     t.guards.pin(t.guards.read(len, sequence))
     t.guards.require_identity(t.guards.read(_sampled_type, sequence))
     return kind

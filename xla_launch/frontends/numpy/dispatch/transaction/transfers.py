@@ -15,6 +15,7 @@ from xla_launch.frontends.numpy.dispatch.transaction.commit import Commit, store
 from xla_launch.frontends.numpy.dispatch.transaction.outputs import LaunchOutputs, Results
 from xla_launch.frontends.numpy.dispatch.transaction.pager import Origins, Pager
 from xla_launch.frontends.numpy.dispatch.transaction.validation import Writers
+from xla_launch.frontends.numpy.state.loaders import UnfitInput
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.values import Buffer
 from xla_launch.graph import TensorType
@@ -24,16 +25,6 @@ from xla_launch.native import _calls
 MAX_VALIDATED_BYTES = 1 << 18
 # The types of number that the C extension converts.
 READ_NATIVELY = (int, float, np.float64)
-
-
-class UnfitInput(Exception):
-    """An input holds something that the guard is too quick to see, and that is left to Python.
-
-    A launch raises it in place of running. The region may then be traced again, more generally.
-    """
-
-    # The access path of a list that a table could hold.
-    path: object = None
 
 
 class ArrayTransfer:
@@ -122,9 +113,7 @@ class ListTransfer:
             commit.validations.append(is_same)
         numbers = np.empty(self._size, self._dtype)
         if len(items) != self._size or not read_numbers(items, self._kind, numbers):
-            unfit = UnfitInput()
-            unfit.path = self._path if type(items) is list else None
-            raise unfit
+            raise UnfitInput(may_fit_later=type(items) is list, path=self._path)
         return numbers
 
 

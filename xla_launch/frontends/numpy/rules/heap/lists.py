@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from xla_launch.frontends.numpy.rules.access import iteration, slicing
+from xla_launch.frontends.numpy.rules.definitions import walking
 from xla_launch.frontends.numpy.rules.heap import items, roots
 from xla_launch.frontends.numpy.rules.numeric import operands
 from xla_launch.frontends.numpy.rules.registry import method
@@ -21,6 +22,7 @@ from xla_launch.frontends.numpy.state.tables.storage import MIN_ROOM, Table, Tab
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values, windows
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
+from xla_launch.frontends.numpy.symbolic.hints import Restart
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.protocols import implements
 from xla_launch.frontends.numpy.symbolic.refusal import varying_shape
@@ -219,6 +221,9 @@ def _allow_resizing(t: Trace, xs: ListRef) -> None:
     scopes = t.scopes()
     for scope, handle in table.walks:
         if scope in scopes:
+            if not extent.is_resized_in_walk:
+                extent.is_resized_in_walk = True
+                raise Restart
             if (is_other := t.ints.differ(handle, xs.handle)) is False:
                 raise _resized_in_loop()
             t.deopt_if(t.g.negate(is_other))
@@ -306,6 +311,16 @@ def snapshot(t: Trace, xs: ListRef) -> IterableValue:
     """Return the items that the list has now, whatever is later stored in it."""
     layout, rows = xs.table.layout(), rows_of(t, xs)
     return IterableValue(length(t, xs), lambda k: items.load(t, layout, rows, [k]))
+
+
+def walked(t: Trace, value: Value) -> Value:
+    """Return what a `for` is to go over: a generator, for a list that may grow or shrink in it."""
+    if (
+        isinstance(value, ListRef)
+        and value.table.tables.schema.extent(value.table.key).is_resized_in_walk
+    ):
+        return t.call(HostValue(walking.items_while_any), [value], {})
+    return value
 
 
 @implements("iter", ListRef)

@@ -22,6 +22,7 @@ from xla_launch.frontends.numpy.symbolic.views import View
 if TYPE_CHECKING:
     from xla_launch.frontends.numpy.dispatch.transaction.outputs import Getter, Results
     from xla_launch.frontends.numpy.dispatch.transaction.rebuilding import Rebuilder
+    from xla_launch.frontends.numpy.state.trace import Trace
 
 
 class Reference(Compound):
@@ -45,6 +46,9 @@ class Reference(Compound):
 
     def is_like(self, other: Value) -> bool:
         return isinstance(other, Reference) and other.table is self.table
+
+    def revived(self, t: Trace) -> Compound:
+        return to_row(t.part(Tables).table(self.table.key), 0)
 
     def getter(self, rebuilder: Rebuilder) -> Getter:
         return _row_getter(rebuilder, self.table, self.handle)

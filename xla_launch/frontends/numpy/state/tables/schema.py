@@ -33,13 +33,14 @@ class Extent:
     - `spare`: the rows for those that a launch makes, of which launches have needed `least_spare`.
     - `lengths`: the least and the greatest length that a list has at first, or None for no lists.
     - `is_resized`: whether the region changes the length of a list.
+    - `is_resized_in_walk`: whether it does so in a loop over one of the table's lists.
     - `room`: the length up to which a list can grow, if that is more than it has at first.
     - `attributes`: those of the instances that the region makes, in their order.
     """
 
     loaded = spare = least_spare = room = 0
     lengths: tuple[int, int] | None = None
-    is_resized = False
+    is_resized = is_resized_in_walk = False
     attributes: tuple[str, ...] = ()
 
     def cover(self, least: int, most: int) -> None:
@@ -53,6 +54,7 @@ class Extent:
         self.least_spare += other.least_spare
         self.room = max(self.room, other.room)
         self.is_resized |= other.is_resized
+        self.is_resized_in_walk |= other.is_resized_in_walk
         if other.lengths:
             self.cover(*other.lengths)
 

@@ -13,9 +13,10 @@ import numpy as np
 from xla_launch.backend.host_memory import aligned_zeros
 from xla_launch.frontends.numpy.dispatch.transaction import validation
 from xla_launch.frontends.numpy.dispatch.transaction.tables.plans import Column, TablePlan
-from xla_launch.frontends.numpy.dispatch.transaction.transfers import READ_NATIVELY, UnfitInput
+from xla_launch.frontends.numpy.dispatch.transaction.transfers import READ_NATIVELY
 from xla_launch.frontends.numpy.dispatch.transaction.validation import Validation
 from xla_launch.frontends.numpy.state.heap import MISSING
+from xla_launch.frontends.numpy.state.loaders import UnfitInput
 from xla_launch.frontends.numpy.state.tables import layouts
 from xla_launch.frontends.numpy.state.tables.layouts import (
     TAG,

@@ -11,8 +11,8 @@ from xla_launch.frontends.numpy.dispatch.transaction.tables.aliases import Alias
 from xla_launch.frontends.numpy.dispatch.transaction.tables.loading import Loaded
 from xla_launch.frontends.numpy.dispatch.transaction.tables.plans import plan_tables
 from xla_launch.frontends.numpy.dispatch.transaction.tables.unloading import Unloaded
-from xla_launch.frontends.numpy.dispatch.transaction.transfers import UnfitInput
 from xla_launch.frontends.numpy.dispatch.transaction.validation import Writers
+from xla_launch.frontends.numpy.state.loaders import UnfitInput
 from xla_launch.frontends.numpy.state.tables.schema import Schema
 from xla_launch.frontends.numpy.state.tables.storage import Tables
 from xla_launch.frontends.numpy.symbolic.integers import INT_MAX
@@ -60,8 +60,12 @@ class TableTransfer:
             raise unsupported_type(str(unfit), advice) from None
 
     def load(self, host_values: Sequence[Any], writers: Writers, commit: Commit) -> Loaded:
-        loaded = Loaded(self._plans, self._types, host_values, bool(writers))
-        self._aliases.run(loaded, host_values)
+        try:
+            loaded = Loaded(self._plans, self._types, host_values, bool(writers))
+            self._aliases.run(loaded, host_values)
+        except UnfitInput as unfit:
+            unfit.may_fit_later = True
+            raise
         commit.validations += loaded.validations
         return loaded
 
