@@ -15,6 +15,7 @@ from xla_launch.frontends.numpy.dispatch.specialization import Specialization
 from xla_launch.frontends.numpy.rules import library  # noqa: F401
 from xla_launch.frontends.numpy.rules.calling import opaque
 from xla_launch.frontends.numpy.rules.drawing import streams
+from xla_launch.frontends.numpy.rules.heap import references, roots
 from xla_launch.frontends.numpy.rules.numeric import error_state
 from xla_launch.frontends.numpy.rules.numeric.operands import items_of
 from xla_launch.frontends.numpy.source.source_map import Region, always_returns
@@ -54,6 +55,7 @@ def specialize(
     for _ in range(MAX_RESTARTS):
         t = Trace(inputs, assumed, hints, settings)
         t.g.location = place
+        references.begin(t, assumed.lists)
         try:
             return _attempt(t, region, place)
         except Restart:
@@ -61,6 +63,8 @@ def specialize(
         except NothingToRun:
             return FailedTrace(None, t.guards.build([]))
         except Refused as refusal:
+            if roots.give_up_preference(t):
+                continue
             return FailedTrace(refusal.record(place), t.guards.build([]), reads_jax(t))
     unsettled = unstable_type(
         "the types of the variables do not settle",
