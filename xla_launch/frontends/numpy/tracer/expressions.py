@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from xla_launch.frontends.numpy.rules.access import iteration
+from xla_launch.frontends.numpy.rules.heap import lists
 from xla_launch.frontends.numpy.rules.numeric import operators, temporaries
 from xla_launch.frontends.numpy.rules.numeric.operands import truth
 from xla_launch.frontends.numpy.rules.output import callees, effects, texts
@@ -69,7 +70,7 @@ def iterable(t: Trace, frame: Frame, node: ast.expr) -> Value:
     value = evaluate(t, frame, node)
     outer, t.call = t.call, partial(calls.call, t, frame, node)
     try:
-        return special_methods.iterator_of(t, value)
+        return lists.walked(t, special_methods.iterator_of(t, value))
     finally:
         t.call = outer
 
