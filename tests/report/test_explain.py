@@ -77,4 +77,4 @@ def test_a_recompilation_says_what_changed_in_the_scripts_own_names(sandbox):
         "table['f']: sqrt -> absolute",
         "grid.gap: 2 -> 3",
     ]
-    assert lines[-1] == "  model.py:13 JAX calls: input 0: float32[3] -> float32[4]"
+    assert lines[-1] == "  model.py:13 JAX calls: an array: float32[3] -> float32[4]"

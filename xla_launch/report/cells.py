@@ -24,6 +24,6 @@ def cell_name(file: str) -> str | None:
 def frames_in_cell(frames: list[RawFrame]) -> list[RawFrame] | None:
     """The frames from the running cell's inwards, or None while the shell waits for input."""
     for position, (_, _, function, _) in enumerate(frames):
-        if function == "InteractiveShell.run_code":
+        if function in ("InteractiveShell.run_code", "InteractiveShell.safe_execfile"):
             return frames[position + 1 :]
     return None

@@ -19,7 +19,7 @@ from xla_launch.report import causes
 from xla_launch.report.account import Account, Place
 from xla_launch.report.headline import headline
 from xla_launch.report.outline import Block, Outline
-from xla_launch.report.reasons import GUIDANCE
+from xla_launch.report.reasons import GUIDANCE, advice_for
 from xla_launch.settings import Settings
 
 if TYPE_CHECKING:
@@ -136,7 +136,7 @@ class _DocumentWriter:
             "kind": GUIDANCE[refusal.reason].kind,
             **self._line(refusal.file, refusal.line),
             "detail": refusal.detail,
-            "advice": refusal.advice or GUIDANCE[refusal.reason].advice,
+            "advice": advice_for(refusal),
             "is_on_every_path": is_certain,
             "region": self.region(region),
             "seconds": region.plain_seconds if region else 0.0,

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
-from xla_launch.metrics.events import Reason
+from xla_launch.metrics.events import Reason, Refusal
 
 _REPORT_IT = "report it with the script; the results are still right"
 
@@ -52,3 +53,13 @@ GUIDANCE = {
     for kind, reasons in _ADVICE_BY_KIND.items()
     for reason, advice in reasons.items()
 }
+
+
+def advice_for(refusal: Refusal) -> str:
+    """The refusal's own advice, or else that for a call which is compiled in other forms only."""
+    if not refusal.advice and refusal.reason is Reason.UNSUPPORTED_CALL:
+        if re.search(r" is compiled (only|for) ", refusal.detail):
+            return "call it in that form, or move the call out of the loop"
+        if re.search(r" is not compiled (with|for|where) ", refusal.detail):
+            return "call it with other arguments, or move the call out of the loop"
+    return refusal.advice or GUIDANCE[refusal.reason].advice

@@ -134,8 +134,8 @@ class SequenceLauncher:
         region = self._policy.record
         key = (region.file, region.first_line, *(call.name for call, _, _ in self._wiring))
         if not self._compiled and (before := self._compiled_types.get(key)) is not None:
-            pairs = enumerate(zip(before, self._inputs, strict=False))
-            changes = [f"input {i}: {old} -> {new}" for i, (old, new) in pairs if old != new]
+            pairs = zip(before, self._inputs, strict=False)
+            changes = dict.fromkeys(f"an array: {old} -> {new}" for old, new in pairs if old != new)
             other_cause = "a constant, or the way that the calls feed each other"
             self._policy.report_recompilation(changes or [other_cause])
         self._compiled_types.put(key, self._inputs)

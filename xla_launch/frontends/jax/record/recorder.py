@@ -265,14 +265,15 @@ def _run_and_report(
         ended_cluster = had_steps and not tape.steps
         tape.release()
     if why.args and ended_cluster and tape.environment:
-        reason, detail = why.args
+        reason, detail, advice = why.args
         file, line = location = script_line(sys._getframe())
         regions = RECORDING.regions
         region = regions.recent.get(location) or regions.get(location)
         region = region or regions.put(location, RegionRecord("JAX call", file, line, line))
         region.ran_plain(perf_counter() - started)
-        detail = f"`{target.name}` runs outside clusters: {detail}"
-        report_refusal(tape.environment.session, Refusal(reason, file, line, detail), region)
+        detail = f"`{target.name}` is not compiled with the calls around it: {detail}"
+        refusal = Refusal(reason, file, line, detail, advice)
+        report_refusal(tape.environment.session, refusal, region)
     return result
 
 

@@ -27,7 +27,7 @@ MAX_CONSTANT_BYTES = 1 << 16
 _SKIPPED_EAGERLY = frozenset({"convert_element_type", "stop_gradient"})
 # These two are only ever returned: raising them would attach a traceback.
 AS_WRITTEN = Unrecordable()
-WARNS = Unrecordable(Reason.WOULD_RAISE, "it gives a warning")
+WARNS = Unrecordable(Reason.WOULD_RAISE, "it gives a warning", "remove the cause of the warning")
 
 
 @dataclass(eq=False)
@@ -77,7 +77,11 @@ def trace(
         if target.is_users:
             raise
         if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
-            return Unrecordable(Reason.DATA_DEPENDENT_SHAPE, "it needs the values of its arguments")
+            return Unrecordable(
+                Reason.DATA_DEPENDENT_SHAPE,
+                "it needs the values of its arguments",
+                "keep shapes fixed, as with `jnp.where(mask, x, 0)`",
+            )
         return AS_WRITTEN
     if target.is_users:
         call.function = call.run  # The script may drop its function before this has run.
@@ -98,19 +102,27 @@ def _check_recordable(
     """Raise `Unrecordable` if the script could tell that the call was put off."""
     closed = call.closed
     if closed.effects:
-        raise Unrecordable(Reason.UNSUPPORTED_CALL, "it has a side effect")
+        raise Unrecordable(
+            Reason.UNSUPPORTED_CALL, "it has a side effect", "move it to the end of the iteration"
+        )
     if not call.results or any(not aval.sharding.mesh.empty for aval in closed.out_avals):
         raise Unrecordable
     if any(isinstance(x, private.Tracer) for x in closed.consts) or (
         sum(getattr(x, "nbytes", 0) for x in closed.consts) > MAX_CONSTANT_BYTES
     ):
-        raise Unrecordable(Reason.TOO_LARGE, "it holds large constants")
+        raise Unrecordable(
+            Reason.TOO_LARGE, "it holds large constants", "pass those arrays as arguments"
+        )
     if any(_bytes_of(x.aval) > max_bytes for equation in call.equations for x in equation.outvars):
-        raise Unrecordable(Reason.TOO_LARGE, "it may run out of memory")
+        raise Unrecordable(
+            Reason.TOO_LARGE, "it may run out of memory", "leave it, or work on smaller batches"
+        )
     if target.is_users and _has_array_constants(call):
         raise Unrecordable  # JAX reads them when it first compiles, which has to be now.
     if any(map(_may_leave_the_device, call.primitives)):
-        raise Unrecordable(Reason.UNSUPPORTED_CALL, "it leaves the default device")
+        raise Unrecordable(
+            Reason.UNSUPPORTED_CALL, "it leaves the default device", "move the data before the loop"
+        )
     if target.is_users and len(call.equations) > MAX_JIT_EQUATIONS:
         raise Unrecordable
     if not (target.is_jitted or _takes_scalars_exactly(target, call, operands)):

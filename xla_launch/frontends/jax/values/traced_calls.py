@@ -19,7 +19,7 @@ from xla_launch.runtime.policy.sequences import EagerCost
 
 
 class Unrecordable(Exception):
-    """A call has to run as written. Any arguments are a `Reason` and a detail to report."""
+    """A call has to run as written. Any arguments are a `Reason`, a detail and advice."""
 
 
 class TracedCall:

@@ -142,7 +142,7 @@ class Dispatcher:
         may_help = entry.specialization.callees.has_partial_definitions
         if self._assumed.prefers_calls or not may_help or entry.stops < MAX_STOPS:
             return False
-        cause = "it keeps stopping, so library functions are now called as they are"
+        cause = "its data is unusual for a library function, which is now called as it is"
         self._drop_specializations(self._assumed._replace(prefers_calls=True), cause)
         return True
 
@@ -150,7 +150,7 @@ class Dispatcher:
         """Trace again with the whole of an input whose rows in use lie too far apart for a page."""
         if pager.is_array and pager.nbytes > MAX_UNPAGED_BYTES:
             self._is_disabled = True
-            why = "it uses rows all over a very large array, which each launch would have to copy"
+            why = "it uses rows all over a very large array, which would be copied again and again"
             self.policy.refuse(Reason.TOO_LARGE, why, "loop over a part of the array at a time")
         else:
             assumed = self._assumed._replace(unpaged=self._assumed.unpaged | {pager.path})
@@ -312,7 +312,7 @@ class Dispatcher:
         """Report a new executable, make its autotuner, and forget those that no entry uses."""
         old, self._expected = self._expected, new.expected
         if old is not None:
-            replaced = "a function or an object that it uses is another"
+            replaced = "a function or an object that it uses has been replaced"
             cause = replaced if self.entries else self._cause
             self.policy.report_recompilation(changes(old, new.expected) or [cause])
         in_use = {entry.autotuner for entry in self.entries}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping
-from types import BuiltinFunctionType, CodeType, FunctionType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,10 @@ from xla_launch.graph import TensorType
 MAX_CHANGES = 6
 # The guard function's parameters, in order. The namespaces of variables need no name.
 _INPUT_NAMES = ("", "", "", "the loop's items", "np.geterr()")
+_OPERATORS = {
+    "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**",
+    "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!=",
+}  # fmt: skip
 
 
 class Expected(NamedTuple):
@@ -35,21 +39,73 @@ def summary(value: Any, only_type: bool = False) -> str:
         return str(value)
     if kind in (FunctionType, BuiltinFunctionType, np.ufunc):
         return str(value.__name__)
+    if kind is object:  # What a guard reads where there is nothing.
+        return "not set"
+    if kind is type or kind is ModuleType:
+        return str(value.__name__)
     return value.co_name if kind is CodeType else kind.__name__
 
 
 def changes(old: Mapping[object, Expected], new: Mapping[object, Expected]) -> tuple[str, ...]:
     """List the inputs whose guards differ, each as "name: old -> new". Keys are access paths."""
-    found = {
-        f"{name_of(path)}: {old[path].value} -> {now.value}": None
+    changed = [
+        (path, f"{old[path].value} -> {now.value}")
         for path, now in new.items()
         if old.get(path, now).demand != now.demand and old[path].value != now.value
-    }
-    return tuple(found)[:MAX_CHANGES]
+    ]
+    spelled = {name: change for path, change in changed if (name := _spelling(path))}
+    # What only our guards compute, such as the kind of a list's items, goes by the variable.
+    holders = (_nearest_spelling(path) for path, _ in changed if not _spelling(path))
+    others = {x: None for x in holders if x and x not in spelled}
+    lines = [f"{name}: {change}" for name, change in spelled.items()]
+    return (*lines, *(f"something about {name} is different" for name in others))[:MAX_CHANGES]
+
+
+def _spelling(path: Any) -> str | None:
+    """The script's own expression for an access path, "" for a namespace, and None for neither."""
+    if type(path) is int:
+        return _INPUT_NAMES[path]
+    function, *operands = path
+    if function == "object":
+        return None
+    if isinstance(function, type) and type(operands[0]) in (str, int):
+        return str(operands[0])
+    label = getattr(function, "__name__", "")
+    holder, key, *_ = *map(_spelling, operands), None, None
+    if key and label in ("get", "getitem", "_list_item"):
+        if type(operands[0]) is not int and operands[0][0] is vars:
+            return _attribute(_spelling(operands[0][1]), _unquoted(key))
+        if holder == "":
+            return _unquoted(key)
+        return holder and (holder if "the loop's" in holder else f"{holder}[{key}]")
+    if key and label in ("getattr", "_member", "_inherited"):
+        return _attribute(holder, _unquoted(key))
+    if holder and key and label in _OPERATORS:
+        return f"({holder} {_OPERATORS[label]} {key})"
+    if holder and label == "original_code_of":
+        return holder
+    return f"{label}({holder})" if holder and function in (len, type, int, bool) else None
+
+
+def _attribute(holder: str | None, name: str) -> str | None:
+    """Spell an attribute. A module or a class is a constant, whose own name is not known."""
+    if name == "__globals__":
+        return ""
+    if name == "cell_contents":
+        return holder
+    return None if name.startswith("__") else f"{holder}.{name}" if holder else name
+
+
+def _nearest_spelling(path: Any) -> str | None:
+    """The spelling of the first of the script's values that a path is computed from."""
+    if type(path) is int or path[0] == "object" or isinstance(path[0], type):
+        return None
+    inputs = (x for x in path[1:] if type(x) is not int and not isinstance(x[0], type))
+    return next(filter(None, (_spelling(x) or _nearest_spelling(x) for x in inputs)), None)
 
 
 def name_of(path: Any) -> str:
-    """Spell an access path (see `Guards.path`) as the script would, such as `model.weights[0]`."""
+    """A name for an access path (see `Guards.path`) that is the same in the next run."""
     if type(path) is int:
         return _INPUT_NAMES[path]
     function, *operands = path

@@ -109,7 +109,7 @@ def _where(t: Trace, condition: Value, x: Value | None = None, y: Value | None =
     if x is None:
         return sorting.nonzero(t, condition)
     if y is None:
-        raise would_raise("`np.where` is given only one choice")
+        raise would_raise("`np.where` is given only one of `x` and `y`")
     operands = [data_of(t, value) for value in (condition, x, y)]
     dtype = _common_dtype(*operands[1:])
     return array_of(t, ufuncs.elementwise(t, "Where", operands, [BOOL, dtype, dtype]))

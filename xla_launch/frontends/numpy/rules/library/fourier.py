@@ -56,7 +56,7 @@ def _along_many(
     listed = _axes(t, axes, len(data.shape))
     sizes = (None,) * len(listed) if is_none(s) else operands.static_ints(t, s)
     if not listed or len(sizes) != len(listed) or (is_none(axes) and not is_none(s)):
-        raise unsupported_call("the transform is not compiled with these arguments")
+        raise unsupported_call("the Fourier transform is not compiled with these arguments")
     others = "ifft" if kind.startswith("i") else "fft"
     *steps, last = [(others, axis, n) for axis, n in zip(listed, sizes, strict=True)]
     last = kind, *last[1:]
