@@ -75,7 +75,7 @@ def _message(module, node):
     reason = first.attr if is_reason else FACTORIES.get(callee)
     position = OTHERS.get(callee, int(is_reason))
     position -= any(isinstance(x, ast.Starred) for x in node.args[:position])  # A file and a line.
-    if callee == "refuse_for_error" or not (reason or callee in OTHERS):
+    if callee in ("refuse_for_error", "get") or not (reason or callee in OTHERS):
         return None
     given = [*node.args[position:], *(x.value for x in node.keywords if x.arg == "advice")]
     if not given:
