@@ -135,7 +135,7 @@ def test_inputs_that_never_settle_are_left_alone():
             Reason.ERROR_STATE,
             "underflow",
         ),
-        ("for i in {1: 2}:\n    x += x * i", Reason.UNSUPPORTED_TYPE, "dict"),
+        ("for i in map(abs, [1, 2]):\n    x += x * i", Reason.UNSUPPORTED_TYPE, "map"),
         ("for i in range(20):\n    x += len({i})", Reason.UNSUPPORTED_SYNTAX, "{i}"),
         (
             "for i in range(40):\n    x += x[i::2].sum()",

@@ -169,6 +169,11 @@ class Dispatcher:
         self._drop_specializations(self._assumed._replace(results=results), cause)
         return True
 
+    def learn_lists(self, schema: object) -> None:
+        """Trace again for lists that have turned out longer, or to hold other things."""
+        cause = "a list has changed in its length or in the types of its items"
+        self._drop_specializations(self._assumed._replace(lists=schema), cause)
+
     def _collect_effects(self, entry: CacheEntry, inputs: tuple[Any, ...]) -> None:
         """Replace an entry by one that collects the output of its branches, if that costs less."""
         exits, old, entry.rare_effects = entry.rare_effects, entry.specialization, None
@@ -227,6 +232,16 @@ class Dispatcher:
         finally:
             _TRACING.release()
 
+    def survey_body(self, frame: FrameType, cells: Cells) -> None:
+        """Look for the obstacles in a loop that is refused for what it goes over."""
+        if _TRACING.acquire(blocking=False):
+            try:
+                self._find_obstacles(inputs_of(frame, cells, None), only_body=True)
+            except Exception as error:
+                self.give_up(Reason.INTERNAL_ERROR, error)
+            finally:
+                _TRACING.release()
+
     def _survey_side_exits(self, entry: CacheEntry, inputs: tuple[Any, ...]) -> bool:
         """Look into the branches that are left to Python, if they have cost some time by now."""
         policy = self.policy
@@ -241,17 +256,19 @@ class Dispatcher:
 
     def _survey(self, inputs: tuple[Any, ...], met: Sequence[Refusal]) -> None:
         """Look for the obstacles behind those that a trace has met, if someone may ask for them."""
-        session = self.policy.session
-        if not session.wants_reasons or self._surveyed.issuperset(met):
-            return
-        self._surveyed.update(met)
+        if self.policy.session.wants_reasons and not self._surveyed.issuperset(met):
+            self._surveyed.update(met)
+            self._find_obstacles(inputs, only_body=False)
+
+    def _find_obstacles(self, inputs: tuple[Any, ...], *, only_body: bool) -> None:
         assumed = self._assumed._replace(has_frequent_effects=True)
+        trace = partial(
+            tracing.specialize, inputs=inputs, settings=self.policy.settings, assumed=assumed
+        )
         with overhead(is_charged=False):
             from xla_launch.frontends.numpy.dispatch.surveying import obstacles_in
 
-            found = obstacles_in(
-                self.region, lambda x: tracing.specialize(x, inputs, session.settings, assumed)
-            )
+            found = obstacles_in(self.region, trace, only_body)
         self.policy.report_obstacles(found)
 
     def _specialize(self, inputs: tuple[Any, ...]) -> Specialization | tracing.FailedTrace:
@@ -446,6 +463,9 @@ class Match:
                 self.is_outdated = True
         if surprises := specialization.callees.take_surprises():
             self.is_outdated |= dispatcher.learn_results(surprises)
+        if schema := specialization.take_revised_schema():
+            dispatcher.learn_lists(schema)
+            self.is_outdated = True
         if outcome.commit:
             dispatcher.succeeded(self._entry)
         else:

@@ -19,12 +19,14 @@ MAX_ROUNDS = 16
 TraceRegion = Callable[[Region], Specialization | FailedTrace]
 
 
-def obstacles_in(region: Region, trace: TraceRegion) -> dict[Refusal, bool]:
+def obstacles_in(region: Region, trace: TraceRegion, only_body: bool) -> dict[Refusal, bool]:
     """Find the region's obstacles, each with whether it is in the way whatever branches are taken.
 
     The region is traced again and again, each time without the statements that were refused.
+    `only_body` is for a loop over something that no trace can be given.
     """
     survey, found = Survey(), dict[Refusal, bool]()
+    region = _body_of(survey, region) if only_body else region
     token = SURVEY.set(survey)
     try:
         for _ in range(MAX_ROUNDS):
@@ -54,12 +56,17 @@ def _round(
     for refusal, is_certain in met.items():
         found[refusal] = is_certain or found.get(refusal, False)
     survey.skipped.update(survey.blamed[x] for x in (fatal, *met) if x and x in survey.blamed)
-    if fatal and fatal not in survey.blamed and region.kind == "loop":
+    if fatal and fatal not in survey.blamed and region.kind == "loop" and not region.collection:
         # The loop itself is in the way, perhaps before its body was reached.
-        survey.skipped.add(region.statements[0])
-        return replace(region, kind="statements")
+        return _body_of(survey, region)
     is_too_large = fatal and fatal.reason is Reason.TOO_LARGE
     return region if len(survey.skipped) > skipped and not is_too_large else None
+
+
+def _body_of(survey: Survey, loop: Region) -> Region:
+    """A region that passes over the loop, and so goes through its body once."""
+    survey.skipped.add(loop.statements[0])
+    return replace(loop, kind="statements")
 
 
 def _may_be_consequence(survey: Survey, refusal: Refusal) -> bool:

@@ -97,11 +97,12 @@ class Survey:
         elif isinstance(node, ast.With | ast.Try | ast.TryStar):
             run([*node.body, *getattr(node, "orelse", ()), *getattr(node, "finalbody", ())])
         elif blocks and not is_definition:
-            _branch_at_run_time(t, [partial(run, block) for block in blocks])
+            _branch_at_run_time(t, [partial(run, block) for block in (*blocks, [])])
 
     def _try_callee(self, t: Trace, frame: Frame, call: ast.Call, place: Location) -> None:
         """Call the callee on unknown arguments, which shows what it is refused for by itself."""
-        roll_back, is_certain = checkpoint(t), t.path.condition is True
+        roll_back, taken = checkpoint(t), (t.path, *(scope.entry for scope in t.scopes()))
+        is_certain = all(path.condition is True for path in taken)
         try:
             callee = expressions.evaluate(t, frame, call.func)
             if isinstance(callee, HostValue) and not registry.covers(t, callee):
