@@ -15,10 +15,10 @@ from xla_launch.frontends.numpy.rules.definitions import samples
 from xla_launch.frontends.numpy.rules.definitions.constructed import (
     Constructed,
     constructed,
-    keyword_dict,
 )
 from xla_launch.frontends.numpy.rules.definitions.table import UNCOVERED, is_ours
-from xla_launch.frontends.numpy.rules.numeric import operands, summation
+from xla_launch.frontends.numpy.rules.numeric import comparisons, operands, summation
+from xla_launch.frontends.numpy.state.structures import FixedDict
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.frames import Closure
@@ -148,7 +148,9 @@ def construction(x: Any) -> Any:
 def _construction(t: Trace, x: Value) -> Value:
     if not isinstance(x, Constructed):
         return values.NONE
-    return TupleValue((HostValue(x.function), TupleValue(x.positional), keyword_dict(x.keywords)))
+    return TupleValue(
+        (HostValue(x.function), TupleValue(x.positional), FixedDict(t, dict, x.keywords))
+    )
 
 
 def in_ufunc(function: Callable[..., Any], *args: Any) -> Any:
@@ -175,6 +177,15 @@ def corrected(total: Any, real: float, imag: float) -> Any:
     return total
 
 
+def matches(item: Any, x: Any) -> bool:
+    """Whether a container takes its item for `x`."""
+    return item is x or bool(item == x)
+
+
+def _matches(t: Trace, item: Value, x: Value) -> Value:
+    return t.scalar(comparisons.matches(t, item, x), bool)
+
+
 RULES: dict[int, Callable[..., Value]] = {
     id(require): _require,
     id(constant): _constant,
@@ -185,6 +196,7 @@ RULES: dict[int, Callable[..., Value]] = {
     id(is_function): _is_function,
     id(is_slice): _is_slice,
     id(bounds_of): _bounds_of,
+    id(matches): _matches,
     id(add_term): summation.add_term,
     id(corrected): summation.corrected,
 }

@@ -7,11 +7,9 @@ from collections.abc import Callable
 from functools import cache
 
 from xla_launch.frontends.numpy.rules import registry
-from xla_launch.frontends.numpy.rules.access import containers
-from xla_launch.frontends.numpy.rules.drawing.streams import Stream, stream_of
-from xla_launch.frontends.numpy.rules.numeric.operands import index_of, items_of, read
+from xla_launch.frontends.numpy.rules.drawing.streams import stream_of
+from xla_launch.frontends.numpy.rules.numeric.operands import index_of
 from xla_launch.frontends.numpy.state.trace import Trace
-from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.refusal import Refused, unsupported_call
 from xla_launch.frontends.numpy.symbolic.values import HostValue, IterableValue, Value
@@ -79,21 +77,3 @@ def range_end(t: Trace, value: Value) -> Index:
         )
     t.deopt_if(is_huge)
     return end
-
-
-def shuffle_list(t: Trace, stream: Stream, items: HostValue) -> None:
-    """Shuffle a short list of numbers, by the order that shuffling their positions gives."""
-    before = items_of(t, items)
-    kinds = {*map(values.number_kind, before)}
-    if len(kinds) != 1 or (kind := kinds.pop()) is None:
-        raise unsupported_call(
-            "a list is shuffled whose items are not numbers of one type",
-            "shuffle an array of positions, and index the list with those",
-        )
-    g, order = t.g, t.new_array(t.g.positions(len(before)), (8,))
-    stream.call(t, "shuffle", [order])
-    numbers = g.concatenate([g.reshape(t.number(x, varying=True), [1]) for x in before], 0)
-    for k in range(len(before)):
-        source = g.reshape(g.slice(read(t, order), [k], [1]), ())
-        item = t.scalar(g.reshape(g.slice(numbers, [source], [1]), ()), kind)
-        containers.put(t, items, HostValue(k), item)

@@ -17,6 +17,7 @@ from xla_launch.frontends.numpy.rules.drawing.samples import Draw, agree
 from xla_launch.frontends.numpy.rules.drawing.states import Kind
 from xla_launch.frontends.numpy.rules.drawing.streams import Stream
 from xla_launch.frontends.numpy.rules.drawing.tables import Family
+from xla_launch.frontends.numpy.rules.heap import lists
 from xla_launch.frontends.numpy.rules.numeric.operands import (
     FALSE,
     TRUE,
@@ -25,8 +26,8 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
     as_array,
     convert,
     fixed_data,
-    is_host,
     is_integer,
+    is_list,
     static_bool,
     static_int,
     static_ints,
@@ -305,10 +306,22 @@ def _permutation(t: Trace, stream: Stream, x: Value) -> Value:
     return indexing.get(t, items, _order(t, stream, items.shape[0]))
 
 
+def _shuffle_list(t: Trace, stream: Stream, items: lists.ListRef) -> None:
+    """Shuffle a list by the order that shuffling its positions gives."""
+    size, capacity = lists.length(t, items), lists.capacity(t, items)
+    if isinstance(size, int):
+        if size > 1:
+            lists.permute(t, items, stream.permutation(t, size))
+        return
+    order = t.new_array(t.g.positions(capacity), (INT.itemsize,), (size,))
+    stream.call(t, "shuffle", [order])
+    lists.permute(t, items, t.contents(order.buffer))
+
+
 def _shuffle(t: Trace, stream: Stream, x: Value) -> None:
     _require_meaning(stream, "shuffle")
-    if is_host(x, list):
-        methods.shuffle_list(t, stream, x)
+    if is_list(x):
+        _shuffle_list(t, stream, lists.as_list(t, x))
     elif isinstance(x, ArrayValue) and len(x.shape) == 1 and not x.view.is_ragged:
         stores.assign(t, x, indexing.get(t, x, _order(t, stream, x.shape[0])))
     else:

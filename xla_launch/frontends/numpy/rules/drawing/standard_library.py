@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import random
 from bisect import bisect
+from collections.abc import Callable
+from functools import partial
 from itertools import accumulate
 from types import FunctionType
 from typing import TypeGuard
@@ -12,21 +14,26 @@ import numpy as np
 
 from xla_launch.frontends.numpy.rules import registry
 from xla_launch.frontends.numpy.rules.access import iteration
+from xla_launch.frontends.numpy.rules.definitions.python import drawing
 from xla_launch.frontends.numpy.rules.drawing import methods
 from xla_launch.frontends.numpy.rules.drawing.decoding import decoders
 from xla_launch.frontends.numpy.rules.drawing.methods import range_end
 from xla_launch.frontends.numpy.rules.drawing.samples import Draw, agree
 from xla_launch.frontends.numpy.rules.drawing.streams import Stream
 from xla_launch.frontends.numpy.rules.drawing.tables import Family
+from xla_launch.frontends.numpy.rules.heap import lists
 from xla_launch.frontends.numpy.rules.numeric.operands import (
     MAX_LIST_ITEMS,
     ONE,
     index_of,
     is_host,
+    is_list,
     is_sequence,
     number_as,
     static_int,
 )
+from xla_launch.frontends.numpy.rules.sequences.lists import is_long
+from xla_launch.frontends.numpy.rules.sequences.standard import run
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import FLOAT, INT
@@ -63,6 +70,15 @@ MAX_WEIGHTS, MAX_CHOICES = 16, 4
 _MAX_TOTAL = 2.0**53
 _ITEMS, _WEIGHTS = np.arange(3, 40), [0.5, 0, 2, 1.25]
 
+# On both sides of the sizes at which `sample` changes its way.
+_SAMPLE_SIZES = (21, 5), (22, 5), (85, 6), (86, 6), (86, 22)
+
+
+def _shuffled(shuffle: Callable[[list[int]], None]) -> list[int]:
+    shuffle(items := [*range(12)])
+    return items
+
+
 # Each method as a script would call it, beside what its rule does.
 _MEANINGS: dict[str, tuple[Draw, Draw]] = {
     "randrange": (
@@ -72,6 +88,14 @@ _MEANINGS: dict[str, tuple[Draw, Draw]] = {
     "randint": (lambda r: r.randint(2, 17), lambda r: 2 + r.randrange(16)),
     "choice": (lambda r: r.choice(_ITEMS), lambda r: _ITEMS[r.randrange(len(_ITEMS))]),
     "sample": (lambda r: r.sample([*_ITEMS], 7), lambda r: _ITEMS[r.sample(range(len(_ITEMS)), 7)]),
+    "shuffle": (
+        lambda r: _shuffled(r.shuffle),
+        lambda r: _shuffled(partial(drawing.shuffle, r)),
+    ),
+    "long sample": (
+        lambda r: [x for n, k in _SAMPLE_SIZES for x in r.sample(range(n), k)],
+        lambda r: [x for n, k in _SAMPLE_SIZES for x in drawing.sample(r, range(n), k)],
+    ),
     "choices": (
         lambda r: r.choices(_ITEMS[:4], _WEIGHTS) + r.choices(_ITEMS),
         lambda r: _ITEMS[
@@ -198,7 +222,12 @@ def _sample(
     t: Trace, stream: Stream, population: Value, k: Value, *, counts: Value = NONE
 ) -> Value:
     _require_meaning(stream, "sample")
-    g, items, size = t.g, _population(t, population, may_be_array=False), _length(t, k)
+    g, items, size = t.g, _population(t, population, may_be_array=False), index_of(t, k)
+    is_decoded = isinstance(size, int) and 0 < size <= decoders.MAX_SAMPLE
+    if is_none(counts) and not is_decoded and items.indexable:
+        _require_meaning(stream, "long sample")
+        return run(t, drawing.sample, stream.generator, population, t.scalar(size, int))
+    size = _length(t, k)
     is_narrow = t.ints.bounds(items.count)[0] <= decoders.MAX_COUNT
     if is_none(counts) and is_narrow and (decoder := stream.decoder(t, f"sample of {size}")):
         t.deopt_if(t.ints.outside(items.count, size, decoders.MAX_COUNT), "the sample is too large")
@@ -218,8 +247,13 @@ def _choices(
     k: Value = ONE,
 ) -> Value:
     _require_meaning(stream, "choices")
-    items, size = _population(t, population), _length(t, k)
+    items, size = _population(t, population), index_of(t, k)
     t.deopt_if(t.ints.less(items.count, 1), "the population is empty")
+    is_few = isinstance(size, int) and 0 < size <= MAX_CHOICES
+    are_weights_few = is_none(weights) or (not is_long(weights) and isinstance(items.count, int))
+    if items.indexable and not (is_few and are_weights_few and is_none(cum_weights)):
+        return _many_choices(t, stream, population, weights, cum_weights, t.scalar(size, int))
+    size = _length(t, k)
     if size <= MAX_CHOICES and is_none(cum_weights):
         if is_none(weights):
             count = t.g.cast(t.g.symbol(items.count), FLOAT)
@@ -231,6 +265,17 @@ def _choices(
     named = {"cum_weights": cum_weights, "k": k}
     called = stream.call(t, "choices", [_all_positions(items), weights], named)
     return _picked(t, items, _positions(t, called))
+
+
+def _many_choices(
+    t: Trace, stream: Stream, population: Value, weights: Value, sums: Value, k: Value
+) -> Value:
+    if is_none(weights) and is_none(sums):
+        return run(t, drawing.choices, stream.generator, population, k)
+    if not is_none(weights):
+        t.deopt_if(not is_none(sums), "both kinds of weights are given")
+        sums = run(t, drawing.running_sums, iteration.passed(t, weights))
+    return run(t, drawing.weighted_choices, stream.generator, population, sums, k)
 
 
 def _running_sums(t: Trace, weights: Value, count: Index) -> list[Symbol]:
@@ -258,8 +303,9 @@ def _weighted(t: Trace, stream: Stream, sums: list[Symbol]) -> Symbol:
 
 
 def _shuffle(t: Trace, stream: Stream, x: Value) -> None:
-    if is_host(x, list):
-        methods.shuffle_list(t, stream, x)
+    if is_list(x):
+        _require_meaning(stream, "shuffle")
+        run(t, drawing.shuffle, stream.generator, lists.as_list(t, x))
     else:
         stream.call(t, "shuffle", [x])
 

@@ -21,7 +21,11 @@ from xla_launch.frontends.numpy.rules.library import (  # noqa: F401
 )
 from xla_launch.frontends.numpy.rules.sequences import (  # noqa: F401
     combinatorics,
+    deques,
     folds,
     functions,
     iterators,
+    lists,
+    searching,
 )
+from xla_launch.frontends.numpy.rules.sequences import sorting as sorting_lists  # noqa: F401

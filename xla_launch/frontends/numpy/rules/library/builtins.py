@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import ast
 import operator
-from functools import partial, reduce
+from functools import reduce
 from typing import cast
 
 import numpy as np
 
 from xla_launch.frontends.numpy.rules.access import appends, containers, iteration
 from xla_launch.frontends.numpy.rules.access.slicing import MAX_BOUND
+from xla_launch.frontends.numpy.rules.lookup import string_rules, strings
 from xla_launch.frontends.numpy.rules.numeric import operators
 from xla_launch.frontends.numpy.rules.numeric.operands import (
-    FALSE,
     ONE,
     ZERO,
     convert,
@@ -21,7 +21,6 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
     index_of,
     is_host,
     static,
-    static_bool,
     truth,
 )
 from xla_launch.frontends.numpy.rules.numeric.ufuncs import host_result
@@ -32,7 +31,6 @@ from xla_launch.frontends.numpy.symbolic import protocols, values
 from xla_launch.frontends.numpy.symbolic.emitter import FLOAT, INT
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.refusal import (
-    unsupported_call,
     unsupported_type,
     would_raise,
 )
@@ -41,7 +39,6 @@ from xla_launch.ops.builder import Symbol
 
 # Floats from this size on are left to Python, whose ints have no limit.
 MAX_WHOLE_FLOAT = 2.0**62
-MAX_SORTED_ITEMS = 8
 
 
 @function(range, takes_gated=True)
@@ -109,29 +106,6 @@ def _len(t: Trace, value: Value, /) -> Value:
     )
 
 
-@function(sorted)
-def _sorted(t: Trace, iterable: Value, /, *, reverse: Value = FALSE) -> Value:
-    """A few numbers of one type, sorted by exchanges of neighbours, which keep ties in order."""
-    items = list(iteration.unpack(t, iterable))
-    kinds = {values.number_kind(item) for item in items}
-    if len(items) > MAX_SORTED_ITEMS or len(kinds) != 1 or None in kinds:
-        raise unsupported_call(
-            "`sorted` is compiled only for a few numbers of one type", "use `np.sort` on an array"
-        )
-    for x in map(t.number, items):
-        if x.dtype.kind == "c":
-            raise unsupported_call("`sorted` is not compiled for complex numbers")
-        t.deopt_if(x.dtype.kind == "f" and t.g.op("Isnan", x))
-    comes_first = ast.Gt if static_bool(t, reverse) else ast.Lt
-    for last in range(1, len(items)):
-        for k in range(last, 0, -1):
-            a, b = items[k - 1 : k + 1]
-            swaps = truth(t, operators.apply(t, comes_first, b, a))
-            pairs = [(swaps, b), (t.g.negate(swaps), a)], [(swaps, a), (t.g.negate(swaps), b)]
-            items[k - 1 : k + 1] = [paths.choose(t, options) for options in pairs]
-    return TupleValue(tuple(items), list)
-
-
 @function(abs)
 def _abs(t: Trace, x: Value, /) -> Value:
     return operators.apply(t, abs, x)
@@ -174,6 +148,8 @@ def whole_number(t: Trace, value: Value, rounding: str) -> Value:
 
 @function(int)
 def _int(t: Trace, x: Value, /) -> Value:
+    if strings.is_readable(x):
+        return string_rules.as_int(t, x)
     return host_result(t, int, x) if _is_host_number(x) else whole_number(t, x, "Trunc")
 
 
@@ -214,12 +190,12 @@ def _is_host_number(value: Value) -> bool:
     return is_host(value, *values.STORAGE) and not isinstance(value.sample, np.complexfloating)
 
 
-def _sequence(kind: type, t: Trace, iterable: Value, /) -> Value:
-    return TupleValue(iteration.unpack(t, iterable), kind)
-
-
-function(tuple)(partial(_sequence, tuple))
-function(list)(partial(_sequence, list))
+@function(tuple)
+def _tuple(t: Trace, iterable: Value | None = None, /) -> Value:
+    if iterable is None:
+        return TupleValue(())
+    is_tuple = is_host(iterable, tuple) or getattr(iterable, "kind", None) is tuple
+    return iterable if is_tuple else TupleValue(iteration.unpack(t, iterable))
 
 
 @function(slice)

@@ -9,6 +9,8 @@ from functools import partial
 from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.access.slicing import MAX_BOUND
 from xla_launch.frontends.numpy.rules.definitions.python import iterators
+from xla_launch.frontends.numpy.rules.heap import lists, roots
+from xla_launch.frontends.numpy.rules.heap.lists import ListRef
 from xla_launch.frontends.numpy.rules.numeric.operands import (
     FALSE,
     ONE,
@@ -40,6 +42,8 @@ from xla_launch.frontends.numpy.symbolic.values import (
 
 # The length of an endless iterator. No loop lives to reach it.
 ENDLESS = 1 << 52
+# The combinations of more objects than this are too many to trace one by one.
+MAX_UNROLLED_POOL = 4
 
 
 def _is_fixed(value: Value) -> bool:
@@ -54,8 +58,16 @@ def snapshot(t: Trace, value: Value) -> IterableValue:
     """The items of an iterable as they are now, to be read in any order and any number of times."""
     if _is_fixed(value):
         return iteration.iterable_of(t, value)
-    is_vector = isinstance(value, values.ArrayValue)
-    copy = value_of(t, data_of(t, value)) if is_vector else run(t, list, value)
+    if isinstance(value, values.ArrayValue):
+        return iteration.iterable_of(t, value_of(t, data_of(t, value)))
+    if is_host(value, list) and len(value.sample) > MAX_UNROLLED_POOL:
+        if not all(type(x) in values.STORAGE for x in value.sample[:MAX_UNROLLED_POOL]):
+            roots.prefer_table(t, value)
+        elif len(value.sample) > iteration.MAX_SHORT_LIST:  # A change would put it in a table.
+            return iteration.iterable_of(t, value)
+    copy = value if isinstance(value, ListRef) else run(t, list, value)
+    if isinstance(copy, ListRef):
+        return lists.snapshot(t, copy)
     return iteration.iterable_of(t, copy)
 
 

@@ -1,0 +1,151 @@
+"""Slices, methods and operators of lists, sorting, `heapq` and `bisect`, against Python itself."""
+
+import bisect
+import heapq
+import random
+
+import pytest
+
+from tests.frontends.differential import compiled, run_both
+from xla_launch.frontends.numpy.rules.definitions.python import drawing, ordered
+
+DATA = """
+import bisect, heapq, operator, random
+r = random.Random(5)
+xs = [r.randrange(30) for _ in range(80)]
+ys = [r.random() for _ in range(80)]
+log = []
+def mixed(items):
+    h = 0
+    for x in items:
+        h = (h * 31 + int(x * 1000)) % 1000003
+    return h
+"""
+
+
+def each_step(body, steps=12, setup=""):
+    lines = "".join(f"    {line.strip()}\n" for line in body.strip().splitlines())
+    return f"{DATA}{setup}\nfor i in range({steps}):\n{lines}"
+
+
+def test_slices_are_read_assigned_and_deleted_with_any_bounds():
+    compiled(
+        each_step("""
+            a, b = 17 * i % 200 - 100, 43 * i % 200 - 100
+            log.append((mixed(xs[a:b]), mixed(xs[a:b:2 * i - 7]), mixed(xs[::-1])))
+            xs[a:b] = range(i + 20)
+            del xs[b : b + 3]
+            xs[i::i + 1] = [i] * len(xs[i::i + 1])
+        """)
+    )
+
+
+def test_methods_move_items_as_python_does():
+    compiled(
+        each_step("""
+            xs.insert(19 * i - 100, i)
+            log.append((xs.pop(i - 6), xs.pop(0), xs.count(i), i in xs, xs.index(xs[40], -70)))
+            xs.remove(xs[5 * i])
+            xs += [i, 2]
+            xs.extend(x for x in range(i) if x % 3)
+            xs.reverse()
+        """)
+    )
+
+
+def test_operators_make_new_lists():
+    compiled(
+        each_step("""
+            zs = xs[:i] + [7] + xs.copy()[-i:] * (i % 3)
+            zs[0] = i % 2 + xs[0]
+            log.append((mixed(zs), zs == xs[: len(zs)], zs[:2] < xs, list(xs) != xs))
+        """)
+    )
+
+
+def test_sorts_are_stable_in_both_directions():
+    compiled(
+        each_step(
+            """
+            log.append(mixed(sorted(range(7 * i), key=lambda k: xs[k] % 5, reverse=i % 2 == 0)))
+            pairs.sort(key=lambda p: (p[0] % (i + 1), -p[1] if p[1] > 0.5 else 0))
+            log.append(mixed(heapq.nlargest(3, (y for y in ys if y < 1 / (i + 1)))))
+            """,
+            setup="pairs = list(zip(xs, ys))",
+        )
+    )
+
+
+def test_heaps_and_sorted_lists_hold_their_items_in_pythons_order():
+    compiled(
+        each_step(
+            """
+            heapq.heappush(queue, (xs[i] % 4, ys[i]))
+            log.append(heapq.heappop(queue) if i % 3 else heapq.heappushpop(queue, (1, 0.5)))
+            heapq.heapify(xs)
+            xs[i] = 40 - i
+            bisect.insort(ranked, ys[i])
+            log.append(bisect.bisect_left(ranked, i, key=lambda y: int(12 * y)))
+            """,
+            setup="queue, ranked = [(0, 0.0), (2, 0.1)], [0.5]",
+        )
+    )
+
+
+def test_random_lists_of_any_length_take_the_same_draws():
+    compiled(
+        each_step("""
+            r.shuffle(xs)
+            log.append(mixed(r.sample(xs, i)))
+            log.append(mixed(r.choices(xs, ys, k=i)))
+        """)
+    )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "xs.remove(xs[0] + 100 * (i > 5))",
+        "xs[::20] = range(4 + i // 6)",
+        "ys[i] = float('nan') if i == 6 else 0.5; ys.sort()",
+        "xs.sort(key=lambda x: x + (xs[0] if i == 6 else 0))",
+    ],
+)
+def test_errors_and_nans_are_left_to_python(body):
+    assert run_both(each_step(body)).launches
+
+
+def test_the_definitions_agree_with_the_standard_library():
+    seeds = random.Random(0)
+    for size in [*range(40), 90, 3000]:
+        items = [(seeds.randrange(9), float(seeds.randrange(2))) for _ in range(size)]
+        ours, theirs = items.copy(), items.copy()
+        ordered.heapify(ours)
+        heapq.heapify(theirs)
+        for item in items[:50]:
+            name = seeds.choice(["heappush", "heapreplace", "heappushpop"])
+            assert getattr(ordered, name)(ours, item) is getattr(heapq, name)(theirs, item)
+            assert ordered.heappop(ours) is heapq.heappop(theirs)
+            assert ordered.bisect(True, items, item, 0, size, None) == bisect.bisect(items, item)
+        assert [*map(id, ours)] == [*map(id, theirs)]
+        for k in {0, min(size, 5), min(size, 6), size // 4, size // 2}:
+            assert drawing.sample(random.Random(k), items, k) == random.Random(k).sample(items, k)
+
+
+def test_deques_are_used_from_both_ends():
+    report = run_both(
+        each_step(
+            """
+            window.append(ys[i])
+            made = deque(xs[:i], 9)
+            made.appendleft(i)
+            log.append((float(np.mean(window)), made[-1], mixed(made), queue.popleft()))
+            queue.extend(made)
+            queue.appendleft(queue.pop())
+            queue[0] += len(window)
+            """,
+            steps=60,
+            setup="from collections import deque\nwindow, queue = deque(maxlen=7), deque(xs)",
+        )
+    )
+    assert ("loop", 16) in report.regions
