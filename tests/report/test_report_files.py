@@ -1,6 +1,7 @@
 """`--report`: the JSON, and the page in a real browser."""
 
 import json
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -81,6 +82,7 @@ def test_the_page_shows_text_as_text_in_light_and_dark_with_500_clusters(sandbox
     states = [state.replace("hot", "cold") for state in states]
     assert states == [*["cold"] * 3, "compiled", "cold", "compiled", "compiled", "cold", "refused"]
     assert HOSTILE in page.inner_text("#line-0-7")
+    assert page.inner_text("#summary") == report["summary"]
     assert (page.title(), page.locator("img").count()) == (f"xla-launch {NAME}", 0)
     assert (page.locator("details").count(), page.locator("svg").count()) == (500, 0)
     assert page.locator(".track .compile").count() == page.locator(".track .launch").count() == 500
@@ -100,3 +102,9 @@ def test_the_page_shows_text_as_text_in_light_and_dark_with_500_clusters(sandbox
     (light_page, light_text), (dark_page, dark_text) = brightness("light"), brightness("dark")
     assert light_page - light_text > 500 and dark_text - dark_page > 500
     assert (page.faults, page.requests_made) == ([], [path.as_uri()])
+
+    stored = json.loads((Path(__file__).with_name("version_1") / "report.json").read_text())
+    write(str(path), stored)
+    page.goto(path.as_uri())
+    assert (page.locator("#clusters details").count(), page.faults) == (2, [])
+    assert "u += os.getpid()" in page.inner_text("#refusals")
