@@ -25,6 +25,33 @@ def test_iterators_of_the_standard_library(target, items):
     assert {kind for kind, _ in report.regions} == {"loop"}
 
 
+@pytest.mark.parametrize(
+    "items", ["enumerate(zip(bodies, reversed(rows)))", "enumerate(zip(tuple(bodies), pairs))"]
+)
+def test_lists_of_objects_arrays_and_tuples(items):
+    compiled(f"""
+        class Body:
+            def __init__(self, x):
+                self.x = x
+        bodies = [*map(Body, np.arange(70.0).tolist())]
+        rows, pairs = [*map(np.copy, np.ones((70, 2)))], [*enumerate([0.5] * 70)]
+        for i, (body, row) in {items}:
+            body.x += i * row[1]
+    """)
+
+
+def test_pairs_of_objects():
+    compiled("""
+        import itertools
+        class Body:
+            def __init__(self, x):
+                self.x = x
+        bodies = [*map(Body, np.arange(15.0).tolist())]
+        for a, b in itertools.combinations(bodies, 2):
+            a.x += 0.25 * (b.x - bodies[3].x)
+    """)
+
+
 def test_a_string():
     compiled("""
         total = 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 
 from xla_launch.frontends.numpy.rules.access import iteration
+from xla_launch.frontends.numpy.rules.heap import lists
 from xla_launch.frontends.numpy.rules.library.builtins import enumerated, zipped
 from xla_launch.frontends.numpy.rules.numeric.operands import index_of, is_host, items_of, static
 from xla_launch.frontends.numpy.state.trace import Trace
@@ -37,8 +38,11 @@ def iterable(t: Trace, described: Value) -> IterableValue:
 def _items(t: Trace, value: Value) -> IterableValue:
     if isinstance(value, IterableValue):
         return value
-    table = iteration.table_of(t, value) if is_host(value, list) else None
-    return table or iteration.iterable_of(t, value)
+    if is_host(value, list, tuple) and (table := iteration.table_of(t, value)):
+        return table
+    if is_host(value, tuple):  # It is too long to be read item by item.
+        value = lists.derived(t, list, value)
+    return iteration.iterable_of(t, value)
 
 
 def _reversed(t: Trace, items: IterableValue, first_length: Value) -> IterableValue:
