@@ -49,10 +49,10 @@ class LoopSite(Site):
         if not self.is_available():
             return ((None, iterable),)
         if (cursor := cursor_for(iterable, self._expression)) is None:
-            return self._as_written([iterable], type(iterable).__name__)
+            return self._as_written([iterable], type(iterable).__name__, cells)
         return self._chunks(cursor, cells)
 
-    def _as_written(self, boxed: list[Any], kind: str) -> Iterator[Chunk]:
+    def _as_written(self, boxed: list[Any], kind: str, cells: Cells = None) -> Iterator[Chunk]:
         """Time a loop over something that cannot be split, as one plain chunk.
 
         The iterable comes in a list and is not kept, so that `break` closes a generator at once.
@@ -67,8 +67,10 @@ class LoopSite(Site):
                 self.hook_policy.visited(seconds)
                 if self.policy.is_hot:
                     detail = f"the loop goes over a {kind}"
-                    advice = "loop over a range or an array"
+                    advice = "make a list or a plain array of its items before the loop"
                     self.policy.refuse(Reason.UNSUPPORTED_TYPE, detail, advice)
+            if self.policy.is_hot and self.session.wants_reasons and not self.region.collection:
+                self.survey_body(sys._getframe(self._hook_depth), cells)
         except GeneratorExit:
             raise
         except BaseException as error:

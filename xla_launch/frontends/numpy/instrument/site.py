@@ -104,7 +104,7 @@ class Site:
             THREAD.is_dispatching = True
             is_ready = self.dispatcher is None and may_trace and self._can_have_numpy(frame, visit)
             if is_ready and self.policy.should_trace(visit):
-                self.dispatcher = self._new_dispatcher(frame, visit)
+                self.dispatcher = self._new_dispatcher(frame)
             if self.dispatcher is None or not self.hook_policy.may_run_guards():
                 return None
             started = plain_clock()
@@ -114,6 +114,17 @@ class Site:
             return match
         finally:
             THREAD.is_dispatching = False
+
+    def survey_body(self, frame: FrameType, cells: Cells) -> None:
+        """For a report, look once for the obstacles in a loop that no launch can enter."""
+        if self.dispatcher is None and "numpy" in sys.modules:
+            try:
+                THREAD.is_dispatching = True
+                self.dispatcher = self._new_dispatcher(frame)
+                if self.dispatcher:
+                    self.dispatcher.survey_body(frame, cells)
+            finally:
+                THREAD.is_dispatching = False
 
     def _can_have_numpy(self, frame: FrameType, visit: Visit) -> bool:
         """Whether the script has imported NumPy, or we may do so for this region."""
@@ -148,7 +159,7 @@ class Site:
             self._numpy_obstacle = f"the script could not be read: {error!r}"
         self._judged_with = len(sys.modules)
 
-    def _new_dispatcher(self, frame: FrameType, visit: Visit) -> Dispatcher | None:
+    def _new_dispatcher(self, frame: FrameType) -> Dispatcher | None:
         """Import the tracer, unless the region is eager JAX's."""
         if "jax" in sys.modules:
             from xla_launch.frontends.numpy.instrument.eager_jax import is_eager_jax
