@@ -45,6 +45,9 @@ class Characters(Compound):
     def is_like(self, other: Value) -> bool:
         return isinstance(other, Characters) and len(other.words) == len(self.words)
 
+    def revived(self, t: Trace) -> Compound:
+        return self
+
     def recipe(self, t: Trace) -> Deferred:
         return Deferred(lambda words: unpack(words), self.words, "")
 

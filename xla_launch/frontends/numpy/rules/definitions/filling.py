@@ -14,3 +14,23 @@ def extend(items: list[Any], source: Iterable[Any]) -> None:
 def update(entries: dict[Any, Any], pairs: Iterable[Any]) -> None:
     for key, value in pairs:
         entries[key] = value
+
+
+def assign(entries: dict[Any, Any], keys: Iterable[Any], value: Any) -> None:
+    for key in keys:
+        entries[key] = value
+
+
+def merge(entries: dict[Any, Any], other: dict[Any, Any]) -> None:
+    for key, value in other.items():
+        entries[key] = value
+
+
+def count(counts: dict[Any, int], keys: Iterable[Any]) -> None:
+    for key in keys:
+        counts[key] = counts.get(key, 0) + 1
+
+
+def add(items: set[Any], source: Iterable[Any]) -> None:
+    for item in source:
+        items.add(item)

@@ -15,6 +15,7 @@ import numpy as np
 
 from xla_launch.frontends.numpy.rules.drawing.graph_loops import emit_while
 from xla_launch.frontends.numpy.rules.numeric.operands import index_of, is_host
+from xla_launch.frontends.numpy.state.paths import Option
 from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.symbolic import characters
 from xla_launch.frontends.numpy.symbolic.characters import (
@@ -34,6 +35,7 @@ from xla_launch.ops.builder import Symbol
 MIN_CAPACITY = 64
 # A longer constant is an input, which keeps it out of the compiler and the cache key.
 MAX_EMBEDDED_LETTERS = 256
+MAX_CONSTANT_OPTIONS = 8
 # The cost model's guess at how far two strings agree.
 _GUESSED_MATCH = 4
 
@@ -240,6 +242,20 @@ def as_characters(t: Trace, string: Value, width: int | None = None) -> Characte
     words, has_more = words_of(t, string, width)
     t.deopt_if(has_more, "a string is longer than the others")
     return Characters(tuple(t.scalar(word, int) for word in words))
+
+
+def made_alike(t: Trace, options: Sequence[Option]) -> Sequence[Option]:
+    """The options with their strings as `Characters` of one width, so that those merge into one.
+
+    A few constants are better left as they are, since every rule can take those.
+    """
+    texts = [x for _, x in options if is_readable(x)]
+    if len(texts) <= MAX_CONSTANT_OPTIONS and all(isinstance(x, HostValue) for x in texts):
+        return options
+    widths = [width_of(t, x) or 0 for x in texts]
+    if len(texts) < 2 or not all(widths):
+        return options
+    return [(c, as_characters(t, x, max(widths)) if x in texts else x) for c, x in options]
 
 
 def short_letters(t: Trace, string: Value) -> Letters | None:

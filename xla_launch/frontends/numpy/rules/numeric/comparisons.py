@@ -137,7 +137,7 @@ def _compare_items(t: Trace, symbol: Any, a: Value, b: Value, depth: int) -> Val
     """Compare two sequences by their first items that differ, or else by their lengths."""
     if depth >= MAX_DEPTH:
         raise too_large("lists that are compared are nested very deeply", "compare flat lists")
-    left, right = _items(t, a), _items(t, b)
+    left, right = short_items(t, a), short_items(t, b)
     pairs = list(zip(left, right, strict=False))
     by_length = HostValue(operators.OPERATORS[symbol][0](len(left), len(right)))
     if symbol in (ast.Eq, ast.NotEq):
@@ -157,7 +157,7 @@ def _compare_items(t: Trace, symbol: Any, a: Value, b: Value, depth: int) -> Val
     return from_item(0)
 
 
-def _items(t: Trace, sequence: Value) -> tuple[Value, ...]:
+def short_items(t: Trace, sequence: Value) -> tuple[Value, ...]:
     """The items of a short sequence, which may be one of the script's named tuples."""
     is_named = isinstance(sequence, HostValue) and type(sequence.sample) not in (tuple, list)
     if is_named and isinstance(sequence, HostValue) and isinstance(sequence.sample, tuple):

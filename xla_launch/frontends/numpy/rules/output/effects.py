@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
 
-from xla_launch.frontends.numpy.rules.access import appends
+from xla_launch.frontends.numpy.rules.access import row_logs
 from xla_launch.frontends.numpy.rules.output import texts
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.refusal import too_large, unsupported_call
@@ -60,10 +60,10 @@ def record(t: Trace, name: str, kind: str, prepare: Prepare, *arguments: Value) 
             "collect the values in a list, and write them after the loop",
         )
     refuse_if_rare(t, f"`{name}`")
-    log.rows = log.rows or appends.RowLog(t.new_counter())
+    log.rows = log.rows or row_logs.RowLog(t.new_counter())
     shown = (texts.snapshot(t, x) if texts.is_text(x) else x for x in arguments)
     row = TupleValue((t.scalar(log.trip, int), HostValue(prepare), *shown))
-    appends.add_row(t, log.rows, row, _limit_output(t, row), is_snapshot=True)
+    row_logs.add_row(t, log.rows, row, _limit_output(t, row), is_snapshot=True)
     log.is_in_memory &= kind == IN_MEMORY
 
 

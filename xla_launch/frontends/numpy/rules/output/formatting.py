@@ -8,7 +8,7 @@ from string import Formatter
 from typing import Any
 
 from xla_launch.frontends.numpy.rules.access import iteration
-from xla_launch.frontends.numpy.rules.lookup import enums, string_rules  # noqa: F401
+from xla_launch.frontends.numpy.rules.lookup import dicts, enums, sets, string_rules  # noqa: F401
 from xla_launch.frontends.numpy.rules.output.texts import is_text, spread, static_text, text
 from xla_launch.frontends.numpy.rules.registry import function, method
 from xla_launch.frontends.numpy.state.trace import Trace

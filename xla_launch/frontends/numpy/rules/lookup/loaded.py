@@ -1,0 +1,123 @@
+"""The script's own dicts and sets, as tables."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from xla_launch.frontends.numpy.rules.heap import lists
+from xla_launch.frontends.numpy.rules.heap.lists import ListRef
+from xla_launch.frontends.numpy.rules.lookup import keys, snapshots
+from xla_launch.frontends.numpy.rules.lookup.keys import Layout
+from xla_launch.frontends.numpy.rules.lookup.snapshots import Snapshot
+from xla_launch.frontends.numpy.rules.lookup.tables import DICTS, Plan, Storage, Table
+from xla_launch.frontends.numpy.state.trace import Trace, type_of
+from xla_launch.frontends.numpy.state.write_backs import WriteBack, WriteBacks
+from xla_launch.frontends.numpy.symbolic.emitter import INT
+from xla_launch.frontends.numpy.symbolic.hints import Restart
+from xla_launch.frontends.numpy.symbolic.integers import Index
+from xla_launch.frontends.numpy.symbolic.refusal import aliasing
+from xla_launch.frontends.numpy.symbolic.values import (
+    Buffer,
+    HostValue,
+    Value,
+)
+
+if TYPE_CHECKING:
+    from xla_launch.frontends.numpy.dispatch.transaction.outputs import Results
+    from xla_launch.frontends.numpy.dispatch.transaction.rebuilding import Rebuilder
+
+MIN_CAPACITY = 16
+
+
+class LoadedTable(Table):
+    """One of the script's dicts or sets. Each launch loads it, and commits what has changed."""
+
+    def __init__(self, t: Trace, plan: Plan, source: HostValue) -> None:
+        super().__init__(Storage(t, plan))
+        self.source, self.kind = source, type(source.sample)
+        self._snapshot = snapshots.take(t, source)
+        self._is_changed = False
+        t.part(WriteBacks).plans.append(self._write_back)
+
+    def key_list(self, t: Trace) -> ListRef:
+        return lists.derived(t, Snapshot.key_list, self._snapshot)
+
+    def value_list(self, t: Trace) -> ListRef:
+        return lists.derived(t, Snapshot.value_list, self._snapshot)
+
+    def count(self, t: Trace) -> Index:
+        if self.plan.grows:
+            return super().count(t)
+        count = t.feed(t.guards.read(len, self.source), type_of(INT))
+        return t.ints.bounded(count, (0, self.capacity(t)))
+
+    def capacity(self, t: Trace) -> int:
+        if self.plan.grows:
+            return super().capacity(t)
+        return int(t.guards.pin(t.guards.read(_capacity_for, self.source)))
+
+    def factory(self, t: Trace) -> Value:
+        return t.heap.read(t.heap.slot("member", self.source, "default_factory"))
+
+    def _first_layout(self, t: Trace, key: Value) -> Layout:
+        own = [*self.source.sample]
+        return keys.layout_of(own) if own else keys.layout_for(t, key)
+
+    def _open(self, t: Trace, layout: Layout) -> list[Buffer]:
+        return snapshots.load_hash_table(t, self._snapshot, layout, self.capacity(t))
+
+    def _note_change(self, t: Trace) -> None:
+        self._is_changed = True
+        t.heap.changed_holders.add(id(self.source.sample))
+
+    def _write_back(self, rebuilder: Rebuilder) -> WriteBack:
+        t, outputs = rebuilder.t, rebuilder.outputs
+        entries = (slot for slot in (*t.heap.reads, *t.stored) if slot.kind == "item")
+        if any(slot.holder == id(self.source.sample) for slot in entries):
+            raise aliasing(
+                "a dict is looked up by a key that varies, and also holds attributes or arguments",
+                "look the key up in a copy of it",
+            )
+        if not self._is_changed:
+            return lambda results: ()
+        get_snapshot = outputs.host_value(self._snapshot)
+        get_keys = rebuilder.getter(self.key_list(t)) if self.plan.grows else None
+        get_values = rebuilder.getter(self.value_list(t)) if self.kind in DICTS else None
+        get_marks = self.marks_getter(rebuilder)
+
+        def write_back(results: Results) -> list[tuple[Any, ...]]:
+            snapshot: Snapshot = get_snapshot(results)
+            new_keys = get_keys(results) if get_keys else snapshot.keys
+            if get_values:
+                return snapshot.dict_changes(new_keys, get_values(results), get_marks(results))
+            return snapshot.set_changes(new_keys, get_marks(results))
+
+        return write_back
+
+
+def _capacity_for(container: Any) -> int:
+    return max(1 << len(container).bit_length(), MIN_CAPACITY)
+
+
+class _Loaded(dict[int, LoadedTable]):
+    """A part of the trace: its tables, by the `id` of the script's object."""
+
+    def __init__(self, t: Trace) -> None:
+        super().__init__()
+
+
+def is_table(t: Trace, source: HostValue) -> bool:
+    return (Plan, id(source.sample)) in t.hints.choices
+
+
+def table_of(t: Trace, source: HostValue) -> LoadedTable:
+    """The object's table. The trace restarts if it has already used the object in another way."""
+    identity, tables = id(source.sample), t.part(_Loaded)
+    if not is_table(t, source):
+        t.hints.choices[Plan, identity] = Plan()
+        if identity in t.heap.holders:
+            raise Restart
+    t.heap.hold(source)
+    if identity not in tables:
+        tables[identity] = LoadedTable(t, t.hints.choices[Plan, identity], source)
+    return tables[identity]
