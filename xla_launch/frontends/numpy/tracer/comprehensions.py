@@ -17,7 +17,8 @@ from xla_launch.frontends.numpy.rules.heap import lists
 from xla_launch.frontends.numpy.rules.numeric.operands import fixed_data, is_host
 from xla_launch.frontends.numpy.source.syntax import summarize
 from xla_launch.frontends.numpy.state import paths, sizes
-from xla_launch.frontends.numpy.state.structures import FixedList
+from xla_launch.frontends.numpy.state.structures import FixedList, Instance
+from xla_launch.frontends.numpy.state.tables import layouts
 from xla_launch.frontends.numpy.state.tables.references import ListRef
 from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.symbolic import refusal, values
@@ -140,6 +141,8 @@ def _unrolled(
     result, contents, first_step = [], [], t.g.steps_built
     for item in produce(0):
         result.append(item)
+        if len(result) == 1 and isinstance(node, ast.ListComp) and _prefers_table(first, item):
+            _fill_table(t, (frame.call_path[:-1], node))
         if may_roll and values.number_kind(item) and isinstance(first.count, int):
             expected_steps = (t.g.steps_built - first_step) * first.count // len(result)
             if expected_steps > loops.MAX_UNROLLED_STEPS and first.count > 2 and not clauses[0].ifs:
@@ -152,6 +155,12 @@ def _unrolled(
             "have it give out a `.copy()`",
         )
     return tuple(result)
+
+
+def _prefers_table(source: IterableValue, item: Value) -> bool:
+    """Whether it makes so many instances that the loops over them should not be unrolled."""
+    is_long = source.indexable and source.count not in range(iteration.MAX_SHORT_LIST + 1)
+    return is_long and isinstance(item, Instance) and layouts.is_plain_class(item.kind)
 
 
 class _RowFiller:

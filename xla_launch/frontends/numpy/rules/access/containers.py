@@ -8,7 +8,8 @@ from typing import cast
 from xla_launch.frontends.numpy.rules.access import appends, indexing, iteration, slicing, stores
 from xla_launch.frontends.numpy.rules.heap import roots
 from xla_launch.frontends.numpy.rules.numeric import operands
-from xla_launch.frontends.numpy.state import paths
+from xla_launch.frontends.numpy.state import list_forms, paths
+from xla_launch.frontends.numpy.state.structures import FixedList
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import protocols, values
 from xla_launch.frontends.numpy.symbolic.frames import Slot
@@ -43,6 +44,8 @@ def delete(t: Trace, container: Value, index: Value) -> None:
 
 
 def _get(t: Trace, container: Value, index: Value) -> Value:
+    if _is_too_long_to_pick(t, container, index):
+        list_forms.restart_as(t, container, "dynamic")
     if (result := protocols.apply(t, "getitem", container, index)) is not NotImplemented:
         return cast(Value, result)
     if isinstance(container, ArrayValue):
@@ -73,6 +76,16 @@ def _get(t: Trace, container: Value, index: Value) -> Value:
         roots.prefer_table(t, container)
     items = operands.items_of(t, container)
     return iteration.pick(t, items, slicing.position(t, k, len(items)))
+
+
+def _is_too_long_to_pick(t: Trace, container: Value, index: Value) -> bool:
+    """Whether a run-time position is read from many items of a list that the region has made."""
+    is_made = isinstance(container, values.TupleValue | FixedList) and container.kind is list
+    if not is_made or isinstance(index, HostValue) or not operands.is_integer(index):
+        return False
+    return len(operands.items_of(t, container)) > paths.MAX_OPTIONS and container in t.part(
+        list_forms.Sites
+    )
 
 
 def _put(t: Trace, container: Value, index: Value, value: Value) -> None:

@@ -123,7 +123,7 @@ def move_instance(t: Trace, instance: Instance, target: Slot | None = None) -> V
     tables, key = t.part(Tables), Key("instance", instance.kind)
     if instance.is_private(t):
         instance.absorb(t)
-    moving.require_no_holders(t, key, lambda x: instance in values.parts(x), target)
+    moving.require_no_holders(t, key, partial(holds, instance), target)
     if instance.frozen or not instance.is_private(t):
         raise moving.is_shared()
     table, own, extent = tables.table(key), instance.entries(t), tables.schema.extent(key)
@@ -146,6 +146,11 @@ def move_instance(t: Trace, instance: Instance, target: Slot | None = None) -> V
     instance.retire(f"{values.describe(instance)} is used after it went into a list")
     moving.note_moved(t, instance, moved)
     return moved
+
+
+def holds(instance: Instance, value: Value) -> bool:
+    """Whether the value is or contains the instance."""
+    return instance in values.parts(value)
 
 
 def _storable_host(t: Trace, expected: Layout, host: HostValue) -> Value:

@@ -19,9 +19,9 @@ from xla_launch.frontends.numpy.state.tables import layouts
 from xla_launch.frontends.numpy.state.tables.layouts import Key, Number
 from xla_launch.frontends.numpy.state.tables.references import ListRef as ListRef
 from xla_launch.frontends.numpy.state.tables.storage import MIN_ROOM, Table, Tables
-from xla_launch.frontends.numpy.state.trace import Trace
+from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.symbolic import values, windows
-from xla_launch.frontends.numpy.symbolic.emitter import Condition
+from xla_launch.frontends.numpy.symbolic.emitter import INT, Condition
 from xla_launch.frontends.numpy.symbolic.hints import Restart
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.protocols import implements
@@ -326,6 +326,10 @@ def walked(t: Trace, value: Value) -> Value:
 @implements("iter", ListRef)
 def _iterable(t: Trace, xs: ListRef) -> IterableValue:
     table, outer, count = xs.table, t.scope, length(t, xs)
+    if isinstance(count, int) and count and table.fixed_length is None:
+        # An unrolled loop could not tell that its body changes the length.
+        zero = t.ints.bounded(t.feed(HostValue(0), type_of(INT)), (-count, 0))
+        count = t.ints.add(count, zero)
     lengths = table.lengths and outer.written.get(table.lengths)
 
     def item(k: Index) -> Value:
@@ -360,7 +364,7 @@ def position(t: Trace, xs: ListRef, index: Value) -> Index:
     """Return the position that an index stands for. One that is out of range is left to Python."""
     kinds = {values.number_kind(x) for _, x in values.options_of(index)}
     if bool in kinds and kinds <= {bool, int}:
-        index = t.scalar(operands.number_as(t, index, values.STORAGE[int]), int)
+        index = t.scalar(operands.number_as(t, index, INT), int)
     return slicing.position(t, operands.index_of(t, index), length(t, xs))
 
 

@@ -118,11 +118,24 @@ def reconcile(t: Trace, start: Value, end: Value) -> None:
             tables = t.part(Tables)
             tables.schema.unify(lists.as_list(t, a).table.key, lists.as_list(t, b).table.key)
             tables.check()
+        if isinstance(b, Instance) and layouts.is_plain_class(b.kind) and _is_linked(a, b):
+            key = Key("instance", b.kind)
+            moving.require_no_holders(t, key, partial(items.holds, b), None)
         for host, other in ((a, b), (b, a)):
             if isinstance(host, HostValue) and layouts.is_plain_class(kind := type(host.sample)):
                 is_instance = isinstance(other, InstanceRef) and other.kind is kind
                 if is_instance or operands.is_host(other, kind):
                     roots.keep_in_table(t, host)
+
+
+def _is_linked(old: Value, new: Instance) -> bool:
+    """Whether the new instance replaces one in a table, or refers to another of its class."""
+    others = [x for value in new.fields.values() for x in values.parts(value)]
+    if isinstance(old, InstanceRef) and old.kind is new.kind:
+        return True
+    return any(
+        operands.is_host(x, new.kind) or getattr(x, "kind", None) is new.kind for x in others
+    )
 
 
 def _counterparts(start: Value, end: Value) -> Iterator[tuple[Value, Value]]:
