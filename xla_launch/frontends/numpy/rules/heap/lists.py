@@ -67,7 +67,9 @@ def _table(t: Trace, site: object, length: Index) -> Table:
     if isinstance(length, int):
         extent.cover(length, length)
     else:
-        extent.cover(0, sizes.capacity(t, length) or MIN_ROOM)
+        # Only the first bound counts. In `xs = xs[:k] + xs[k:]` each would raise the next.
+        bound = sizes.capacity(t, length) or MIN_ROOM
+        extent.cover(0, t.hints.choices.setdefault((key, tables.schema.revisions), bound))
     tables.check()
     return tables.table(key)
 
