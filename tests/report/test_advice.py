@@ -5,7 +5,7 @@ import pytest
 from tests.frontends.differential import compiled, run_both
 from xla_launch.report.reasons import advice_for
 
-PRELUDE = "import fractions, json, os, xla_launch\nx = np.arange(1.0, 9.0)\n"
+PRELUDE = "import os, xla_launch\nx = np.arange(1.0, 9.0)\n"
 LOOP = "for i in range(40):\n    "
 # The advice, the program, and the replacements that follow it.
 CASES = [
@@ -27,7 +27,10 @@ CASES = [
     (
         "final shape",
         f"{LOOP}x = np.append(x, x[-1] * 0.5)",
-        {"x = np.append(x, x[-1] * 0.5)": "x[8 + i] = x[7 + i] * 0.5", LOOP: f"x = np.pad(x, (0, 40))\n{LOOP}"},
+        {
+            "x = np.append(x, x[-1] * 0.5)": "x[8 + i] = x[7 + i] * 0.5",
+            LOOP: f"x = np.pad(x, (0, 40))\n{LOOP}",
+        },
     ),
     (
         "`np.asarray`",
@@ -37,7 +40,10 @@ CASES = [
     (
         "use a mask",
         f"{LOOP}x += x[i % 4 :: 3].sum() / 99",
-        {"x[i % 4 :: 3]": "x[(k >= i % 4) & ((k - i % 4) % 3 == 0)]", LOOP: f"k = np.arange(8)\n{LOOP}"},
+        {
+            "x[i % 4 :: 3]": "x[(k >= i % 4) & ((k - i % 4) % 3 == 0)]",
+            LOOP: f"k = np.arange(8)\n{LOOP}",
+        },
     ),
     (
         "put the `try` around the loop",

@@ -2,8 +2,30 @@
 
 import json
 import sys
+import threading
+import time
 
 import pytest
+
+from xla_launch.report.stacks import frames_of
+
+
+def test_a_sample_at_a_jump_that_has_no_line_stays_in_its_loop():
+    found = []
+
+    def spin():
+        while len(found) < 20:
+            for i in range(50):
+                if i < 0:
+                    i = -i
+
+    thread = threading.Thread(target=spin)
+    thread.start()
+    while len(found) < 20:
+        found += [x[1] - x[3] for x in frames_of(thread.ident) if x[2].endswith(".spin")]
+        time.sleep(0)
+    thread.join()
+    assert set(found[1:]) <= {1, 2, 3, 4}
 
 
 def test_every_kind_of_time_is_mentioned(sandbox):

@@ -101,7 +101,7 @@ class Account:
                 found[refused].setdefault(refusal, is_certain)
         compiled = set(map(_block, self._compiled))
         for region, refusals in found.items():
-            block = region and _block(region)
+            block = _block(region) if region else None
             yield region, Place("refused", block, None, 0.0, refusals, block in compiled)
 
     def _share_out(self, samples: Samples) -> None:

@@ -94,7 +94,7 @@ def _timed(regions: Sequence[RegionRecord], seconds: float) -> Cause:
         return Cause("each run of it is too short to gain by itself", advice)
     if seconds < 2 * FIRST_TRACE_SECONDS:
         return Cause("it ran too briefly for compiling to pay", _TRY_IT)
-    return Cause("it ran too few times, or too late in the run, to be tried", _TRY_IT)
+    return Cause("it ran too few times, or in too short stretches, to be tried", _TRY_IT)
 
 
 def _without_hook(block: Block) -> Cause:

@@ -52,7 +52,7 @@ def describe(
     cells and so have a `cell_name`.
     """
     writer, now = _DocumentWriter(folder, snapshot.started, cell_name), time.monotonic()
-    samples, seconds = sampler and sampler.samples(now), now - snapshot.started
+    samples, seconds = sampler.samples(now) if sampler else None, now - snapshot.started
     account = Account(snapshot, samples, seconds, Outline(writer.lines), settings or Settings())
     refusals = _refusals(snapshot, account)
     summed = writer.account(account, {refusal: i for i, refusal in enumerate(refusals)})

@@ -9,18 +9,17 @@ from collections.abc import Container, Sequence
 from enum import Enum, StrEnum, auto
 from functools import cache
 from itertools import accumulate, chain, repeat, takewhile
+from types import CodeType
 from typing import NamedTuple
 
 from xla_launch.ownership import PACKAGE_FOLDERS, STANDARD_LIBRARY, is_our_file, is_users_file
 
 MAX_DEPTH = 2000
 _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_FACTS = operator.attrgetter(
-    "f_code.co_filename", "f_lineno", "f_code.co_qualname", "f_code.co_firstlineno"
-)
+_FACTS = operator.attrgetter("f_code", "f_lineno", "f_lasti")
 
 # A frame's file, line, function, and that function's first line.
-RawFrame = tuple[str, int | None, str, int]
+RawFrame = tuple[str, int, str, int]
 
 
 class Activity(StrEnum):
@@ -93,7 +92,16 @@ def frames_of(thread: int) -> list[RawFrame]:
     tables = map(operator.call, [sys._current_frames])
     innermost = map(operator.methodcaller("get", thread), tables)
     frames = accumulate(chain(innermost, repeat("f_back", MAX_DEPTH)), getattr)
-    return [*map(_FACTS, takewhile(bool, frames))][::-1]
+    return [
+        (x.co_filename, line or _line_before(x, offset), x.co_qualname, x.co_firstlineno)
+        for x, line, offset in reversed([*map(_FACTS, takewhile(bool, frames))])
+    ]
+
+
+def _line_before(code: CodeType, offset: int) -> int:
+    """The last line ahead of an instruction that has none, such as a loop's jump back."""
+    lines = [line for start, _, line in code.co_lines() if line and start <= offset]
+    return lines[-1] if lines else code.co_firstlineno
 
 
 def stack_of(frames: Sequence[RawFrame], instrumented: Container[str]) -> Stack:
@@ -106,7 +114,7 @@ def stack_of(frames: Sequence[RawFrame], instrumented: Container[str]) -> Stack:
     for frame, role in zip(frames[start:], roles[start:], strict=True):
         file, line, function, first_line = frame
         if role is _Role.SCRIPT and not is_calling_out:
-            lines.append(Line(file, line or first_line, function, first_line))
+            lines.append(Line(file, line, function, first_line))
             inside = []
             continue
         inside.append(frame)

@@ -129,8 +129,11 @@ class Session:
     @property
     def wants_reasons(self) -> bool:
         """Whether someone may ask why code was not compiled, and what that cost."""
-        settings = self.settings
-        return settings.explain or settings.report is not None or "IPython" in sys.modules
+        return self.is_asked_for_reasons or "IPython" in sys.modules
+
+    @property
+    def is_asked_for_reasons(self) -> bool:
+        return self.settings.explain or self.settings.report is not None
 
     def disable(self) -> None:
         self.enabled = False

@@ -47,6 +47,8 @@ MAX_STOPS = 4
 MAX_UNPAGED_BYTES = 1 << 27
 # Side exits that have taken this long are worth the traces that find all their obstacles.
 SURVEYED_EXIT_SECONDS = 0.1
+# The work that may go to finding all of one region's obstacles.
+SURVEY_SECONDS, UNASKED_SURVEY_SECONDS = 3.0, 0.1
 _TRACING = threading.Lock()
 
 
@@ -265,10 +267,13 @@ class Dispatcher:
         trace = partial(
             tracing.specialize, inputs=inputs, settings=self.policy.settings, assumed=assumed
         )
-        with overhead(is_charged=False):
+        # In a notebook no one has asked yet, so the search is short and the budget pays for it.
+        is_asked = self.policy.session.is_asked_for_reasons
+        seconds = SURVEY_SECONDS if is_asked else UNASKED_SURVEY_SECONDS
+        with overhead(is_charged=not is_asked):
             from xla_launch.frontends.numpy.dispatch.surveying import obstacles_in
 
-            found = obstacles_in(self.region, trace, only_body)
+            found = obstacles_in(self.region, trace, seconds, only_body)
         self.policy.report_obstacles(found)
 
     def _specialize(self, inputs: tuple[Any, ...]) -> Specialization | tracing.FailedTrace:

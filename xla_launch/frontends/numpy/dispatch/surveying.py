@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from time import thread_time
 
 from xla_launch.frontends.numpy.dispatch.specialization import Specialization
 from xla_launch.frontends.numpy.dispatch.tracing import FailedTrace
@@ -14,23 +15,27 @@ from xla_launch.metrics.events import Reason, Refusal
 from xla_launch.runtime.process.signals import is_from_script
 
 # Each round is a whole trace, and finds at least one obstacle.
-MAX_ROUNDS = 16
+MAX_ROUNDS = 32
 
 TraceRegion = Callable[[Region], Specialization | FailedTrace]
 
 
-def obstacles_in(region: Region, trace: TraceRegion, only_body: bool) -> dict[Refusal, bool]:
+def obstacles_in(
+    region: Region, trace: TraceRegion, seconds: float, only_body: bool
+) -> dict[Refusal, bool]:
     """Find the region's obstacles, each with whether it is in the way whatever branches are taken.
 
     The region is traced again and again, each time without the statements that were refused.
+    No round starts after `seconds` of work.
     `only_body` is for a loop over something that no trace can be given.
     """
     survey, found = Survey(), dict[Refusal, bool]()
     region = _body_of(survey, region) if only_body else region
-    token = SURVEY.set(survey)
+    token, deadline = SURVEY.set(survey), thread_time() + seconds
     try:
         for _ in range(MAX_ROUNDS):
-            if not (next_region := _round(survey, region, trace, found)):
+            next_region = _round(survey, region, trace, found)
+            if next_region is None or thread_time() > deadline:
                 break
             region = next_region
     except Exception as error:  # No rule expects the values that a skipped statement leaves.
@@ -45,11 +50,11 @@ def _round(
     survey: Survey, region: Region, trace: TraceRegion, found: dict[Refusal, bool]
 ) -> Region | None:
     """Trace once, and add to `found`. Returns what to trace next, if that may show more."""
-    skipped, survey.latest = len(survey.skipped), None
+    skipped = len(survey.skipped)
     result = trace(region)
     fatal = result.refusal if isinstance(result, FailedTrace) else None
     start = Location(region.file, region.statements[0].lineno)
-    exits = [x.record(start) for x in survey.latest.side_exits] if survey.latest else []
+    exits = [x.record(start) for x in survey.side_exits]
     met = {x: False for x in exits if x in survey.blamed} | survey.callees
     if fatal and not (skipped and _may_be_consequence(survey, fatal)):
         met[fatal] = True

@@ -22,6 +22,12 @@ class Refused(Exception):
         self.advice = advice
         self.location: Location | None = None
 
+    def about(self, *keys: object) -> None:
+        """Name the variables or attributes at fault, of the keys that are the script's names."""
+        names = (x for x in keys if type(x) is str and x.isidentifier() and x != "cell_contents")
+        if listed := " and ".join(f"`{name}`" for name in dict.fromkeys(names)):
+            self.detail = f"in {listed}, {self.detail}"
+
     def record(self, default: Location) -> Refusal:
         """Return the record for the report, placed at `default` if no statement claimed it."""
         file, line = self.location or default

@@ -39,7 +39,7 @@ class Survey:
     - `blamed`: the innermost statement from which each refusal came.
     - `callees`: the refusals of other calls in the statements that were passed over.
     - `guessed`: the variables that those statements would have assigned.
-    - `latest`: the last trace that got as far as a statement.
+    - `side_exits`: those of the last trace that got as far as a statement.
     """
 
     def __init__(self) -> None:
@@ -47,12 +47,12 @@ class Survey:
         self.blamed: dict[Refusal, ast.stmt] = {}
         self.callees: dict[Refusal, bool] = {}
         self.guessed: set[str] = set()
-        self.latest: Trace | None = None
+        self.side_exits: list[Refused] = []
         self._single_passes: dict[ast.stmt, ast.For] = {}
 
     def statement(self, t: Trace, frame: Frame, node: ast.stmt, trace: TraceStatement) -> None:
         """Trace a statement, or pass over it if it is an obstacle or depends on one."""
-        self.latest = t
+        self.side_exits = t.side_exits
         if is_our_file(frame.file) or node in self._single_passes.values():
             return trace(t, frame, node)
         if node not in self.skipped:
@@ -97,7 +97,7 @@ class Survey:
         elif isinstance(node, ast.With | ast.Try | ast.TryStar):
             run([*node.body, *getattr(node, "orelse", ()), *getattr(node, "finalbody", ())])
         elif blocks and not is_definition:
-            _branch_at_run_time(t, [partial(run, block) for block in (*blocks, [])])
+            _branch_at_run_time(t, [*(partial(run, block) for block in blocks), lambda: None])
 
     def _try_callee(self, t: Trace, frame: Frame, call: ast.Call, place: Location) -> None:
         """Call the callee on unknown arguments, which shows what it is refused for by itself."""
