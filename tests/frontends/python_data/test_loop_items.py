@@ -52,6 +52,17 @@ def test_pairs_of_objects():
     """)
 
 
+@pytest.mark.parametrize("items", ["d.items()", "zip(d, d.values())"])
+def test_a_dict(items):
+    compiled(f"""
+        d = dict(zip(range(90, 0, -3), np.arange(30.0).tolist()))
+        total = 0.0
+        for key, x in {items}:
+            total = total * 0.5 + key * x
+            d[key] = total
+    """)
+
+
 def test_a_string():
     compiled("""
         total = 0
@@ -67,7 +78,7 @@ def test_a_string():
         ("d = {k: k + 1 for k in range(20)}", "d.items()", "d[i + 50] = d.pop(0, 1)"),
         ("d = {k: k + 1 for k in range(20)}", "d.items()", "d[50] = 1"),
         ("xs = list(range(20))", "enumerate(reversed(xs))", "xs.append(7)"),
-        ("xs = list(range(20))", "enumerate(reversed(xs))", "xs.pop()"),
+        ("xs = list(range(20))", "enumerate(reversed(xs))", "del xs[-9:]"),
     ],
 )
 def test_a_loop_that_meddles_with_what_it_goes_over(setup, items, meddling):

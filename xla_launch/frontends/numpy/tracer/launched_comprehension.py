@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from xla_launch.frontends.numpy.rules.access import appends
-from xla_launch.frontends.numpy.rules.numeric.operands import fixed_data, is_host, truth
+from xla_launch.frontends.numpy.rules.numeric.operands import fixed_data, truth
 from xla_launch.frontends.numpy.source import generator_syntax
 from xla_launch.frontends.numpy.source.collecting import Collection
 from xla_launch.frontends.numpy.state import paths
@@ -87,8 +87,14 @@ def _require_key(t: Trace, collection: Collection, key: Value) -> None:
     if isinstance(key, TupleValue) and key.kind is not list:
         for part in key.items:
             _require_key(t, collection, part)
-    elif not all(is_host(option, str) for _, option in values.options_of(key)):
+    elif not all(_is_string(option) for _, option in values.options_of(key)):
         paths.distribute(t, partial(_require_real, t, collection), key)
+
+
+def _is_string(value: Value) -> bool:
+    if isinstance(value, HostValue | values.Deferred):
+        return type(value.sample) is str
+    return isinstance(value, values.Compound) and value.kind is str
 
 
 def _require_real(t: Trace, collection: Collection, number: Value) -> None:

@@ -31,8 +31,8 @@ class LaunchedLoop(LoopTracer):
     def __init__(self, t: Trace, frame: Frame, node: LoopNode, whole: IterableValue | None) -> None:
         if whole and not whole.indexable:
             raise refusal.unsupported_type(
-                "the loop goes over a list of objects",
-                "keep each attribute in an array, and loop over positions",
+                "the loop goes over objects that are too few, or too unlike each other",
+                "leave it if they are few, and else use objects of one class with the same attributes",
             )
         most = max(t.ints.bounds(whole.count)[1], 1) if whole else MAX_BOUND
         self.span = t.g.placeholder(type_of(INT, [2]), 0)
