@@ -26,6 +26,8 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
     as_array,
     convert,
     fixed_data,
+    index_of,
+    is_host,
     is_integer,
     is_list,
     static_bool,
@@ -33,6 +35,7 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
     static_ints,
 )
 from xla_launch.frontends.numpy.state import fp_checks
+from xla_launch.frontends.numpy.state.tables import layouts
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.emitter import FLOAT, INT
 from xla_launch.frontends.numpy.symbolic.integers import Index
@@ -40,6 +43,7 @@ from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call, would_
 from xla_launch.frontends.numpy.symbolic.values import (
     NONE,
     STORAGE,
+    UNBOUND,
     ArrayValue,
     HostValue,
     TupleValue,
@@ -77,6 +81,11 @@ def _below(generator: Any, *arguments: Any) -> Any:
     return getattr(generator, _INTEGERS[type(generator)])(0, *arguments)
 
 
+# What would make NumPy take an instance for a sequence or an array.
+_SOUGHT_BY_ARRAY = (
+    "__array__", "__array_interface__", "__array_struct__", "__buffer__", "__getattr__",
+    "__getitem__",
+)  # fmt: skip
 _ITEMS = np.arange(3.0, 15.0)
 _SHARES = _ITEMS / _ITEMS.sum()
 # Each method as a script would call it, beside what its rule does.
@@ -243,6 +252,18 @@ def _vector(t: Trace, a: Value) -> ArrayValue:
     return array
 
 
+def _instances(t: Trace, a: Value) -> lists.ListRef | None:
+    """The list, if it has instances that NumPy would put in an array as they are."""
+    if is_host(a, list) and a.sample and layouts.is_plain_class(type(a.sample[0])):
+        a = lists.as_list(t, a)
+    if not isinstance(a, lists.ListRef) or not (kinds := lists.item_kinds(t, a)):
+        return None
+    if not all(map(layouts.is_plain_class, kinds)):
+        return None
+    members = (t.heap.class_member(kind, name) for kind in kinds for name in _SOUGHT_BY_ARRAY)
+    return a if all(member is UNBOUND for member in members) else None
+
+
 def _choice(
     t: Trace, stream: Stream, a: Value, size: Value = NONE, replace: Value = TRUE, p: Value = NONE
 ) -> Value:
@@ -251,6 +272,10 @@ def _choice(
         raise unsupported_call("`choice` without replacement is not compiled for these items")
     if not (is_none(size) or _shape(t, size)):
         raise unsupported_call("`choice` is not compiled for this size")
+    if is_none(size) and (instances := _instances(t, a)):
+        count = lists.length(t, instances)
+        chosen = _choice(t, stream, t.scalar(count, int), size, replace, p)
+        return lists.get(t, instances, index_of(t, chosen))
     items = None if is_integer(a) else _vector(t, a)
     count = (items.view.lengths[0] or items.shape[0]) if items else range_end(t, a)
     if is_none(p):

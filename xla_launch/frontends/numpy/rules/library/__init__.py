@@ -19,8 +19,10 @@ from xla_launch.frontends.numpy.rules.library import (  # noqa: F401
     shapes,
     sorting,
 )
+from xla_launch.frontends.numpy.rules.lookup import dicts, enums, sets, string_rules  # noqa: F401
 from xla_launch.frontends.numpy.rules.sequences import (  # noqa: F401
     combinatorics,
+    copying,
     deques,
     folds,
     functions,

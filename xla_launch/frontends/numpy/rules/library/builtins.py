@@ -9,7 +9,7 @@ from typing import cast
 
 import numpy as np
 
-from xla_launch.frontends.numpy.rules.access import appends, containers, iteration
+from xla_launch.frontends.numpy.rules.access import appends, iteration
 from xla_launch.frontends.numpy.rules.access.slicing import MAX_BOUND
 from xla_launch.frontends.numpy.rules.lookup import string_rules, strings
 from xla_launch.frontends.numpy.rules.numeric import operators
@@ -25,7 +25,6 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
 )
 from xla_launch.frontends.numpy.rules.numeric.ufuncs import host_result
 from xla_launch.frontends.numpy.rules.registry import function, method
-from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import protocols, values
 from xla_launch.frontends.numpy.symbolic.emitter import FLOAT, INT
@@ -230,9 +229,3 @@ def _index(t: Trace, x: Value, /) -> Value:
 @method(list, "append", takes_gated=True)
 def _append(t: Trace, target: HostValue, item: Value, /) -> None:
     appends.append(t, target, item)
-
-
-@method(dict, "get")
-def _get(t: Trace, holder: HostValue, key: Value, default: Value = values.NONE, /) -> Value:
-    found = paths.load(t, containers.dict_slot(t, holder, key))
-    return paths.replacing(t, found, values.UNBOUND, default)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -210,16 +209,6 @@ def _copy(t: Trace, a: Value, order: Value = KEEP_ORDER) -> Value:
 @method(np.ndarray, "copy")
 def _copy_method(t: Trace, a: Value, order: Value = C_ORDER) -> Value:
     return _copy(t, a, order)
-
-
-@function(copy.copy, copy.deepcopy)
-def _copy_object(t: Trace, x: Value) -> Value:
-    if not (values.number_kind(x) or isinstance(x, ArrayValue)):
-        raise unsupported_call(
-            "copying is compiled only for arrays and numbers",
-            "copy the arrays inside it one by one",
-        )
-    return _copy(t, x) if isinstance(x, ArrayValue) else x
 
 
 @method(np.ndarray, "astype")

@@ -19,13 +19,13 @@ from xla_launch.frontends.numpy.rules.numeric.operands import ZERO, ArrayData, i
 from xla_launch.frontends.numpy.rules.registry import field, method
 from xla_launch.frontends.numpy.rules.sequences import searching
 from xla_launch.frontends.numpy.rules.sequences.lists import part_of
-from xla_launch.frontends.numpy.rules.sequences.standard import run, standard
+from xla_launch.frontends.numpy.rules.sequences.standard import require_unshared, run, standard
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.state.write_backs import WriteBack, WriteBacks
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.protocols import implements
-from xla_launch.frontends.numpy.symbolic.refusal import aliasing, would_raise
+from xla_launch.frontends.numpy.symbolic.refusal import would_raise
 from xla_launch.frontends.numpy.symbolic.values import (
     NONE,
     Buffer,
@@ -35,7 +35,6 @@ from xla_launch.frontends.numpy.symbolic.values import (
     Value,
     is_none,
 )
-from xla_launch.runtime.process.writers import other_writers
 
 if TYPE_CHECKING:
     from xla_launch.frontends.numpy.dispatch.transaction.outputs import Getter, Results
@@ -112,17 +111,9 @@ def _loaded(t: Trace, value: Value) -> Deque:
         return value
     assert isinstance(value, HostValue)
     host = t.heap.holders[t.heap.hold(value)]
-    if not t.guards.pin(t.guards.read(_is_unshared, host)):
-        raise aliasing(
-            "a deque could be changed by another thread or by a signal handler",
-            "use a list, or make the deque inside the loop",
-        )
+    require_unshared(t, host)
     maxlen = t.guards.pin(t.guards.read(getattr, host, HostValue("maxlen")))
     return Deque(lists.derived(t, list, host), lists.derived(t, _new_head, host), maxlen)
-
-
-def _is_unshared(_: deque[Any]) -> bool:
-    return not other_writers()
 
 
 def _new_head(_: deque[Any]) -> list[int]:

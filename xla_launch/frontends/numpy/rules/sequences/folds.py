@@ -25,6 +25,7 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
 from xla_launch.frontends.numpy.rules.numeric.ufuncs import host_result
 from xla_launch.frontends.numpy.rules.output import texts
 from xla_launch.frontends.numpy.rules.registry import function
+from xla_launch.frontends.numpy.rules.sequences import counters
 from xla_launch.frontends.numpy.rules.sequences.standard import run, standard
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace
@@ -110,6 +111,14 @@ def _sum(t: Trace, iterable: Value, /, start: Value = ZERO) -> Value:
         return run(t, folds.compensated_sum, total, iteration.after_first(t, source))
 
     return _unless_empty(t, source, compute, start)
+
+
+@function(math.fsum)
+def _fsum(t: Trace, iterable: Value, /) -> Value:
+    """The real function is called, on a list of the items of an iterator."""
+    if not isinstance(iterable, Generator | iteration.Computed):
+        raise unsupported_call("`math.fsum` is not compiled for this argument", "pass a list")
+    return run(t, math.fsum, run(t, list, iterable))
 
 
 @function(math.dist)
@@ -217,7 +226,9 @@ def _all(t: Trace, iterable: Value, /) -> Value:
 
 @function(next)
 def _next(t: Trace, iterator: Value, default: Value | None = None, /) -> Value:
-    """An iterator can be used only once, so this is its first item."""
+    """Any iterator but a count can be used only once, so this is its first item."""
+    if counters.is_counter(iterator):
+        return counters.next_number(t, iterator)
     if isinstance(iterator, Generator):
         return run(t, folds.first, iterator, *([default] if default else []))
     if not isinstance(iterator, IterableValue) or iterator.kind:

@@ -7,15 +7,12 @@ import operator
 from functools import partial
 
 from xla_launch.frontends.numpy.rules.access import iteration
-from xla_launch.frontends.numpy.rules.access.slicing import MAX_BOUND
 from xla_launch.frontends.numpy.rules.definitions.python import iterators
 from xla_launch.frontends.numpy.rules.heap import lists, roots
 from xla_launch.frontends.numpy.rules.heap.lists import ListRef
 from xla_launch.frontends.numpy.rules.numeric.operands import (
     FALSE,
-    ONE,
     TRUE,
-    ZERO,
     data_of,
     index_of,
     is_host,
@@ -25,12 +22,13 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
     value_of,
 )
 from xla_launch.frontends.numpy.rules.registry import FUNCTIONS, field, function
+from xla_launch.frontends.numpy.rules.sequences.counters import ENDLESS, Counter
 from xla_launch.frontends.numpy.rules.sequences.standard import run, standard
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.generators import Generator
 from xla_launch.frontends.numpy.symbolic.integers import Index
-from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call, would_raise
+from xla_launch.frontends.numpy.symbolic.refusal import would_raise
 from xla_launch.frontends.numpy.symbolic.values import (
     NONE,
     HostValue,
@@ -40,8 +38,6 @@ from xla_launch.frontends.numpy.symbolic.values import (
     is_none,
 )
 
-# The length of an endless iterator. No loop lives to reach it.
-ENDLESS = 1 << 52
 # The combinations of more objects than this are too many to trace one by one.
 MAX_UNROLLED_POOL = 4
 
@@ -73,14 +69,14 @@ def snapshot(t: Trace, value: Value) -> IterableValue:
 
 def _argument(t: Trace, iterable: Value) -> Value:
     """An iterable for a generator to loop over later. Python checks at once that it is one."""
-    if not (isinstance(iterable, Generator | IterableValue) or is_sequence(iterable)):
+    if not (isinstance(iterable, Generator | IterableValue | Counter) or is_sequence(iterable)):
         iteration.iterable_of(t, iterable)
     return iteration.passed(t, iterable)
 
 
 @function(iter)
 def _iter(t: Trace, iterable: Value, /) -> Value:
-    if isinstance(iterable, Generator):
+    if isinstance(iterable, Generator | Counter):
         return iterable
     source = iteration.iterable_of(t, iterable)
     return iteration.like([source], source.count, source.item)
@@ -164,24 +160,6 @@ def _pairwise(t: Trace, iterable: Value, /) -> Value:
     source = iteration.iterable_of(t, iterable)
     rest = iteration.after_first(t, source)
     return iteration.like([rest], rest.count, lambda k: TupleValue((source.item(k), rest.item(k))))
-
-
-@standard(itertools, "count")
-def _count(t: Trace, start: Value = ZERO, step: Value = ONE) -> Value:
-    if not values.number_kind(start) is values.number_kind(step) is int:
-        raise unsupported_call(
-            "`itertools.count` counts with something other than ints",
-            "count with ints, and compute the number from that",
-        )
-    ints, first, stride = t.ints, index_of(t, start), static_int(t, step)
-    t.deopt_if(ints.outside(first, -MAX_BOUND, MAX_BOUND))
-
-    def item(k: Index) -> Value:
-        t.deopt_if(ints.less(MAX_BOUND // max(abs(stride), 1), k))
-        return t.scalar(ints.add(first, ints.multiply(k, stride)), int)
-
-    t.deopt_if(abs(stride) > MAX_BOUND)
-    return IterableValue(ENDLESS, item)
 
 
 @standard(itertools, "repeat", takes_gated=True)

@@ -389,3 +389,11 @@ def _repeated(t: Trace, source: Value, times: Value) -> Any:
     if isinstance(count, int) and count * len(items) <= MAX_SPELLED_OUT:
         return TupleValue(items * count, list)
     return lists.repeat(t, None, items, count)
+
+
+@implements("numbers", ListRef)
+def _numbers(t: Trace, source: ListRef) -> Any:
+    if (found := lists.vector(t, source)) is None:
+        return NotImplemented
+    (vector, kind), whole = found, lists.snapshot(t, source)
+    return values.Rows(whole.count, whole.item, kind=list, symbol=vector, item_kind=kind, shown=())

@@ -9,7 +9,9 @@ from typing import Any
 from xla_launch.frontends.numpy.rules import registry
 from xla_launch.frontends.numpy.rules.registry import H
 from xla_launch.frontends.numpy.state.trace import Trace
-from xla_launch.frontends.numpy.symbolic.values import HostValue, Value
+from xla_launch.frontends.numpy.symbolic.refusal import aliasing
+from xla_launch.frontends.numpy.symbolic.values import HostValue, Value, describe
+from xla_launch.runtime.process.writers import other_writers
 
 # The flag of a class that is written in C.
 _IMMUTABLE_TYPE = 1 << 8
@@ -28,3 +30,16 @@ def standard(module: ModuleType, name: str, *, takes_gated: bool = False) -> Cal
 def run(t: Trace, function: Callable[..., Any], *args: Value) -> Value:
     """Trace a call of a definition, or of a function that has a rule."""
     return t.call(HostValue(function), args, {})
+
+
+def require_unshared(t: Trace, host: HostValue) -> None:
+    """Refuse an object whose reads no commit validates, if anything else could change it."""
+    if not t.guards.pin(t.guards.read(_has_no_other_writer, host)):
+        raise aliasing(
+            f"{describe(host)} could also be changed by another thread or by a signal handler",
+            "make it inside the function that uses it",
+        )
+
+
+def _has_no_other_writer(_: object) -> bool:
+    return not other_writers()

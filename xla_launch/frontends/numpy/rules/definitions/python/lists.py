@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from typing import Any
 
 from xla_launch.frontends.numpy.rules.definitions.intrinsics import matches
@@ -72,3 +73,7 @@ def compared(test: Any, a: Any, b: Any) -> Any:
 def exhaust(items: Any) -> None:
     for _ in items:
         pass
+
+
+def copies(items: Any) -> list[Any]:
+    return [copy(item) for item in items]
