@@ -135,8 +135,10 @@ class RegionPolicy(Reporter):
         is_early = RegionPolicy.all_traces < cost_model.EARLY_TRACES
         if not (is_first or self.traces) and (is_early or not is_loop):
             gain = cost_model.UNTRACED_GAIN_SHARE
+        # A report owes its reader the reasons for each hot region, whatever the budget says.
+        is_owed = self.session.is_asked_for_reasons and not self.traces and self.is_hot
         # An outgrown trace would be in vain without a more general one.
-        is_affordable = is_outgrown or BUDGET.allows(future, saving=gain * future)
+        is_affordable = is_outgrown or is_owed or BUDGET.allows(future, saving=gain * future)
         if future < needed or not is_affordable or visit.defers_to_outer_region():
             return False
         if not self.traces and future < cost_model.SECOND_CHANCE_SECONDS and self._was_refused():

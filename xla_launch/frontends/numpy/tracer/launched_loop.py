@@ -32,7 +32,7 @@ class LaunchedLoop(LoopTracer):
         if whole and not whole.indexable:
             raise refusal.unsupported_type(
                 "the loop goes over objects that are too few, or too unlike each other",
-                "leave it if they are few, and else use objects of one class with the same attributes",
+                "leave it if they are few, or else give them all one class",
             )
         most = max(t.ints.bounds(whole.count)[1], 1) if whole else MAX_BOUND
         self.span = t.g.placeholder(type_of(INT, [2]), 0)
