@@ -25,6 +25,7 @@ def made_by(x: Symbol, op: str) -> bool:
     return x.step.node.op == op
 
 
+_MAX_CONJUNCTS = 16
 _MIRRORED = {"Greater": "Less", "GreaterEqual": "LessEqual"}
 
 
@@ -174,11 +175,14 @@ class Emitter(Builder):
             return a and b
         if isinstance(b, bool):
             return b and a
-        if a is b or _is_conjunct(b, a):
+        left, right = _conjuncts(a), _conjuncts(b)
+        if b in left:
             return a
-        if _is_conjunct(a, b):
+        if a in right:
             return b
-        return not _opposite(a, b) and self.op("LogicalAnd", a, b)
+        if not (a.shape or b.shape) and (_excludes(left, right) or _excludes(right, left)):
+            return False
+        return self.op("LogicalAnd", a, b)
 
     def either(self, a: Condition, b: Condition) -> Condition:
         """Return `a or b`, element by element. The two arms of a branch fold to its condition."""
@@ -234,6 +238,31 @@ def _opposite(a: Symbol, b: Symbol) -> bool:
     return not a.shape and any(made_by(x, "LogicalNot") and x.step.inputs[0] is y for x, y in pairs)
 
 
-def _is_conjunct(part: Symbol, whole: Symbol) -> bool:
-    """Whether `whole` is `part and ...`, and so implies `part`."""
-    return made_by(whole, "LogicalAnd") and part in whole.step.inputs
+def _conjuncts(whole: Symbol) -> list[Symbol]:
+    """Return the condition, and the nearest of those that it implies as an `and` of them."""
+    found = [whole]
+    for x in found:
+        if x.step.node.op == "LogicalAnd" and len(found) < _MAX_CONJUNCTS:
+            found += x.step.inputs
+    return found
+
+
+def _excludes(some: Sequence[Symbol], others: Sequence[Symbol]) -> bool:
+    """Whether one scalar condition negates one of the others, or equates `x` to another int."""
+    negated = [x.step.inputs[0] for x in some if x.step.node.op == "LogicalNot"]
+    if any(x in others for x in negated):
+        return True
+    equal = dict(filter(None, map(_equated, some)))
+    return bool(equal) and any(equal.get(x, k) != k for x, k in filter(None, map(_equated, others)))
+
+
+def _equated(condition: Symbol) -> tuple[Symbol, int] | None:
+    """Return `x` and the constant int `k`, if the condition is `x == k` or `not x != k`."""
+    step, wanted = condition.step, "Equal"
+    if step.node.op == "LogicalNot":
+        step, wanted = step.inputs[0].step, "NotEqual"
+    if step.node.op != wanted:
+        return None
+    x, k = step.inputs
+    is_int = x.dtype == k.dtype and x.dtype.kind == "i"
+    return (x, int(k.constant)) if is_int and k.constant is not None else None

@@ -244,5 +244,5 @@ def _on_objects(t: Trace, symbol: object, operands: tuple[Value, ...]) -> Value:
                     return TupleValue(a.items * count, a.kind)
     raise unsupported_type(
         f"an operator is applied to {' and '.join(map(describe, operands))}",
-        "apply it to numbers, arrays, strings or tuples",
+        "use numbers, strings, tuples, or plain arrays from `np.asarray`",
     )

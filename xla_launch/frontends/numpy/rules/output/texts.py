@@ -27,6 +27,7 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
     static,
 )
 from xla_launch.frontends.numpy.state import fp_checks
+from xla_launch.frontends.numpy.state.structures import FixedDict, may_be_unbound
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.refusal import (
@@ -89,6 +90,12 @@ def snapshot(t: Trace, value: Value, depth: int = 0) -> Value:
             )
         kind = list if is_list(value) else tuple
         return _deferred(kind, tuple(snapshot(t, x, depth + 1) for x in items_of(t, value)), kind())
+    if isinstance(value, FixedDict) and depth < MAX_DEPTH:
+        entries = value.entries(t)
+        are_plain = all(type(key) in (str, int) for key in entries)  # Others may show otherwise.
+        if are_plain and not any(map(may_be_unbound, entries.values())):
+            shown = tuple(snapshot(t, x, depth + 1) for x in entries.values())
+            return _deferred(partial(_with_keys, tuple(entries)), shown, {})
     raise unsupported_type(
         f"{values.describe(value)} is formatted or printed",
         "print its numbers, or print it after the loop",
@@ -98,6 +105,10 @@ def snapshot(t: Trace, value: Value, depth: int = 0) -> Value:
 def _deferred(build: Build, arguments: tuple[Value, ...], sample: Any) -> Deferred:
     """Give each its own `build`, by which a launch remembers the objects that it has made."""
     return Deferred(partial(build), arguments, sample)
+
+
+def _with_keys(keys: Sequence[Any], entries: Sequence[Any]) -> dict[Any, Any]:
+    return dict(zip(keys, entries, strict=True))
 
 
 def _is_short(number: int) -> bool:
@@ -194,7 +205,7 @@ def _leaves(value: Value) -> list[Value]:
     """The parts of a snapshot whose values can differ from a trial's."""
     if isinstance(value, Gated):
         return [value, *(leaf for _, option in value.options for leaf in _leaves(option))]
-    if isinstance(value, Deferred) and type(value.sample) in (tuple, list):
+    if isinstance(value, Deferred) and type(value.sample) in (tuple, list, dict):
         return [leaf for item in value.arguments for leaf in _leaves(item)]
     return [] if isinstance(value, HostValue) and value.variable is None else [value]
 
@@ -209,7 +220,7 @@ def _stand_in(value: Value, variant: int, extreme: Value | None) -> Any:
     if is_text(value):
         return "" if is_extreme else "1"
     if isinstance(value, Deferred):
-        if type(value.sample) in (tuple, list):
+        if type(value.sample) in (tuple, list, dict):
             return value.build([_stand_in(x, variant, extreme) for x in value.arguments])
         array = _stand_in(value.arguments[0], variant, extreme)
         return array[:0] if is_extreme else array
