@@ -11,9 +11,10 @@ from xla_launch.report.stacks import frames_of
 
 
 def test_a_sample_at_a_jump_that_has_no_line_stays_in_its_loop():
-    found = []
+    found, started = [], threading.Event()
 
     def spin():
+        started.set()
         while len(found) < 20:
             for i in range(50):
                 if i < 0:
@@ -21,11 +22,12 @@ def test_a_sample_at_a_jump_that_has_no_line_stays_in_its_loop():
 
     thread = threading.Thread(target=spin)
     thread.start()
+    started.wait()
     while len(found) < 20:
         found += [x[1] - x[3] for x in frames_of(thread.ident) if x[2].endswith(".spin")]
         time.sleep(0)
     thread.join()
-    assert set(found[1:]) <= {1, 2, 3, 4}
+    assert set(found) <= {1, 2, 3, 4, 5}
 
 
 def test_every_kind_of_time_is_mentioned(sandbox):
@@ -69,7 +71,7 @@ def test_the_script_cannot_tell_that_it_is_sampled(sandbox):
     sandbox.write(
         "model.py",
         """
-        import gc, os, signal, threading, time
+        import cProfile, gc, os, signal, threading, time
         from xla_launch.runtime.process.writers import other_writers
         freed_on = set()
         class Cycle:
@@ -83,6 +85,9 @@ def test_the_script_cannot_tell_that_it_is_sampled(sandbox):
             make()
         print(freed_on == {threading.get_ident()}, gc.isenabled(), other_writers().name)
         print(len(threading.enumerate()), signal.getitimer(signal.ITIMER_REAL))
+        with cProfile.Profile() as profile:
+            time.sleep(0.05)
+        print([x.callcount for x in profile.getstats() if "sleep" in str(x.code)])
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1})
         os.kill(os.getpid(), signal.SIGUSR1)
         time.sleep(0.03)

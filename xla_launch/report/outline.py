@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xla_launch.report.stacks import Line
 from xla_launch.runtime.process.warning_filters import no_warnings_on_this_thread
@@ -51,10 +51,10 @@ class Outline:
         try:
             with no_warnings_on_this_thread():
                 tree = ast.parse("".join(self._lines_of(file)))
+            nodes: list[Any] = [x for x in ast.walk(tree) if type(x) in _KINDS]
+            return [Block(_kind(x), file, x.lineno, x.end_lineno) for x in nodes]
         except (SyntaxError, ValueError, RecursionError):
             return []
-        nodes: list[ast.stmt] = [x for x in ast.walk(tree) if type(x) in _KINDS]  # type: ignore[misc]
-        return [Block(_kind(x), file, x.lineno, x.end_lineno or x.lineno) for x in nodes]
 
 
 def holds(block: Block, line: Line) -> bool:

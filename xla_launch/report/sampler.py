@@ -9,8 +9,9 @@ import gc
 import os
 import sys
 import threading
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, replace
+from itertools import repeat
 from operator import attrgetter
 from time import clock_gettime, monotonic, process_time, sleep, thread_time
 
@@ -20,6 +21,8 @@ from xla_launch.runtime.process.background import BACKGROUND
 
 # The interval grows with the run, since a long one needs no more samples than a short one.
 MIN_INTERVAL_SECONDS, MAX_INTERVAL_SECONDS, SAMPLES_WANTED = 0.008, 0.05, 1000
+# It also grows if a deep stack makes a sample take more than this share of it.
+MAX_COST_SHARE = 0.02
 # A sample that comes this late was held up by one long operation.
 LATE_SECONDS = 0.15
 # A thread that has less than this share of a core is waiting.
@@ -63,6 +66,7 @@ class Sampler:
         self._samples: Samples = {}
         self._cpu_seconds: dict[int, float] = {}
         self._lock = threading.RLock()
+        self._interval = MIN_INTERVAL_SECONDS
         self._is_stopped = False
 
     def start(self) -> None:
@@ -92,9 +96,11 @@ class Sampler:
         self._lock = threading.RLock()
 
     def _run(self) -> None:
-        while not self._is_stopped:
-            wanted = (self._sampled_at - self._started) / SAMPLES_WANTED
-            sleep(min(max(wanted, MIN_INTERVAL_SECONDS), MAX_INTERVAL_SECONDS))
+        for _, profiler in self._ticks():
+            if self._is_stopped:
+                return
+            if profiler:
+                continue
             self._lock.acquire()
             was_collecting = gc.isenabled()
             gc.disable()  # A collection would run the script's finalizers on this thread.
@@ -106,7 +112,24 @@ class Sampler:
                 if was_collecting:
                     gc.enable()
                 self._lock.release()
-            BACKGROUND.sampling_cpu_seconds = thread_time()
+            self._choose_interval()
+
+    def _ticks(self) -> Iterator[tuple[None, str | None]]:
+        """Sleep again and again, and give the name of any profiler that sees all threads.
+
+        These are calls from C, which such a profiler would not count among the script's.
+        """
+        naps = map(sleep, map(attrgetter("_interval"), repeat(self)))
+        if sys.version_info >= (3, 12):
+            tools = sys.monitoring
+            return zip(naps, map(tools.get_tool, repeat(tools.PROFILER_ID)), strict=False)
+        return zip(naps, repeat(None))
+
+    def _choose_interval(self) -> None:
+        worked = thread_time()
+        cost, BACKGROUND.sampling_cpu_seconds = worked - BACKGROUND.sampling_cpu_seconds, worked
+        wanted = max((self._sampled_at - self._started) / SAMPLES_WANTED, cost / MAX_COST_SHARE)
+        self._interval = min(max(wanted, MIN_INTERVAL_SECONDS), MAX_INTERVAL_SECONDS)
 
     def _sample(self) -> None:
         now = monotonic()

@@ -110,20 +110,20 @@ def stack_of(frames: Sequence[RawFrame], instrumented: Container[str]) -> Stack:
     start = max((i + 1 for i, role in enumerate(roles) if role is _Role.ENTRY), default=0)
     lines: list[Line] = []
     inside: list[RawFrame] = []
-    is_calling_out = False
+    is_calling_out = may_be_callee = False
     for frame, role in zip(frames[start:], roles[start:], strict=True):
-        file, line, function, first_line = frame
+        file, _, function, _ = frame
         if role is _Role.SCRIPT and not is_calling_out:
-            lines.append(Line(file, line, function, first_line))
-            inside = []
+            lines.append(Line(*frame))
+            inside, may_be_callee = [], True
             continue
         inside.append(frame)
-        is_calling_out = is_calling_out or _our_name(file).startswith(_CALLING_OUT)
-        if lines and not lines[-1].callee and role is _Role.LIBRARY and not _is_importing(file):
-            is_ours = any(_role(x[0]) is _Role.WORK for x in inside)
-            if not is_ours and not any(_is_importing(x[0]) for x in inside):
-                name = function.partition(".<locals>")[0]
-                lines[-1] = lines[-1]._replace(package=_package(file), callee=name)
+        if role is _Role.WORK or _is_importing(file):
+            may_be_callee = False
+            is_calling_out = is_calling_out or _our_name(file).startswith(_CALLING_OUT)
+        elif may_be_callee and role is _Role.LIBRARY:
+            callee, may_be_callee = function.partition(".<locals>")[0], False
+            lines[-1] = lines[-1]._replace(package=_package(file), callee=callee)
     distinct = tuple(dict.fromkeys(reversed(lines)))[::-1]
     functions = {(x.file, x.first_line, x.function) for x in lines}
     return Stack(distinct, _activity(inside, bool(lines)), len(lines) > len(functions) + 1)
