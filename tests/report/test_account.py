@@ -159,10 +159,11 @@ def test_clusters_that_lost_are_listed_apart_and_an_overruled_verdict_is_not(run
         ((15, 4), None, {}, "passed over"),
         ((15, 4), None, {"compile": "never"}, "switched off"),
         ((15, 7), None, {}, "a generator is not compiled by itself"),
+        ((15, 2), None, {}, "passed over"),
         ((15, 9), None, {}, "calls itself"),
         ((15, 4), {}, {}, "paused"),
         ((15, 4), {"plain_seconds": 0.001, "plain_runs": 100}, {}, "too short to gain"),
-        ((15, 4), {"plain_seconds": 2.0, "plain_runs": 3}, {}, "too few times"),
+        ((15, 4), {"plain_seconds": 2.0, "plain_runs": 90}, {}, "too few times"),
         ((15, 4), {"stage": "traced"}, {}, "too little of it was left"),
         ((15, 4), {"stage": "compiling"}, {}, "before its compiled code was ready"),
     ],
@@ -174,6 +175,12 @@ def test_hot_code_that_was_not_refused_has_its_cause_and_advice(run, lines, fact
     [place] = run.report(**settings)["account"]["places"]
     assert (place["part"], place["line"]) == ("python", lines[-1])
     assert words in place["detail"] and place["advice"]
+
+
+def test_a_few_long_operations_in_a_loop_are_a_librarys_time(run):
+    run.region(3, 4, plain_seconds=2.0, plain_runs=3)
+    run.spend(2.0, 15, 4)
+    assert run.report()["account"]["parts"]["libraries"] == 2.0
 
 
 def test_the_printed_parts_add_up_to_the_printed_whole():

@@ -26,6 +26,8 @@ PARTS: tuple[Part, ...] = get_args(Part)
 
 # These say that code is not worth compiling by itself, and not that it cannot be.
 _VERDICTS = (Reason.TOO_SMALL, Reason.NO_GAIN, Reason.SLOWER)
+# Python runs many iterations at a time unless each is long, so a run this long was one iteration.
+LONG_ITERATION_SECONDS = 0.1
 _SIDE_EXITS = "side exits of the "
 
 
@@ -68,6 +70,14 @@ class Account:
         self._compiled = {x.region for x in launched if x.region and "JAX" not in x.region.kind}
         self._regions = _regions_by_file(snapshot)
         self._refused = dict(self._refused_places())
+        # A sample finds a function at its very start only if it is called all the time.
+        starts = (x for stack in samples or () for x in stack.lines[-1:] if x.line == x.first_line)
+        self._entered_often = {(x.file, x.line) for x in starts if x.function != "<module>"}
+        self._entered_often |= {
+            (x.file, x.first_line)
+            for x in snapshot.regions.values()
+            if x.kind == "function" and x.plain_runs > 1
+        }
         self._others: dict[object, Place] = {}
         self._running: defaultdict[Place, set[RegionRecord]] = defaultdict(set)
         self.is_sampled = samples is not None
@@ -174,7 +184,8 @@ class Account:
         is_pending = any(x.stage in ("traced", "compiling") for x in running)
         if line.callee and not is_pending:
             return self._other("libraries", None, causes.in_library(line), line)
-        if (block := self._repeated_block(stack)) is None:
+        block = self._repeated_block(stack)
+        if block is None or (not is_pending and self._has_long_iterations(line, running)):
             return self._other("libraries", None, causes.LONG_OPERATION, line)
         place = self._other("python", block, None)
         self._running[place].update(running)
@@ -231,9 +242,16 @@ class Account:
             if function and position and lines[position - 1].callee:
                 return function
         # A callback from C, as from `map`, leaves no frame between.
-        called = self._outline.around(lines[-1]) if len(lines) > 1 else ()
-        is_timed_often = any(x.plain_runs > 1 for x in self._running_regions(stack))
-        return called[0] if called and is_timed_often else None
+        for line in reversed(lines):
+            if (line.file, line.first_line) in self._entered_often:
+                return next(iter(self._outline.around(line)), None)
+        return None
+
+    def _has_long_iterations(self, line: Line, running: list[RegionRecord]) -> bool:
+        """Whether the loop right around a line was timed, and spends long in each iteration."""
+        innermost = self._outline.around(line)[-1:]
+        loops = (x for x in running if x.kind == "loop" and _block(x) in innermost)
+        return any(0 < LONG_ITERATION_SECONDS * x.plain_runs < x.plain_seconds for x in loops)
 
     def _other(
         self, part: Part, block: Block | None, cause: Cause | None, line: Line | None = None

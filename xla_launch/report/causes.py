@@ -32,7 +32,7 @@ class Cause(NamedTuple):
 
 IMPORTING = Cause("importing")
 WAITING = Cause("waiting, as for input, output, a timer or another process")
-LONG_OPERATION = Cause("one long call or operation, which is in no loop")
+LONG_OPERATION = Cause("in single long calls or operations, where Python itself takes no time")
 OVERHEAD = {
     Activity.TRACING: Cause("reading the script's hot code, and loading what compiles it"),
     Activity.COMPILING: Cause("waiting for the compiler"),
@@ -43,10 +43,12 @@ OVERHEAD = {
 def in_library(line: Line) -> Cause:
     """The cause for time in a library's function."""
     package = line.package
-    detail = f"in `{line.callee}`" + (f" of {package}" if package else "")
+    if not package:
+        return Cause("in code that has no file, such as that given to `exec`")
+    detail = f"in `{line.callee}` of {package}"
     if package == "jax":
         return Cause("in JAX, which runs these calls one by one or has compiled them itself")
-    if not package or package in ARRAY_LIBRARIES or package in sys.stdlib_module_names:
+    if package in ARRAY_LIBRARIES or package in sys.stdlib_module_names:
         return Cause(detail)
     return Cause(detail, f"if that is plain Python and NumPy, add {package} to `include_modules`")
 
@@ -104,7 +106,8 @@ def _without_hook(block: Block) -> Cause:
     if block.kind == "recursion":
         return Cause("a function that calls itself is not compiled", "write it as a loop")
     if block.kind == "comprehension":
-        return Cause("this comprehension is not compiled by itself", "write it as a `for` loop")
+        advice = "write it as a `for` loop in a function"
+        return Cause("this comprehension is not compiled by itself", advice)
     advice = "run with --compile always to see what keeps it from being compiled"
     return Cause("it was passed over, since it did not look like arithmetic that can gain", advice)
 
