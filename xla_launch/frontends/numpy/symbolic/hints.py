@@ -24,6 +24,13 @@ class Ragged:
 
 
 @dataclass(frozen=True)
+class Window:
+    """The pattern of a view whose start and length change along these dimensions of its buffer."""
+
+    moving: frozenset[int | None]
+
+
+@dataclass(frozen=True)
 class Variants:
     """The pattern of a variable that holds values of several forms, each with its own pattern.
 
@@ -35,9 +42,9 @@ class Variants:
 
 
 # Which phi node a loop variable needs: none, one for numbers of these types, one for arrays, one
-# for each of several forms, or one for each item of a tuple.
+# for a moving view, one for each of several forms, or one for each item of a tuple.
 Pattern: TypeAlias = (
-    frozenset[type] | Literal["array"] | Ragged | Variants | tuple["Pattern", ...] | None
+    frozenset[type] | Literal["array"] | Ragged | Window | Variants | tuple["Pattern", ...] | None
 )
 
 

@@ -64,6 +64,9 @@ class LoopTracer:
     A `while` loop is inverted: its test is traced once ahead of the loop, and again at the end of
     the body. The first `peeled` iterations are traced in line, which lets types and aliases settle
     before the phi nodes are made. `body` traces the body, if that is not the node's statements.
+
+    A loop that begins with `if ...: break` is rotated in the same way. The rest of its body then
+    needs no predicate, and no iteration is computed in vain.
     """
 
     kind: Literal["compiled", "launched"] = "compiled"
@@ -81,6 +84,9 @@ class LoopTracer:
         self.node = node
         self.items = items
         self.body = body or (lambda: statements.run(t, frame, node.body))
+        has_plain_items = items is None or items.kind is range
+        may_rotate = self.kind == "compiled" and body is None and has_plain_items
+        self._exit_test = _leading_exit(node) if may_rotate else None
         self.key = (frame.call_path, node)
         self.peeled = t.hints.peeled.get(self.key, 0)
         self._breaks: list[ControlPath] = []
@@ -172,6 +178,26 @@ class LoopTracer:
             statements.run_or_exit(t, lambda: self._iterate(k, jumps))
         self._breaks += jumps.breaks
 
+    def _test_exit(self, k: Index, goes_on: Condition, jumps: Jumps) -> None:
+        """Trace the leading exit of a rotated loop for iteration `k`, if there is to be one."""
+        t, frame = self.t, self.frame
+        assert self._exit_test
+        if t.path.condition is False:
+            return
+        if self.items:
+            goes_on = t.ints.less(k, self.items.count)
+        if self.items and not isinstance(k, int):  # An item's range must hold after the last too.
+            k = t.ints.minimum(k, t.ints.subtract(self.items.count, 1))
+        ended = paths.split(t, t.g.negate(goes_on))
+        frame.loops.append(jumps)
+        try:
+            if isinstance(self.node, ast.For) and self.items and t.path.condition is not False:
+                statements.assign(t, frame, self.node.target, self.items.item(k))
+            statements.run(t, frame, [self._exit_test])
+        finally:
+            frame.loops.pop()
+        t.path = paths.join(t, [ended, t.path])
+
     def _iterate(self, k: Index, jumps: Jumps) -> None:
         """Trace the body once, for the item at position `k`, and merge its `continue` paths."""
         t, frame = self.t, self.frame
@@ -192,7 +218,12 @@ class LoopTracer:
         """Trace the body in a scope of its own, and build the `While` op."""
         t, g = self.t, self.t.g
         starts = self.starts()
-        if starts is False:
+        if self._exit_test:
+            first = Jumps("unrolled")
+            self._test_exit(self.peeled, starts, first)
+            self._breaks += first.breaks
+            self.body = lambda: statements.run(t, self.frame, self.node.body[1:])
+        if starts is False or t.path.condition is False:
             return
         if not isinstance(count, int):
             # What is computed after a deoptimisation is arbitrary, and may never end the loop.
@@ -235,8 +266,11 @@ class LoopTracer:
         The result tells, after the loop, whether a `break` has skipped its `else` clause.
         """
         t, g = self.t, self.t.g
+        holds = self.holds()
+        if self._exit_test:
+            self._test_exit(t.ints.add(state.counter, self.peeled + 1), holds, jumps)
         broke = g.any_of(path.condition for path in jumps.breaks)
-        go_on = g.both(self.holds(), g.negate(broke))
+        go_on = g.both(holds, g.negate(broke))
         paths.reconverge(t, jumps.breaks, True)
         variables.close(self._is_live, self.peeled < MAX_PEELED)
         ended_early = state.last(bool(self.node.orelse) and broke)
@@ -284,6 +318,18 @@ class LoopTracer:
         if slot.key.startswith(".") or slot.key in definition.cell_names:
             return True
         return slot.key in definition.liveness.around(self.node)
+
+
+def _leading_exit(node: LoopNode) -> ast.If | None:
+    """Return the loop's first statement, if that is a short `if` that ends by leaving the loop."""
+    first = node.body[0]
+    if not isinstance(first, ast.If) or first.orelse or len(node.body) == 1:
+        return None
+    leaves = isinstance(first.body[-1], ast.Break | ast.Return)
+    is_plain = not summarize([first]).has(
+        ast.For, ast.While, ast.Continue, ast.NamedExpr, ast.Yield
+    )
+    return first if leaves and is_plain else None
 
 
 def _ends_only_by_returning(node: LoopNode) -> bool:

@@ -46,16 +46,27 @@ class Commit:
 
     - `validations`: checks that what the launch read is unchanged.
     - `steps`: the writes to the script's objects.
+    - `scratch`: the lists that some steps write only for later ones to read.
     - `locals`, `value`: the new local variables and the return value, which the hook assigns.
     - `replay`: the output that its site must write first, if that could fail.
     - `applied`: holds True once the steps have run.
     """
 
-    __slots__ = ("applied", "attempt", "locals", "replay", "steps", "validations", "value")
+    __slots__ = (
+        "applied",
+        "attempt",
+        "locals",
+        "replay",
+        "scratch",
+        "steps",
+        "validations",
+        "value",
+    )
 
     def __init__(self) -> None:
         self.validations: list[Validation] = []
         self.steps: list[CommitStep] = []
+        self.scratch: list[Any] = []
         self.locals: dict[str, Any] = {}
         self.value: Any = None
         self.replay: Replay | None = None

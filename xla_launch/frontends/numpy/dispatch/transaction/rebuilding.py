@@ -11,6 +11,8 @@ import numpy as np
 from xla_launch.frontends.numpy.dispatch.transaction.outputs import Getter, LaunchOutputs, Results
 from xla_launch.frontends.numpy.dispatch.transaction.rows import NumberedObjects
 from xla_launch.frontends.numpy.state.identities import Identities
+from xla_launch.frontends.numpy.state.tables.references import view_getter
+from xla_launch.frontends.numpy.state.tables.storage import ArrayRows
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.refusal import aliasing, unsupported_type
@@ -112,6 +114,8 @@ class Rebuilder:
         return (lambda results: restore(results, get(results))) if restore else get
 
     def _array(self, array: ArrayValue) -> Getter:
+        if isinstance(array.buffer, ArrayRows):
+            return view_getter(self, array)
         owner = self.getter(array.buffer)
         view, part = array.view, array.part
         if view.is_owner:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 from xla_launch.frontends.numpy.rules.numeric.operands import pack_from_the_start
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.identities import Identities, object_of
+from xla_launch.frontends.numpy.state.tables.storage import ArrayRows
 from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
@@ -172,11 +173,8 @@ class _Recorder:
             pack_from_the_start(t, value)
         if self._exists_once(value):
             return value
-        if isinstance(value, values.Compound):
-            if not self._is_snapshot:
-                value.freeze(
-                    t, f"{values.describe(value)} is changed after it was appended to a list"
-                )
+        if isinstance(value, values.Compound) and (value.kind is str or not self._is_snapshot):
+            value.freeze(t, f"{values.describe(value)} is changed after it was appended to a list")
             return Calls(value, tuple(map(self.template, value.inner)))
         if isinstance(value, TupleValue):
             items = Calls(values.constructor(value.kind), tuple(map(self.template, value.items)))
@@ -184,7 +182,7 @@ class _Recorder:
             return self._distinct(value, items) if value.kind is list or is_named else items
         if isinstance(value, ArrayValue) and value.view.is_owner:
             return self._arrays([(True, value.buffer)])
-        if isinstance(value, ArrayValue):
+        if isinstance(value, ArrayValue) and not isinstance(value.buffer, ArrayRows):
             self.columns |= dict.fromkeys(value.view.symbols())
             return self._distinct(value, Views(self.template(values.owner_of(value.buffer)), value))
         raise unsupported_type(

@@ -11,7 +11,7 @@ from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.symbolic.emitter import BOOL, INT, Condition
 from xla_launch.frontends.numpy.symbolic.hints import Restart
 from xla_launch.frontends.numpy.symbolic.integers import Index
-from xla_launch.frontends.numpy.symbolic.values import HostValue
+from xla_launch.frontends.numpy.symbolic.values import HostValue, Value
 from xla_launch.frontends.numpy.tracer.loop_state import fuel
 from xla_launch.graph import Attribute, Function, TensorType
 from xla_launch.ops.builder import Symbol, body_slice, build_function
@@ -40,6 +40,8 @@ class LoopState:
         self._results: dict[Symbol, Symbol] = {}
         self.counter = self.phi(type_of(INT))
         self._going = self.phi(type_of(BOOL))
+        # The views that stand for whichever one an earlier iteration has cut.
+        self.windows: list[Value] = []
         self.seconds_per_trip = 0.0
         # Whether the loop was cut off for lack of fuel.
         self.ran_dry: Condition = False

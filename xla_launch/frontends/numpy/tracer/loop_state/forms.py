@@ -186,10 +186,9 @@ def _recipe(t: Trace, value: Value) -> _Recipe:
     host = value.buffer.source if values.is_array(value) and value.view.is_owner else value
     if not isinstance(host, HostValue):
         raise Formless
-    step = next((x for x in t.guards._steps if x.variable == host.variable is not None), None)
-    if step is None:
+    if (step := t.guards.step_of(host)) is None:
         return host
-    function, operands, _ = step
+    function, operands = step
     return _Read(function, tuple(_recipe(t, x) for x in operands), t.heap.has_loaded(host))
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cache, partial
 
 from xla_launch.frontends.numpy.rules.access import row_logs
+from xla_launch.frontends.numpy.rules.heap import lists
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.identities import Identities, Object, object_of
 from xla_launch.frontends.numpy.symbolic import values
@@ -85,6 +86,11 @@ class LiveOuts:
             if is_repeated or x in identities.asked or x in identities.carried:
                 self._numbers[x, only_if] = state.export(identities.number(x), only_if)
         self._origins.carry_numbers()
+        if any(window in identities.asked or window in objects for window in state.windows):
+            raise aliasing(
+                "a view that the loop cuts again and again is also kept in another way",
+                "keep a `.copy()` of it",
+            )
 
     def _carry_out(self, value: Value, only_if: Condition) -> LiveOut:
         t, state, add = self._state.t, self._state, partial(self.add, only_if=only_if)
@@ -126,6 +132,8 @@ class LiveOuts:
         if isinstance(value, TupleValue):
             items = [self.add(item, only_if) for item in value.items]
             return lambda trips: replace(value, items=tuple(item(trips) for item in items))
+        if isinstance(value, values.Rows):
+            lists.as_list(state.t, value)
         if isinstance(value, values.Deferred):
             arguments = [self.add(x, only_if) for x in value.arguments]
             return lambda trips: replace(value, arguments=tuple(x(trips) for x in arguments))
@@ -183,7 +191,9 @@ class LiveOuts:
         if phi and phi in swaps.retained:
             return self._retained(phi, copy)
         if phi and not is_changed:
-            trips = origins.trips_until_new(buffer) if only_if is True else None
+            # A loop that may well be shorter than this is better off with run-time numbers.
+            is_long = self._state.scope.has_fixed_trips or self._state.scope.is_launched_loop
+            trips = origins.trips_until_new(buffer) if only_if is True and is_long else None
             self.least_trips = max(self.least_trips, trips or 0)
             copy.older = [] if trips else origins.older(buffer)
             origins.expose_views(buffer)

@@ -6,7 +6,8 @@ kind is guessed from a `Pattern`, and the trace restarts with a wider one if the
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from types import NoneType
 
@@ -16,11 +17,11 @@ from xla_launch.frontends.numpy.state.identities import Identities
 from xla_launch.frontends.numpy.state.trace import type_of
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import BOOL, INT, Condition
-from xla_launch.frontends.numpy.symbolic.hints import Capacity, Pattern, Ragged, Variants
+from xla_launch.frontends.numpy.symbolic.hints import Capacity, Pattern, Ragged, Variants, Window
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.refusal import NeedsPeeling
 from xla_launch.frontends.numpy.symbolic.values import NONE, STORAGE, ArrayValue, Value
-from xla_launch.frontends.numpy.symbolic.views import View, dense_strides, memory_order
+from xla_launch.frontends.numpy.symbolic.views import Axis, View, dense_strides, memory_order
 from xla_launch.frontends.numpy.tracer.loop_state import forms
 from xla_launch.frontends.numpy.tracer.loop_state.carries import LoopState
 from xla_launch.metrics.events import Reason
@@ -77,6 +78,35 @@ def _array_pattern(arrays: Sequence[ArrayValue], current: Pattern) -> Pattern:
     return Ragged(tuple(capacity), has_room) if is_ragged else "array"
 
 
+def _window_pattern(start: Value, end: Value, current: Pattern) -> Window | None:
+    """Return the pattern for a view that is cut from the same buffer again, if its size changes."""
+    if not (values.is_array(start) and _is_arrays(end)) or not isinstance(current, Window | None):
+        return None
+    own, moving = start.view, set(current.moving if current else ())
+    for array in arrays_of(end):
+        view = array.view
+        if (array.buffer, array.part) != (start.buffer, start.part) or _course(view) != _course(
+            own
+        ):
+            return None
+        moving |= {k for k, x in enumerate(view.starts) if x != own.starts[k]}
+        moving |= {x.source for x, y in zip(view.axes, own.axes, strict=True) if x != y}
+    window = Window(frozenset(moving))
+    sizes = {(x.shape, x.view.lengths) for x in (start, *arrays_of(end))}
+    return window if (current or len(sizes) > 1) and _can_slide(start, window) else None
+
+
+def _course(view: View) -> object:
+    """Return all that describes a view, apart from where it starts and how long it is."""
+    return view.frame, view.base, view.remap, view.strides, [(x.source, x.step) for x in view.axes]
+
+
+def _can_slide(array: ArrayValue, window: Window) -> bool:
+    view = array.view
+    sources = {axis.source for axis in view.axes if axis.step == 1}
+    return window.moving <= sources - {None} and not (view.base or view.remap)
+
+
 def _is_arrays(value: Value) -> bool:
     return all(values.is_array(option) for _, option in values.options_of(value))
 
@@ -102,6 +132,8 @@ class Phi:
             return self.pattern
         if (first := kinds_of(start)) and (second := kinds_of(end)):
             return first | second
+        if (window := _window_pattern(start, end, self.pattern)) is not None:
+            return window
         if _is_arrays(start) and _is_arrays(end):
             return _array_pattern([*arrays_of(start), *arrays_of(end)], self.pattern)
         if values.are_alike(start, end):
@@ -142,6 +174,8 @@ def open_phi(state: LoopState, entry: Value, pattern: Pattern) -> Phi:
         return NumberPhi(state, entry, pattern | kinds)
     if (pattern == "array" or isinstance(pattern, Ragged)) and _is_arrays(entry):
         return ArrayPhi(state, entry, _array_pattern(arrays_of(entry), pattern))
+    if isinstance(pattern, Window) and values.is_array(entry) and _can_slide(entry, pattern):
+        return WindowPhi(state, entry, pattern)
     inner = values.inner_of(entry) if values.is_record(entry) else None
     if isinstance(pattern, tuple) and inner is not None and len(pattern) == len(inner):
         state.t.note_merged(entry)
@@ -327,6 +361,53 @@ class NumberPhi(Phi):
         return values.Gated(tuple(zip([*flags, g.negate(g.any_of(flags))], options, strict=True)))
 
 
+class WindowPhi(Phi):
+    """A phi for a view that a loop cuts shorter or moves, as in `w = w[1:]`.
+
+    It carries the start and the length of each moving axis, and the buffer stays where it is.
+    """
+
+    def __init__(self, state: LoopState, entry: ArrayValue, pattern: Window) -> None:
+        super().__init__(state, entry)
+        self.pattern, view, ints = pattern, entry.view, state.t.ints
+        starts, axes = [*view.starts], [*view.axes]
+        for position, axis in enumerate(axes):
+            if axis.source is not None and axis.source in pattern.moving:
+                size = view.frame[axis.source]
+                start, length = (ints.bounded(state.phi(type_of(INT)), (0, size)) for _ in range(2))
+                starts[axis.source], axes[position] = start, Axis(axis.source, size, 1, length)
+        self._view = replace(view, starts=tuple(starts), axes=tuple(axes))
+        self.value = values.with_view(entry, self._view)
+        state.windows.append(self.value)
+
+    def close(self, end: Value) -> list[ArrayPhi]:
+        def carry(phi: Symbol, size: int, part: Callable[[View], Index]) -> None:
+            def of(value: Value) -> Symbol:
+                t = self._state.t
+                x = paths.select(t, [(c, t.g.symbol(part(x.view))) for c, x in _options(value)])
+                # A path that is not taken computes any number, and the range must always hold.
+                return t.g.symbol(t.ints.maximum(t.ints.minimum(x, size), 0))
+
+            self._state.carry(phi, of(end), partial(of, self.entry))
+
+        assert isinstance(self.pattern, Window)
+        for position, (source, size, _, length) in enumerate(self._view.axes):
+            if source is not None and source in self.pattern.moving:
+                start = self._view.starts[source]
+                assert length and isinstance(start, Symbol)
+                carry(start, size, partial(_start_of, source))
+                carry(length, size, partial(_length_of, position))
+        return []
+
+
+def _start_of(source: int, view: View) -> Index:
+    return view.starts[source]
+
+
+def _length_of(position: int, view: View) -> Index:
+    return view.axes[position].length or view.axes[position].size
+
+
 class ArrayPhi(Phi):
     """A phi for a variable that refers to another array in each iteration.
 
@@ -418,7 +499,7 @@ class ArrayPhi(Phi):
         axes = [(c, x.view.axes[axis]) for c, x in _options(value)]
         length = paths.select(t, [(c, x.length or t.g.symbol(x.size)) for c, x in axes])
         if any(x.size > capacity for _, x in axes):
-            t.deopt_if(t.ints.less(capacity, length), "an array outgrows its capacity")
+            t.deopt_if(t.ints.less(capacity, length), "an array grows too long")
         return t.g.symbol(t.ints.maximum(t.ints.minimum(length, capacity), 0))
 
 

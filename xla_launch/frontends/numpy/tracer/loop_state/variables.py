@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from functools import partial
 
-from xla_launch.frontends.numpy.rules.numeric.operands import pack_from_the_start
+from xla_launch.frontends.numpy.rules.heap import references
+from xla_launch.frontends.numpy.rules.numeric.operands import is_list, pack_from_the_start
 from xla_launch.frontends.numpy.state import paths, structures
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
@@ -21,6 +22,9 @@ from xla_launch.frontends.numpy.tracer.loop_state.carries import LoopState
 from xla_launch.frontends.numpy.tracer.loop_state.live_outs import LiveOut, LiveOuts
 from xla_launch.frontends.numpy.tracer.loop_state.origins import Origins
 from xla_launch.frontends.numpy.tracer.loop_state.phis import ArrayPhi, Phi
+
+# A variable that holds more of the script's instances than this refers to them through a table.
+MAX_TAGGED_INSTANCES = 4
 
 
 class Variables:
@@ -88,6 +92,8 @@ class Variables:
             phi = self._phis[slot]
             if not values.same(phi.value, end):
                 self._require_packed(phi.value, end)
+                if not _is_one_of_few(phi, end):
+                    references.reconcile(self._state.t, phi.value, end)
             try:
                 pattern = phi.widened(end, may_peel)
             except Refused as refusal:
@@ -130,7 +136,7 @@ class Variables:
         if (
             phi
             and phi.pattern
-            and not arrays
+            and not values.buffers_in(phi.value)
             and (isinstance(value, Gated) or not values.is_record(value))
         ):
             return lambda trips: phi.result()
@@ -171,3 +177,10 @@ class Variables:
     def _private_result(self, phi: ArrayPhi, trips: Index) -> Value:
         retained = self._swaps.retained.get(phi)
         return self._if(not retained or self._state.result(retained.is_replaced), phi.result())
+
+
+def _is_one_of_few(phi: Phi, end: Value) -> bool:
+    """Whether the variable goes between a few of the script's objects, which a tag tells apart."""
+    options = [x for value in (phi.value, end) for _, x in values.options_of(value)]
+    hosts = [x for x in options if isinstance(x, values.HostValue) and not is_list(x)]
+    return len(hosts) == len(options) and len({x.variable for x in hosts}) <= MAX_TAGGED_INSTANCES
