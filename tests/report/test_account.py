@@ -101,6 +101,10 @@ def test_nested_regions_are_counted_once_and_the_parts_add_up(run):
         "0.50 s in other Python code, 1.00 s in libraries (0.40 s importing), 0.70 s waiting, "
         "0.30 s in our overhead"
     )
+    assert [(x["line"], x["seconds"]) for x in run.report()["refusals"]] == [
+        (14, pytest.approx(5.7)),
+        (13, 3.0),
+    ]
     start = lines.index("Not compiled")
     assert lines[start + 1 : start + 4] == [
         "  model.py:12-13 loop: 3.00 s as written, 3.00 s of it in `plot` of scipy",

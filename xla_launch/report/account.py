@@ -80,6 +80,7 @@ class Account:
         }
         self._others: dict[object, Place] = {}
         self._running: defaultdict[Place, set[RegionRecord]] = defaultdict(set)
+        self._sampled_in: defaultdict[RegionRecord, float] = defaultdict(float)
         self.is_sampled = samples is not None
         self.parts: dict[Part, float] = dict.fromkeys(PARTS, 0.0)
         self.saved_seconds = _saved_seconds(snapshot)
@@ -87,7 +88,7 @@ class Account:
             self.parts["compiled"] = min(_launch_seconds(snapshot), seconds)
             self.parts["unmeasured"] = seconds - self.parts["compiled"]
             for region, place in self._refused.items():
-                place.seconds = region.plain_seconds if region else 0.0
+                place.seconds = self.seconds_as_written(region)
         else:
             self._share_out(samples)
         for place, regions in self._running.items():
@@ -96,6 +97,12 @@ class Account:
         self.seconds = sum(self.parts.values())
         places = [*_without_repeats([*self._refused.values()]), *self._others.values()]
         self.places = sorted(places, key=lambda place: -place.seconds)
+
+    def seconds_as_written(self, region: RegionRecord | None) -> float:
+        """A region's time with that of those inside it. A hook that is off misses some of it."""
+        if region is None or _SIDE_EXITS in region.kind:
+            return region.plain_seconds if region else 0.0
+        return max(region.plain_seconds, self._sampled_in[region])
 
     def _refused_places(self) -> Iterator[tuple[RegionRecord | None, Place]]:
         """A place for each refused region, and one for the refusals that belong to no region."""
@@ -131,6 +138,8 @@ class Account:
                 self._add_overhead(stack.activity, times.seconds)
             elif stack.activity is not Activity.LAUNCHING:
                 self._add(self._place_of(stack, times.is_waiting), stack, times.seconds)
+                for region in {*self._running_regions(stack)}:
+                    self._sampled_in[region] += times.seconds
         self._add_overhead(Activity.HOOKS, launching - max(compiled - executing, 0.0))
         self._move_time_to_side_exits()
         self.parts["compiled"] = compiled

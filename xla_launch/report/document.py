@@ -10,7 +10,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xla_launch import __version__
 from xla_launch.metrics.events import ClusterDetails, ClusterRecord, Refusal, RegionRecord
@@ -69,7 +69,7 @@ def describe(
         "totals": asdict(snapshot.stats())
         | {"refusals": len(refusals) + forgotten, "recompilations": snapshot.recompilation_count},
         "clusters": [writer.cluster(cluster, with_details) for cluster in clusters],
-        "refusals": [writer.refusal(refusal, *facts) for refusal, facts in refusals.items()],
+        "refusals": [writer.refusal(refusal, listed) for refusal, listed in refusals.items()],
         "recompilations": [
             {"region": writer.region(region), "changes": list(changes)}
             for region, changes in snapshot.recompilations
@@ -78,18 +78,23 @@ def describe(
     }
 
 
-def _refusals(
-    snapshot: Snapshot, account: Account
-) -> dict[Refusal, tuple[RegionRecord | None, bool]]:
-    """The account's refusals, each with its costliest region and whether it is on every path."""
+class _Listed(NamedTuple):
+    """A refusal's costliest region with its time, and whether the refusal is on every path."""
+
+    region: RegionRecord | None
+    seconds: float
+    is_certain: bool
+
+
+def _refusals(snapshot: Snapshot, account: Account) -> dict[Refusal, _Listed]:
+    """The account's refusals, the costliest first."""
     regions = dict([*snapshot.obstacles]) | snapshot.refusals
     is_certain: dict[Refusal, bool] = {}
     for place in account.places:
         is_certain |= {x: y or is_certain.get(x, False) for x, y in place.refusals.items()}
-    ranked = sorted(
-        is_certain, key=lambda x: -(region.plain_seconds if (region := regions[x]) else 0)
-    )
-    return {refusal: (regions[refusal], is_certain[refusal]) for refusal in ranked}
+    seconds = {x: account.seconds_as_written(regions[x]) for x in is_certain}
+    ranked = sorted(seconds, key=lambda x: -seconds[x])
+    return {x: _Listed(regions[x], seconds[x], is_certain[x]) for x in ranked}
 
 
 class _DocumentWriter:
@@ -128,18 +133,16 @@ class _DocumentWriter:
         source = "".join(self.lines(file)[line - 1 : line]).strip() if line else ""
         return {"file": self.name(file), "line": line, "source": source}
 
-    def refusal(
-        self, refusal: Refusal, region: RegionRecord | None, is_certain: bool
-    ) -> dict[str, Any]:
+    def refusal(self, refusal: Refusal, listed: _Listed) -> dict[str, Any]:
         return {
             "reason": refusal.reason.value,
             "kind": GUIDANCE[refusal.reason].kind,
             **self._line(refusal.file, refusal.line),
             "detail": refusal.detail,
             "advice": advice_for(refusal),
-            "is_on_every_path": is_certain,
-            "region": self.region(region),
-            "seconds": region.plain_seconds if region else 0.0,
+            "is_on_every_path": listed.is_certain,
+            "region": self.region(listed.region),
+            "seconds": listed.seconds,
         }
 
     def account(self, account: Account, numbers: dict[Refusal, int]) -> dict[str, Any]:

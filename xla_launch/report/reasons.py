@@ -60,6 +60,6 @@ def advice_for(refusal: Refusal) -> str:
     if not refusal.advice and refusal.reason is Reason.UNSUPPORTED_CALL:
         if re.search(r" is compiled (only|for) ", refusal.detail):
             return "call it in that form, or move the call out of the loop"
-        if re.search(r" is not compiled (with|for|where) ", refusal.detail):
+        if re.search(r" is not compiled (with|for) ", refusal.detail):
             return "call it with other arguments, or move the call out of the loop"
     return refusal.advice or GUIDANCE[refusal.reason].advice
