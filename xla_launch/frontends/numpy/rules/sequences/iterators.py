@@ -59,8 +59,10 @@ def snapshot(t: Trace, value: Value) -> IterableValue:
     if is_host(value, list) and len(value.sample) > MAX_UNROLLED_POOL:
         if not all(type(x) in values.STORAGE for x in value.sample[:MAX_UNROLLED_POOL]):
             roots.prefer_table(t, value)
-        elif len(value.sample) > iteration.MAX_SHORT_LIST:  # A change would put it in a table.
-            return iteration.iterable_of(t, value)
+        elif len(value.sample) > iteration.MAX_SHORT_LIST and (
+            table := iteration.table_of(t, value)
+        ):
+            return table  # If it were changed here, it would be a `ListRef`.
     copy = value if isinstance(value, ListRef) else run(t, list, value)
     if isinstance(copy, ListRef):
         return lists.snapshot(t, copy)

@@ -52,7 +52,7 @@ from xla_launch.frontends.numpy.symbolic.values import (
 MAX_SPELLED_OUT = 24
 # The same for items that are each computed by the script's code.
 MAX_COMPUTED_ITEMS = 9
-BLOCK_ITEMS = 32
+MAX_SHORT_RUN, BLOCK_ITEMS = 128, 16
 
 
 def is_long(value: Value) -> bool:
@@ -122,25 +122,28 @@ def _move(
 ) -> None:
     """Copy a run of items, which may overlap its new place.
 
-    A run of unknown length goes block by block, since one copy would cost as much as the longest.
+    One copy of a varying length costs as much as the whole list. So in a long list the run goes in
+    blocks of a fixed size, and what is left of it item by item.
     """
-    ints = t.ints
-    most = min(ints.bounds(count)[1], lists.capacity(t, source))
-    is_sure = t.path.condition is True and isinstance(count, int)
-    if most <= 2 * BLOCK_ITEMS or is_sure:
+    ints, room = t.ints, max(lists.capacity(t, x) for x in (source, target))
+    is_cheap = isinstance(count, int) and (count <= MAX_SHORT_RUN or t.path.condition is True)
+    if is_cheap or room <= MAX_SHORT_RUN:
         lists.copy_items(t, target, at, source, start, count)
         return
+    count = ints.minimum(count, min(lists.capacity(t, x) for x in (source, target)))
     goes_backwards = target.is_like(source) and ints.less(start, at)
 
-    def copy_block(k: Index) -> Value:
-        left = ints.subtract(count, ints.multiply(k, BLOCK_ITEMS))
-        size = ints.maximum(ints.minimum(left, BLOCK_ITEMS), 0)
-        offset = ints.select(goes_backwards, ints.subtract(left, size), ints.subtract(count, left))
+    def copy(size: int, earlier: Index, k: Index) -> Value:
+        done = ints.add(earlier, ints.multiply(k, size))
+        offset = ints.select(goes_backwards, ints.subtract(ints.subtract(count, size), done), done)
         lists.copy_items(t, target, ints.add(at, offset), source, ints.add(start, offset), size)
         return NONE
 
-    blocks = ints.floor_divide(ints.add(ints.minimum(count, most), BLOCK_ITEMS - 1), BLOCK_ITEMS)
-    repeat(t, blocks, copy_block)
+    blocks = ints.floor_divide(count, BLOCK_ITEMS)
+    in_blocks = ints.multiply(blocks, BLOCK_ITEMS)
+    repeat(t, blocks, partial(copy, BLOCK_ITEMS, 0))
+    rest = ints.minimum(ints.subtract(count, in_blocks), BLOCK_ITEMS - 1)
+    repeat(t, rest, partial(copy, 1, in_blocks))
 
 
 def repeat(t: Trace, count: Index, body: Callable[[Index], Value]) -> None:
