@@ -133,6 +133,13 @@ def test_short_launches_do_not_get_the_time_of_the_library_that_calls_them(run):
     assert (parts["compiled"], parts["libraries"]) == (0.5, 1.5)
 
 
+def test_a_loop_is_not_said_to_be_left_alone_for_the_moments_between_its_launches(run):
+    run.launch(run.region(3, 4), 1.9)
+    run.spend(2.0, 15, 3, activity=Activity.EXECUTABLE)
+    [place] = run.report()["account"]["places"]
+    assert place["detail"].startswith("compiled, but")
+
+
 def test_side_exits_get_their_share_of_a_compiled_loop(run):
     run.launch(run.region(12, 13), 1.0)
     run.refuse(RegionRecord("side exits of the loop", run.file, 12, 13, plain_seconds=0.75), 13)

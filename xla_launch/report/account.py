@@ -85,7 +85,7 @@ class Account:
         self.parts: dict[Part, float] = dict.fromkeys(PARTS, 0.0)
         self.saved_seconds = _saved_seconds(snapshot)
         if samples is None:
-            self.parts["compiled"] = min(_launch_seconds(snapshot), seconds)
+            self.parts["compiled"] = min(sum(_launch_seconds(snapshot).values()), seconds)
             self.parts["unmeasured"] = seconds - self.parts["compiled"]
             for region, place in self._refused.items():
                 place.seconds = self.seconds_as_written(region)
@@ -122,29 +122,51 @@ class Account:
             yield region, Place("refused", block, None, 0.0, refusals, block in compiled)
 
     def _share_out(self, samples: Samples) -> None:
-        totals = Counter[Activity]()
-        for stack, times in samples.items():
-            totals[stack.activity] += times.seconds  # type: ignore[assignment]
-        executing, launching = totals[Activity.EXECUTABLE], totals[Activity.LAUNCHING]
-        compiled = min(_launch_seconds(self._snapshot), executing + launching)
-        # A sample waits for the GIL, which an executable releases. So short launches get samples
-        # that belong to the code around them.
-        misplaced = max(1 - compiled / executing, 0.0) if executing else 0.0
+        executables: defaultdict[RegionRecord | None, dict[Stack, float]] = defaultdict(dict)
+        launching = 0.0
         for stack, times in samples.items():
             if stack.activity is Activity.EXECUTABLE:
-                self._note_launch(stack, times.seconds * (1 - misplaced))
-                self._add_around_launch(stack, times.seconds * misplaced)
+                running = reversed(self._running_regions(stack))
+                launched = next((x for x in running if x in self._compiled), None)
+                executables[launched][stack] = times.seconds
+            elif stack.activity is Activity.LAUNCHING:
+                launching += times.seconds
             elif stack.activity in causes.OVERHEAD:
                 self._add_overhead(stack.activity, times.seconds)
-            elif stack.activity is not Activity.LAUNCHING:
+            else:
                 self._add(self._place_of(stack, times.is_waiting), stack, times.seconds)
                 for region in {*self._running_regions(stack)}:
                     self._sampled_in[region] += times.seconds
-        self._add_overhead(Activity.HOOKS, launching - max(compiled - executing, 0.0))
+        timed = _launch_seconds(self._snapshot)
+        unplaced = sum(x for region, x in timed.items() if region not in executables or not region)
+        executing = sum(
+            self._share_out_launches(region, found, timed[region] if region else unplaced)
+            for region, found in executables.items()
+        )
+        compiled = self.parts["compiled"] = min(sum(timed.values()), executing + launching)
+        self._add_overhead(Activity.HOOKS, executing + launching - compiled)
         self._move_time_to_side_exits()
-        self.parts["compiled"] = compiled
         for place in (*self._refused.values(), *self._others.values()):
             self.parts[place.part] += place.seconds
+
+    def _share_out_launches(
+        self, launched: RegionRecord | None, sampled: dict[Stack, float], timed: float
+    ) -> float:
+        """Place the samples of a region's executables, and return the time that is truly theirs.
+
+        A sample waits for the GIL, which an executable releases. So short launches get samples
+        that belong to the code around them.
+        """
+        total = sum(sampled.values())
+        share = timed / total if timed < total else 1.0
+        for stack, seconds in sampled.items():
+            for region in self._running_regions(stack):
+                if launched and region is not launched and region in self._refused:
+                    inside = self._refused[region].compiled_inside
+                    inside[_block(launched)] += seconds * share  # type: ignore[assignment]
+            if share < 1:
+                self._add_around_launch(stack, launched, seconds * (1 - share))
+        return total * share
 
     def _add(self, place: Place, stack: Stack, seconds: float) -> None:
         place.seconds += seconds
@@ -155,26 +177,20 @@ class Account:
         if seconds > 0:
             self._other("overhead", None, causes.OVERHEAD[activity]).seconds += seconds
 
-    def _note_launch(self, stack: Stack, seconds: float) -> None:
-        """Tell the refused regions around a launch that their time is in compiled code."""
-        running = self._running_regions(stack)
-        launched = next((x for x in reversed(running) if x in self._compiled), None)
-        for region in running if launched else ():
-            if launched and region is not launched and region in self._refused:
-                inside = self._refused[region].compiled_inside
-                inside[_block(launched)] += seconds  # type: ignore[assignment]
-
-    def _add_around_launch(self, stack: Stack, seconds: float) -> None:
-        """Add time to the code that runs between the launches of the stack's innermost region."""
-        if seconds <= 0:
-            return
-        running = self._running_regions(stack)
-        launched = next((x for x in reversed(running) if x in self._compiled), None)
-        if launched and launched.kind == "function":
+    def _add_around_launch(
+        self, stack: Stack, launched: RegionRecord | None, seconds: float
+    ) -> None:
+        """Add time to the code that runs between a region's launches."""
+        if launched is None:
+            return self._add_overhead(Activity.HOOKS, seconds)
+        blocks = self._outline.around(stack.lines[-1])
+        if not any(x.repeats and x.first_line < launched.first_line for x in blocks):
             stack = stack._replace(lines=stack.lines[:-1])
-        is_library = not stack.lines or bool(stack.lines[-1].callee)
+        is_library = bool(stack.lines and stack.lines[-1].callee)
         stack = stack._replace(activity=Activity.LIBRARY if is_library else Activity.SCRIPT)
-        self._add(self._place_of(stack, False, launched), stack, seconds)
+        if is_library or self._repeated_block(stack):
+            return self._add(self._place_of(stack, False, launched), stack, seconds)
+        return self._add(self._compiled_place(launched), stack._replace(lines=()), seconds)
 
     def _place_of(
         self, stack: Stack, is_waiting: bool, left_out: RegionRecord | None = None
@@ -298,12 +314,12 @@ def _without_repeats(places: list[Place]) -> list[Place]:
     return [*kept.values()]
 
 
-def _launch_seconds(snapshot: Snapshot) -> float:
-    """The time of all launches, with their guards and commits where the front end times those."""
+def _launch_seconds(snapshot: Snapshot) -> dict[RegionRecord | None, float]:
+    """Each region's time in launches, with their guards and commits where those are timed."""
     totals: defaultdict[RegionRecord | None, float] = defaultdict(float)
     for cluster in snapshot.clusters:
         totals[cluster.region] += cluster.launch_seconds
-    return sum(max(x, region.launch_seconds if region else 0.0) for region, x in totals.items())
+    return {key: max(x, key.launch_seconds if key else 0.0) for key, x in totals.items()}
 
 
 def _saved_seconds(snapshot: Snapshot) -> float | None:
