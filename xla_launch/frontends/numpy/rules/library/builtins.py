@@ -30,6 +30,7 @@ from xla_launch.frontends.numpy.symbolic import protocols, values
 from xla_launch.frontends.numpy.symbolic.emitter import FLOAT, INT
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.refusal import (
+    unsupported_call,
     unsupported_type,
     would_raise,
 )
@@ -69,7 +70,11 @@ def zipped(t: Trace, first: Value, /, *others: Value, strict: Value = values.NON
         if isinstance(part, iteration.Computed):
             # Python computes one more item of it, if only a later iterable is then found empty.
             shortest = reduce(t.ints.minimum, [x.count for x in parts[: position + 1]])
-            t.deopt_if(t.ints.less(count, shortest), "an item is computed and then dropped")
+            if (is_dropped := t.ints.less(count, shortest)) is True:
+                raise unsupported_call(
+                    "`zip` computes an item that it then drops", "put the shortest iterable first"
+                )
+            t.deopt_if(is_dropped)
     return iteration.like(parts, count, lambda k: TupleValue(tuple(x.item(k) for x in parts)))
 
 

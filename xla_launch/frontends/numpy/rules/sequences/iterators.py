@@ -24,6 +24,7 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
 from xla_launch.frontends.numpy.rules.registry import FUNCTIONS, field, function
 from xla_launch.frontends.numpy.rules.sequences.counters import ENDLESS, Counter
 from xla_launch.frontends.numpy.rules.sequences.standard import run, standard
+from xla_launch.frontends.numpy.state.tables.references import Reference
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.generators import Generator
@@ -64,9 +65,18 @@ def snapshot(t: Trace, value: Value) -> IterableValue:
         ):
             return table  # If it were changed here, it would be a `ListRef`.
     copy = value if isinstance(value, ListRef) else run(t, list, value)
+    if isinstance(copy, TupleValue) and len(copy.items) > MAX_UNROLLED_POOL:
+        parts = (part for item in copy.items for part in values.parts(item))
+        fit = all(values.number_kind(x) or _is_tuple_or_row(x) for x in parts)
+        if fit and not iteration.iterable_of(t, copy).indexable:
+            copy = lists.make(t, None, copy.items)
     if isinstance(copy, ListRef):
         return lists.snapshot(t, copy)
     return iteration.iterable_of(t, copy)
+
+
+def _is_tuple_or_row(value: Value) -> bool:
+    return isinstance(value, Reference) or (isinstance(value, TupleValue) and value.kind is tuple)
 
 
 def _argument(t: Trace, iterable: Value) -> Value:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xla_launch.frontends.numpy.rules.access import appends, iteration
+from xla_launch.frontends.numpy.rules.access import appends, iteration, slicing
 from xla_launch.frontends.numpy.rules.definitions.python import lists as loops
 from xla_launch.frontends.numpy.rules.heap import lists
 from xla_launch.frontends.numpy.rules.heap.lists import ListRef
@@ -186,6 +186,18 @@ def _get_slice(t: Trace, source: Value, index: Value) -> Any:
     return run(t, loops.picked, source, span.positions)
 
 
+@implements("getitem", range, IterableValue)
+def _number_in_range(t: Trace, numbers: Value, index: Value) -> Any:
+    is_range = is_host(numbers, range) or getattr(numbers, "kind", None) is range
+    if not is_range or not is_integer(index):
+        return NotImplemented
+    source = iteration.iterable_of(t, numbers)
+    k = slicing.position(t, index_of(t, index), source.count)
+    # The bounds that `item` records for a run-time position hold only inside a loop over the range.
+    first, second = (index_of(t, source.item(position)) for position in (0, 1))
+    return t.scalar(t.ints.add(first, t.ints.multiply(k, t.ints.subtract(second, first))), int)
+
+
 @implements("setitem", ListRef, list)
 def _set_slice(t: Trace, target: Value, index: Value, value: Value) -> Any:
     if not isinstance(index, SliceValue):
@@ -197,7 +209,10 @@ def _assign(t: Trace, target: ListRef, piece: SliceValue, value: Value) -> None:
     span = span_of(t, piece, lists.length(t, target))
     if isinstance(value, ListRef):
         is_target = truth(t, operators.apply(t, ast.Is, value, target))
-        t.deopt_if(is_target, "a list is assigned to a part of itself")
+        if is_target is True:
+            value = copied(t, value)
+        else:
+            t.deopt_if(is_target)
     elif not is_sequence(value):
         size, value = lists.length(t, target), run(t, list, value)
         t.deopt_if(t.ints.differ(size, lists.length(t, target)))
