@@ -10,8 +10,7 @@ import ast
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from xla_launch.frontends.numpy.rules.access.row_logs import RowLog as RowLog
-from xla_launch.frontends.numpy.rules.access.row_logs import add_row as add_row
+from xla_launch.frontends.numpy.rules.access.row_logs import RowLog, add_row
 from xla_launch.frontends.numpy.rules.access.slicing import MAX_BOUND
 from xla_launch.frontends.numpy.rules.numeric import operands
 from xla_launch.frontends.numpy.state import paths

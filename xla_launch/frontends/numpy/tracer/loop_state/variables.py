@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from xla_launch.frontends.numpy.rules.heap import references
 from xla_launch.frontends.numpy.rules.numeric.operands import is_list, pack_from_the_start
 from xla_launch.frontends.numpy.state import paths, structures
+from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
 from xla_launch.frontends.numpy.symbolic.frames import Slot
 from xla_launch.frontends.numpy.symbolic.hints import Pattern, Restart, Variants
 from xla_launch.frontends.numpy.symbolic.integers import Index
-from xla_launch.frontends.numpy.symbolic.refusal import Refused
-from xla_launch.frontends.numpy.symbolic.values import PREVIOUS, Gated, Value
+from xla_launch.frontends.numpy.symbolic.refusal import Refused, unstable_type
+from xla_launch.frontends.numpy.symbolic.values import PREVIOUS, Gated, HostValue, Value
 from xla_launch.frontends.numpy.tracer.loop_state import phis
 from xla_launch.frontends.numpy.tracer.loop_state.buffer_swaps import BufferSwaps
 from xla_launch.frontends.numpy.tracer.loop_state.carries import LoopState
@@ -25,6 +27,8 @@ from xla_launch.frontends.numpy.tracer.loop_state.phis import ArrayPhi, Phi
 
 # A variable that holds more of the script's instances than this refers to them through a table.
 MAX_TAGGED_INSTANCES = 4
+# How deeply the tuples and objects that change in one variable may be nested.
+MAX_NESTING = 4
 
 
 class Variables:
@@ -62,20 +66,14 @@ class Variables:
             if isinstance(part, values.Compound):
                 part.outlive(t)
         self._widen_patterns(ends, may_peel)
-        arrays: dict[Slot, list[ArrayPhi]] = {}
-        try:
-            for slot, end in ends.items():
-                arrays[slot] = self._phis[slot].close(end)
-            every = [phi for listed in arrays.values() for phi in listed]
-            self._swaps = BufferSwaps(state, every)
-        except phis.UnfitArray as refusal:
-            self._hold_by_reference(refusal.phis, ends, may_peel)
-            raise
+        arrays = self._close_phis(ends, may_peel)
+        every = [phi for listed in arrays.values() for phi in listed]
         self._origins = Origins(state, every, self._swaps.read_only)
         self._live_outs = LiveOuts(state, self._swaps, self._origins)
         self._references = Counter(part for x in kept.values() for part in values.mutable_parts(x))
         for slot, value in kept.items():
-            self._results[slot] = self._live_out(slot, value, arrays.get(slot, ()))
+            with _naming(slot):
+                self._results[slot] = self._live_out(slot, value, arrays.get(slot, ()))
         self._live_outs.close()
         self.least_trips = max(self._live_outs.least_trips, 1 if self._swaps.private else 0)
 
@@ -85,25 +83,55 @@ class Variables:
         self._origins.finish()
         return {slot: result(trips) for slot, result in self._results.items()}
 
+    def _close_phis(self, ends: dict[Slot, Value], may_peel: bool) -> dict[Slot, list[ArrayPhi]]:
+        """Connect the back edges, analyse the aliases, and return each slot's array phis."""
+        arrays: dict[Slot, list[ArrayPhi]] = {}
+        try:
+            for slot, end in ends.items():
+                with _naming(slot):
+                    arrays[slot] = self._phis[slot].close(end)
+            self._swaps = BufferSwaps(self._state, [x for own in arrays.values() for x in own])
+        except phis.UnfitArray as refusal:
+            buffers = {phi.buffer for phi in refusal.phis}
+            unfit = [
+                x for x in ends if buffers.intersection(values.buffers_in(self._phis[x].value))
+            ]
+            self._hold_by_reference({slot: ends[slot] for slot in unfit}, may_peel)
+            if len(arrays) == len(ends):
+                refusal.about(*(slot.key for slot in unfit))
+            raise
+        return arrays
+
     def _widen_patterns(self, ends: dict[Slot, Value], may_peel: bool) -> None:
         """Restart the trace with wider patterns if a phi does not cover its next value."""
         changed = False
         for slot, end in ends.items():
             phi = self._phis[slot]
-            if not values.same(phi.value, end):
-                self._require_packed(phi.value, end)
-                if not _is_one_of_few(phi, end):
-                    references.reconcile(self._state.t, phi.value, end)
-            try:
+            with _naming(slot):
+                if not values.same(phi.value, end):
+                    self._require_packed(phi.value, end)
+                    self._reconcile(slot, phi.value, end)
                 pattern = phi.widened(end, may_peel)
-            except Refused as refusal:
-                refusal.detail = f"in `{slot.key}`, {refusal.detail}"
-                raise
+                if _nesting(pattern) > MAX_NESTING:
+                    raise unstable_type(
+                        "each iteration wraps the value of the one before in a new object",
+                        "append the values to a list",
+                    )
             if pattern != phi.pattern:
                 self._patterns[slot.stable_key] = pattern
                 changed = True
         if changed:
             raise Restart
+
+    def _reconcile(self, slot: Slot, start: Value, end: Value) -> None:
+        """Restart the trace if the variable's lists or instances are better held in a table."""
+        t = self._state.t
+        try:
+            if not _is_one_of_few(t, start, end):
+                references.reconcile(t, start, end)
+        except Restart:
+            self._patterns.pop(slot.stable_key, None)
+            raise
 
     def _require_packed(self, *carried: Value) -> None:
         """Restart the trace if a phi would have to carry a selection, which has no buffer."""
@@ -111,20 +139,16 @@ class Variables:
             if isinstance(part, values.Selection):
                 pack_from_the_start(self._state.t, part)
 
-    def _hold_by_reference(
-        self, unfit: Collection[ArrayPhi], ends: dict[Slot, Value], may_peel: bool
-    ) -> None:
-        """Restart so that these phis leave older arrays where they are, if that may help."""
+    def _hold_by_reference(self, ends: dict[Slot, Value], may_peel: bool) -> None:
+        """Restart so that these slots leave older arrays where they are, if that may help."""
         depth, changed = self._state.scope.depth, False
-        for slot, phi in self._phis.items():
-            if not any(x.buffer in values.buffers_in(phi.value) for x in unfit):
-                continue
-            takes = phis.arrays_of(ends[slot])
-            stays = any(
-                x.buffer.depth < depth or x.buffer in values.buffers_in(phi.value) for x in takes
-            )
+        for slot, end in ends.items():
+            phi = self._phis[slot]
+            own = [x.buffer for x in phis.arrays_of(phi.value)]
+            # Peeling does not get rid of an array that a later iteration may still have.
+            stays = any(x.buffer.depth < depth or x.buffer in own for x in phis.arrays_of(end))
             is_done = isinstance(phi.pattern, Variants) and phi.pattern.by_reference
-            if phis.arrays_of(phi.value) and not is_done and (stays or not may_peel):
+            if own and not is_done and (stays or not may_peel):
                 self._patterns[slot.stable_key] = Variants(by_reference=True)
                 changed = True
         if changed:
@@ -133,12 +157,8 @@ class Variables:
     def _live_out(self, slot: Slot, value: Value, arrays: Collection[ArrayPhi]) -> LiveOut:
         """Add the live-out of a slot, given what it holds after the body and its array phis."""
         t, phi = self._state.t, self._phis.get(slot)
-        if (
-            phi
-            and phi.pattern
-            and not values.buffers_in(phi.value)
-            and (isinstance(value, Gated) or not values.is_record(value))
-        ):
+        # A tuple that each iteration makes anew is carried out itself, to keep its identity.
+        if phi and phi.pattern and not (values.buffers_in(phi.value) or values.is_record(value)):
             return lambda trips: phi.result()
         unchanged = phi.value if phi else PREVIOUS
         if phi and any(x in self._swaps.private or x in self._swaps.retained for x in arrays):
@@ -154,15 +174,11 @@ class Variables:
             return lambda trips: PREVIOUS
         if len(changes) < len(values.options_of(value)):
             assigned = t.g.any_of(condition for condition, _ in changes)
-            ever, kept = (
-                self._state.ever(assigned),
-                self._live_outs.add(paths.choose(t, changes), assigned),
-            )
+            ever = self._state.ever(assigned)
+            kept = self._live_outs.add(paths.choose(t, changes), assigned)
             return lambda trips: self._if(ever(), kept(trips))
-        live_out = self._live_outs.add(value)
-        return lambda trips: self._if(
-            self.least_trips > 0 or t.ints.less(0, trips), live_out(trips)
-        )
+        last = self._live_outs.add(value)
+        return lambda trips: self._if(self.least_trips > 0 or t.ints.less(0, trips), last(trips))
 
     def _if(self, is_assigned: Condition, value: Value) -> Value:
         t = self._state.t
@@ -179,8 +195,37 @@ class Variables:
         return self._if(not retained or self._state.result(retained.is_replaced), phi.result())
 
 
-def _is_one_of_few(phi: Phi, end: Value) -> bool:
-    """Whether the variable goes between a few of the script's objects, which a tag tells apart."""
-    options = [x for value in (phi.value, end) for _, x in values.options_of(value)]
-    hosts = [x for x in options if isinstance(x, values.HostValue) and not is_list(x)]
-    return len(hosts) == len(options) and len({x.variable for x in hosts}) <= MAX_TAGGED_INSTANCES
+@contextmanager
+def _naming(slot: Slot) -> Iterator[None]:
+    """Name the slot's variable in any refusal."""
+    try:
+        yield
+    except Refused as refusal:
+        refusal.about(slot.key)
+        raise
+
+
+def _nesting(pattern: Pattern) -> int:
+    if isinstance(pattern, Variants):
+        return max((_nesting(inner) for _, inner in pattern.forms), default=0)
+    return 1 + max(map(_nesting, pattern), default=0) if isinstance(pattern, tuple) else 0
+
+
+def _is_one_of_few(t: Trace, start: Value, end: Value) -> bool:
+    """Whether a variable goes between a few of the script's objects, which a tag tells apart.
+
+    It does not if it follows links, as in `node = node.next`.
+    """
+    before, after = ([x for _, x in values.options_of(value)] for value in (start, end))
+    if not all(isinstance(x, HostValue) and not is_list(x) for x in (*before, *after)):
+        return False
+    known = {x.variable for x in before if isinstance(x, HostValue)} - {None}
+    new = [x for x in after if isinstance(x, HostValue) and x.variable not in (*known, None)]
+    follows_links = any(known & _read_through(t, x) for x in new)
+    return not follows_links and len(known) + len(new) <= MAX_TAGGED_INSTANCES
+
+
+def _read_through(t: Trace, host: HostValue) -> set[int | None]:
+    """Return the guard variables through which the object is reached."""
+    _, operands = t.guards.step_of(host) or (None, ())
+    return {host.variable}.union(*(_read_through(t, x) for x in operands))
