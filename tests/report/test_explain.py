@@ -67,7 +67,11 @@ def test_a_recompilation_says_what_changed_in_the_scripts_own_names(sandbox):
         relax(np.ones(101))
         for n in (3, 4):
             (jnp.ones(n) * jnp.asarray(np.ones(n)) / 3 + 1).tolist()
+        data, total = np.ones((9, 4)), jnp.zeros(4)
+        for i in range(9):
+            total = jnp.sqrt(total + data[i]) / 3 + 1
         text = xla_launch.explain()
+        assert "Not compiled" not in text, "a loop around JAX calls is no refusal"
         print(repr(text) == text, text.partition("Recompiled")[2].strip())
         """,
     )

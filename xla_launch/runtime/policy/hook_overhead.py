@@ -122,7 +122,7 @@ class HookPolicy:
         region, autotuner = self._region, self._last_autotuner
         if not self._may_sample or seconds > cost_model.SAMPLED_VISIT_SECONDS:
             return False
-        if self._has_launched_lately or region.session.wants_reasons or not region.may_launch:
+        if self._has_launched_lately or not region.may_launch:
             return False
         return not autotuner.is_timing_python if autotuner else not _has_running_loop()
 
@@ -134,8 +134,6 @@ class HookPolicy:
         BUDGET.charge(self.calls_to_skip * cost_model.SKIPPED_CALL_SECONDS)
 
     def _must_stay_on(self) -> bool:
-        if self._region.session.wants_reasons:  # `--explain` wants the time of plain code.
-            return True
         if not self._region.may_launch:
             return False
         return self._last_autotuner is not None or (not _has_running_loop() and BUDGET.allows())
