@@ -36,6 +36,7 @@ from xla_launch.metrics.events import Reason
 Comprehension = ast.ListComp | ast.GeneratorExp
 
 MAX_ROWS_BYTES = 1 << 26
+MAX_UNROLLED_ITEMS = 256
 _CURED_BY_TABLE = (
     Reason.DATA_DEPENDENT_SHAPE, Reason.UNSTABLE_TYPE, Reason.UNSUPPORTED_TYPE, Reason.ALIASING,
     Reason.TOO_LARGE,
@@ -56,7 +57,7 @@ def evaluate(t: Trace, frame: Frame, node: Comprehension) -> Value:
     first = expressions.iterable(t, frame, clauses[0].iter)
     site = frame.call_path, node
     result: Value
-    if isinstance(first, Generator) or site in t.hints.choices:
+    if isinstance(first, Generator) or _choice(t, site) in t.hints.choices:
         result = _ListFiller(t, inner, node, site).fill(first)
     else:
         try:
@@ -71,8 +72,13 @@ def evaluate(t: Trace, frame: Frame, node: Comprehension) -> Value:
 
 def _fill_table(t: Trace, site: object) -> NoReturn:
     """Trace again, with loops that fill a list in a table."""
-    t.hints.choices[site] = True
+    t.hints.choices[_choice(t, site)] = True
     raise Restart
+
+
+def _choice(t: Trace, site: object) -> object:
+    """Once a loop around it is unrolled, a comprehension may do without a table after all."""
+    return site, len(t.hints.unrolled)
 
 
 def _without_table(
@@ -141,7 +147,8 @@ def _unrolled(
     result, contents, first_step = [], [], t.g.steps_built
     for item in produce(0):
         result.append(item)
-        if len(result) == 1 and isinstance(node, ast.ListComp) and _prefers_table(first, item):
+        steps = t.g.steps_built - first_step
+        if isinstance(node, ast.ListComp) and _prefers_table(first, result, steps):
             _fill_table(t, (frame.call_path[:-1], node))
         if may_roll and values.number_kind(item) and isinstance(first.count, int):
             expected_steps = (t.g.steps_built - first_step) * first.count // len(result)
@@ -157,10 +164,14 @@ def _unrolled(
     return tuple(result)
 
 
-def _prefers_table(source: IterableValue, item: Value) -> bool:
-    """Whether it makes so many instances that the loops over them should not be unrolled."""
-    is_long = source.indexable and source.count not in range(iteration.MAX_SHORT_LIST + 1)
-    return is_long and isinstance(item, Instance) and layouts.is_plain_class(item.kind)
+def _prefers_table(source: IterableValue, items: Sequence[Value], steps: int) -> bool:
+    """Whether it has grown too large to unroll, or loops over its instances would."""
+    if not source.indexable:
+        return False
+    if len(items) > iteration.MAX_UNPACKED_ITEMS:
+        return steps > loops.MAX_UNROLLED_STEPS or len(items) > MAX_UNROLLED_ITEMS
+    is_instance = isinstance(items[0], Instance) and layouts.is_plain_class(items[0].kind)
+    return is_instance and len(items) > iteration.MAX_SHORT_LIST
 
 
 class _RowFiller:

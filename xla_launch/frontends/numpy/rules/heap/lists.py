@@ -15,6 +15,7 @@ from xla_launch.frontends.numpy.rules.heap import items, roots
 from xla_launch.frontends.numpy.rules.numeric import operands
 from xla_launch.frontends.numpy.rules.registry import method
 from xla_launch.frontends.numpy.state import list_forms, sizes
+from xla_launch.frontends.numpy.state.heap import MAX_TUPLE_ITEMS
 from xla_launch.frontends.numpy.state.tables import layouts
 from xla_launch.frontends.numpy.state.tables.layouts import Key, Number
 from xla_launch.frontends.numpy.state.tables.references import ListRef as ListRef
@@ -165,12 +166,7 @@ def length(t: Trace, xs: ListRef) -> Index:
     if not table.layout():  # Nothing is ever stored in it, which each launch must check.
         table.columns()
         return 0
-    found = t.g.reshape(t.g.slice(t.contents(table.length_column()), [xs.handle], [1]), ())
-    low, high = t.ints.bounds(found)
-    if low < 0 or high > table.capacity:
-        # It may be the very symbol that was stored, whose range must hold on other paths too.
-        return t.ints.minimum(t.ints.maximum(t.ints.index(found), 0), table.capacity)
-    return t.ints.index(found)
+    return table.length_of(xs.handle, table.capacity)
 
 
 def item_kinds(t: Trace, xs: ListRef) -> set[type]:
@@ -400,3 +396,18 @@ def _prefer_table(t: Trace, host: HostValue) -> Any:
     if len(host.sample) > iteration.MAX_SHORT_LIST and not iteration.table_of(t, host):
         roots.prefer_table(t, host)
     return NotImplemented
+
+
+@implements("iter", tuple)
+def _iterate_long_tuple(t: Trace, host: HostValue) -> Any:
+    return _iterable(t, derived(t, list, host)) if _needs_table(t, host) else NotImplemented
+
+
+@implements("getitem", tuple)
+def _index_long_tuple(t: Trace, host: HostValue, index: Value) -> Any:
+    return _getitem(t, derived(t, list, host), index) if _needs_table(t, host) else NotImplemented
+
+
+def _needs_table(t: Trace, host: HostValue) -> bool:
+    """Whether a tuple is too long to read item by item, and is no vector of numbers."""
+    return len(host.sample) > MAX_TUPLE_ITEMS and not iteration.table_of(t, host)

@@ -26,14 +26,14 @@ from xla_launch.frontends.numpy.symbolic.values import ArrayValue, Value
 def move_array(
     t: Trace, array: ArrayValue, expected: Iterable[Key], target: Slot | None = None
 ) -> Value:
-    """Return the array as a row of a table. One of varying length must fit an `expected` table."""
+    """Return the array as a row of a table. It goes to an `expected` one if it can."""
     tables, buffer = t.part(Tables), array.buffer
     if earlier := moved_here(t, identity(array)):
         return earlier
     if not (key := key_of(t, array, expected)):
         raise unsupported_type(
-            "a list or its objects would hold an array of varying length, or one with gaps",
-            "give the arrays one shape, and store a copy of a slice",
+            "a list or its objects would hold a part of an array, or an array with no elements",
+            "store a copy of a slice",
         )
     if buffer.source and array.view.is_owner:
         roots.keep_in_table(t, buffer.source)
@@ -41,13 +41,21 @@ def move_array(
     if buffer.depth != t.scope.depth or buffer.frozen or not buffer.serial:
         raise is_shared()
     g, table, shape = t.g, tables.table(key), key.name.shape
-    for size, own in zip(shape, operands.data_of(t, array).sizes, strict=True):
-        t.deopt_if(t.ints.differ(own, size))
+    length, *sizes = operands.data_of(t, array).sizes
+    is_other = (
+        t.ints.less(shape[0], length) if key.name.is_ragged else t.ints.differ(length, shape[0])
+    )
+    t.deopt_if(g.any_of([is_other, *map(t.ints.differ, sizes, shape[1:])]))
     contents = g.reshape(g.resized(operands.read(t, array), shape), (1, *shape))
-    item = ArrayItem(table, table.allocate())
-    starts = [item.handle, *[0] * len(shape)]
+    handle, rows = table.allocate(), table.array_rows()
     # Unlike `t.write`, this does not count as a change to the arrays that the table has.
-    t.scope.written[item.buffer] = g.update_slice(t.contents(item.buffer), contents, starts)
+    t.scope.written[rows] = g.update_slice(t.contents(rows), contents, [handle, *[0] * len(shape)])
+    if key.name.is_ragged:
+        lengths = table.length_column()
+        t.write(
+            lengths, g.update_slice(t.contents(lengths), g.reshape(g.symbol(length), [1]), [handle])
+        )
+    item = ArrayItem(table, handle)
     buffer.retired = True
     t.scope.undo.append(partial(setattr, buffer, "retired", False))
     note_moved(t, identity(array), item)
@@ -106,14 +114,16 @@ def key_of(t: Trace, array: ArrayValue, expected: Iterable[Key]) -> Key | None:
     view, dtype = array.view, array.dtype
     if array.part or view.is_read_only or not view.shape or 0 in view.shape:
         return None
+    fitting = [key for key in expected if key.sort == "array" and _may_fit(array, key.name)]
     if view.is_ragged:
-        fitting = (key for key in expected if key.sort == "array" and _may_fit(array, key.name))
+        own = Key("array", ArrayType(dtype.char, view.shape, "C", is_ragged=True))
+        fitting += [] if any(view.lengths[1:]) else [own]
         is_dense = view.is_owner and views.is_row_major(view.shape, view.strides)
-        return next(fitting, None) if is_dense else None
+        return fitting[0] if fitting and is_dense else None
     moving = partial(_moving_strides, view.shape)
     for type_ in (ArrayType(dtype.char, view.shape, "C"), ArrayType(dtype.char, view.shape, "F")):
         if view.strides and moving(view.strides) == moving(type_.strides):
-            return Key("array", type_)
+            return fitting[0] if fitting and type_.order == "C" else Key("array", type_)
     return None
 
 
@@ -121,7 +131,9 @@ def _may_fit(array: ArrayValue, type_: ArrayType) -> bool:
     axes = array.view.axes
     if (array.dtype.char, len(axes), "C") != (type_.char, len(type_.shape), type_.order):
         return False
-    pairs = zip(axes, type_.shape, strict=True)
+    if type_.is_ragged and axes[0].size > type_.shape[0]:
+        return False
+    pairs = [*zip(axes, type_.shape, strict=True)][type_.is_ragged :]
     return all(axis.size >= size if axis.length else axis.size == size for axis, size in pairs)
 
 

@@ -25,7 +25,8 @@ def reference_to(t: Trace, host: HostValue) -> Reference | None:
     tables, path = t.part(Tables), t.guards.path(host)
     if path not in tables.schema.roots and id(host.sample) not in tables.survey.keys:
         return None
-    if not (key := _key_of(host.sample, path)):
+    key, known = _key_of(host.sample, path), tables.survey.keys.get(id(host.sample))
+    if not (key := known if known and known.sort == "array" else key):
         return None
     tables.schema.roots.add(path)
     t.guards.require_type(host)
@@ -56,7 +57,7 @@ def _key_of(sample: object, path: object) -> Key | None:
         return Key("list", path)
     if isinstance(sample, np.ndarray):
         type_ = layouts.array_type(sample) if kind is np.ndarray else None
-        return type_ and Key("array", type_)
+        return Key("array", type_) if type_ and sample.size else None
     return Key("instance", kind) if layouts.is_plain_class(kind) else None
 
 

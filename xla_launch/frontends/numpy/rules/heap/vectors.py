@@ -44,7 +44,7 @@ def _stacked(t: Trace, layout: Layout, columns: Sequence[Symbol], lengths: Lengt
     if layout and all(isinstance(option, Number) for option in layout):
         return ArrayData.dense(_numbers(t, layout, columns, lengths), lengths)
     match layout if len(lengths) < MAX_AXES else ():
-        case [Key("array") as key]:
+        case [Key("array") as key] if not key.name.is_ragged:
             x = _rows(t, t.contents(t.part(Tables).table(key).array_rows()), columns[0])
             return ArrayData.dense(x, (*lengths, *[None] * len(key.name.shape)))
         case [Key("list") as key]:

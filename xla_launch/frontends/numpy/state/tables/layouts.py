@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from enum import Enum
-from types import MemberDescriptorType, SimpleNamespace
+from types import BuiltinFunctionType, MemberDescriptorType, SimpleNamespace
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -67,11 +67,22 @@ class Key(NamedTuple):
 
 
 class ArrayType(NamedTuple):
-    """The dtype, the shape and the memory order that the arrays of one table share."""
+    """The dtype, the shape and the memory order that the arrays of one table share.
+
+    If it `is_ragged`, each array has a length of its own, up to that of `shape`.
+    """
 
     char: str
     shape: tuple[int, ...]
     order: Literal["C", "F"]
+    is_ragged: bool = False
+
+    def admits(self, array: np.ndarray) -> bool:
+        own = array_type(array)
+        if not (own and self.is_ragged):
+            return own == self
+        is_alike = (own.char, own.shape[1:], own.order) == (self.char, self.shape[1:], self.order)
+        return is_alike and len(array) <= self.shape[0]
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -143,7 +154,7 @@ def kind_of(option: Option) -> type:
 def array_type(array: np.ndarray) -> ArrayType | None:
     """Return the type of an array that a table can hold, and None for any other."""
     flags = array.flags
-    if not (flags.forc and flags.aligned and array.ndim and array.size):
+    if not (flags.forc and flags.aligned and array.ndim and all(array.shape[1:])):
         return None
     order: Literal["C", "F"] = "C" if flags.c_contiguous else "F"
     return ArrayType(array.dtype.char, array.shape, order) if is_supported(array.dtype) else None
@@ -163,7 +174,9 @@ def is_plain_class(kind: type) -> bool:
         return False
     home = kind.__module__.partition(".")[0]
     has_own_lookup = any("__getattribute__" in vars(base) for base in bases)
-    return not has_own_lookup and home not in ("numpy", "scipy", "random", "logging", "tqdm")
+    is_native = any(type(vars(base).get("__new__")) is BuiltinFunctionType for base in bases)
+    # The tracer has rules for the objects of these libraries, if it knows which one it is.
+    return not (has_own_lookup or is_native or home in ("numpy", "scipy", "logging", "tqdm"))
 
 
 def empty_instance(kind: type) -> Any:

@@ -72,7 +72,12 @@ class ArrayItem(ArrayValue, Reference):
     def __init__(self, table: Table, handle: Index) -> None:
         rows = table.array_rows()
         starts = (handle, *rows.view.starts[1:])
-        view = View(rows.view.frame, starts, rows.view.axes[1:], table.key.name.strides)
+        first, *others = rows.view.axes[1:]
+        if table.key.name.is_ragged:
+            first = first._replace(
+                length=table.tables.t.g.symbol(table.length_of(handle, first.size))
+            )
+        view = View(rows.view.frame, starts, (first, *others), table.key.name.strides)
         ArrayValue.__init__(self, rows, view)
         Reference.__init__(self, table, handle)
 

@@ -13,6 +13,7 @@ import numpy as np
 from xla_launch.frontends.numpy.state.heap import MISSING
 from xla_launch.frontends.numpy.state.tables import layouts
 from xla_launch.frontends.numpy.state.tables.layouts import (
+    ArrayType,
     Cell,
     Constant,
     Key,
@@ -154,14 +155,28 @@ class Survey:
         return options
 
     def _arrays(self, arrays: list[np.ndarray]) -> list[Key]:
-        groups = defaultdict(list)
-        for array in arrays:
-            groups[layouts.array_type(array)].append(array)
-        if None in groups or len(groups) > MAX_SHAPES:
+        types = [*map(layouts.array_type, arrays)]
+        if None in types:
             return []
-        for type_, group in groups.items():
-            self._register(Key("array", type_), group, 0)
-        return [Key("array", type_) for type_ in groups]
+        ragged = _ragged_type({*filter(None, types)})
+        groups = defaultdict(list)
+        for array, type_ in zip(arrays, types, strict=True):
+            groups[self.keys.get(id(array)) or Key("array", ragged or type_)].append(array)
+        if len(groups) > MAX_SHAPES or not all(key.name.shape[0] for key in groups):
+            return []
+        for key, group in groups.items():
+            self._register(key, group, 0)
+        return [*groups]
+
+
+def _ragged_type(types: set[ArrayType]) -> ArrayType | None:
+    """Return the type for arrays of many lengths, if they differ in nothing else."""
+    lengths = {x.shape[0] for x in types}
+    others = {x._replace(shape=x.shape[1:]) for x in types}
+    if len(others) > 1 or (len(lengths) <= 2 and min(lengths)):
+        return None
+    (rest,), capacity = others, 1 << max(max(lengths) - 1, 1).bit_length()
+    return ArrayType(rest.char, (capacity, *rest.shape), "C", True) if rest.order == "C" else None
 
 
 def _strings(strings: set[str]) -> Sequence[Option]:

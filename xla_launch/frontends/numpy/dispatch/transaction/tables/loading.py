@@ -76,7 +76,7 @@ class Loaded:
             if plan.key.sort == "list":
                 self._load_lists(plan, rows, objects)
             elif plan.arrays:
-                self._load_arrays(self.before(plan.arrays)[rows], objects)
+                self._load_arrays(plan, rows, objects)
             else:
                 self._load_attributes(plan, rows, objects)
 
@@ -113,13 +113,19 @@ class Loaded:
             else:
                 part[is_real] = elements
 
-    def _load_arrays(self, rows: np.ndarray, arrays: Sequence[np.ndarray]) -> None:
+    def _load_arrays(self, plan: TablePlan, rows: slice, arrays: Sequence[np.ndarray]) -> None:
+        assert plan.arrays
+        part = self.before(plan.arrays)[rows]
         if self._is_validated:
             arrays, checks = zip(*map(validation.array_snapshot, arrays), strict=True)
             self.validations += checks
-        rows[...] = arrays
+        if plan.lengths:
+            self.before(plan.lengths)[rows] = lengths = np.array([*map(len, arrays)])
+            part[np.arange(part.shape[1]) < lengths[:, np.newaxis]] = np.concatenate(arrays)
+        else:
+            part[...] = arrays
         # Any byte but 0 is True to NumPy, and XLA knows only of 1.
-        if rows.dtype.kind == "b" and rows.view(np.uint8).max() > 1:
+        if part.dtype.kind == "b" and part.view(np.uint8).max() > 1:
             raise UnfitInput(_OTHER_KIND)
 
     def _load_attributes(self, plan: TablePlan, rows: slice, instances: list[Any]) -> None:
@@ -215,7 +221,7 @@ def _matches(option: Option, objects: list[Any]) -> list[bool] | None:
     if isinstance(option, Record):
         return [*map(len(option.items).__eq__, map(tuple.__len__, objects))]
     if isinstance(option, Key) and option.sort == "array":
-        return [layouts.array_type(x) == option.name for x in objects]
+        return [*map(option.name.admits, objects)]
     return None
 
 
