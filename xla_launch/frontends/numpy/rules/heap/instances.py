@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from xla_launch.frontends.numpy.rules.heap import items
-from xla_launch.frontends.numpy.state.tables.references import InstanceRef
+from xla_launch.frontends.numpy.state.tables.references import InstanceRef, Reference
 from xla_launch.frontends.numpy.state.tables.storage import Table
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.protocols import implements
@@ -17,7 +19,8 @@ def _survey(table: Table, name: str) -> None:
 
 
 @implements("field", InstanceRef)
-def _field(t: Trace, instance: InstanceRef, name: str) -> Value:
+def read(t: Trace, instance: Reference, name: Any) -> Value:
+    """Return an attribute, or what an accessor takes out of a container."""
     _survey(table := instance.table, name)
     columns = [*map(t.contents, table.columns(name))]
     return (
@@ -28,7 +31,7 @@ def _field(t: Trace, instance: InstanceRef, name: str) -> Value:
 
 
 @implements("set_field", InstanceRef)
-def _set_field(t: Trace, instance: InstanceRef, name: str, value: Value) -> None:
+def write(t: Trace, instance: Reference, name: Any, value: Value) -> None:
     _survey(table := instance.table, name)
     (row,) = items.encode(t, table, name, [value])
     table.assigned[name] = None

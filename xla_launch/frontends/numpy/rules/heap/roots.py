@@ -13,7 +13,7 @@ from xla_launch.frontends.numpy.state.tables.references import Reference, to_row
 from xla_launch.frontends.numpy.state.tables.storage import Tables
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.hints import Restart
-from xla_launch.frontends.numpy.symbolic.refusal import aliasing
+from xla_launch.frontends.numpy.symbolic.refusal import Refused, aliasing
 from xla_launch.frontends.numpy.symbolic.values import HostValue, describe
 
 # Keys of `Hints.choices`: a list was put in a table for speed alone, and that has failed.
@@ -25,8 +25,8 @@ def reference_to(t: Trace, host: HostValue) -> Reference | None:
     tables, path = t.part(Tables), t.guards.path(host)
     if path not in tables.schema.roots and id(host.sample) not in tables.survey.keys:
         return None
-    key, known = _key_of(host.sample, path), tables.survey.keys.get(id(host.sample))
-    if not (key := known if known and known.sort == "array" else key):
+    known = tables.survey.keys.get(id(host.sample))
+    if not (key := known if known and known.sort != "list" else _key_of(host.sample, path)):
         return None
     tables.schema.roots.add(path)
     t.guards.require_type(host)
@@ -80,12 +80,17 @@ def prefer_table(t: Trace, host: HostValue) -> None:
         keep_in_table(t, host)
 
 
-def give_up_preference(t: Trace) -> bool:
-    """After a refusal, forget the tables if they were only preferred. True if so."""
-    if not t.hints.choices.get(_PREFERRED):
+def give_up_preference(t: Trace, refusal: Refused | None = None) -> bool:
+    """After a refusal, forget the tables if they were only preferred. True if so.
+
+    If the region is refused without them too, the first refusal is the one that helps.
+    """
+    choices = t.hints.choices
+    if refusal and (first := choices.get(_AVOIDED)):
+        vars(refusal).update(first)
+    if not choices.get(_PREFERRED):
         return False
-    t.hints.choices.clear()
-    t.hints.choices[_AVOIDED] = True
-    for learnt in (t.hints.patterns, t.hints.list_forms):
+    for learnt in (choices, t.hints.patterns, t.hints.list_forms):
         learnt.clear()
+    choices[_AVOIDED] = refusal and vars(refusal)
     return True

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from xla_launch.frontends.numpy.state.tables import layouts
+from xla_launch.frontends.numpy.state.tables.accessors import CONTAINERS
 from xla_launch.frontends.numpy.state.tables.storage import ArrayRows, Table, Tables
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.values import (
     ArrayValue,
     Compound,
+    Deferred,
     HostValue,
     Scalar,
     Value,
@@ -66,6 +69,17 @@ class InstanceRef(Reference):
     """An instance that is in such a list, or is reached from one."""
 
 
+class ContainerRef(Reference):
+    """A dict or a set that is in such a list. `rules.lookup` has its rules."""
+
+
+class ItemString(Reference):
+    """A long string that is in such a list."""
+
+    def recipe(self, t: Trace) -> Deferred:
+        return Deferred(itemgetter(0), (self,), "")
+
+
 class ArrayItem(ArrayValue, Reference):
     """An array that is in such a list, or is reached from one: the view of a whole row."""
 
@@ -87,7 +101,10 @@ _CLASSES = {"list": ListRef, "instance": InstanceRef, "array": ArrayItem, "opaqu
 
 def to_row(table: Table, handle: Index) -> Reference:
     """Return the reference to one of the table's objects."""
-    return _CLASSES[table.key.sort](table, handle)
+    sort, name = table.key
+    if sort == "instance" and name in CONTAINERS:
+        return (ItemString if name is str else ContainerRef)(table, handle)
+    return _CLASSES[sort](table, handle)
 
 
 def _row_getter(rebuilder: Rebuilder, table: Table, handle: Index) -> Getter:

@@ -12,6 +12,7 @@ import numpy as np
 
 from xla_launch.frontends.numpy.state.heap import MISSING
 from xla_launch.frontends.numpy.state.tables import layouts
+from xla_launch.frontends.numpy.state.tables.accessors import CONTAINERS, Accessor
 from xla_launch.frontends.numpy.state.tables.layouts import (
     ArrayType,
     Cell,
@@ -62,6 +63,9 @@ class Survey:
             self._attributes[key].append(name)
             self._pending.append(((key, name), attribute_of(key.name, self._members[key], name), 0))
             self._finish()
+
+    def members(self, key: Key) -> Sequence[Any]:
+        return self._members[key]
 
     def attributes(self, key: Key) -> tuple[str, ...]:
         """Return the names that have been added for a table of instances."""
@@ -118,8 +122,8 @@ class Survey:
         """Return the options for objects of one type, or none if they are opaque."""
         if kind in STORAGE:
             return [Number(kind)]
-        if kind is str:
-            return _strings(set(objects))
+        if kind is str and (options := _strings(set(objects))):
+            return options
         if layouts.is_record(kind):
             return self._records(cell, objects, at, nesting)
         if kind is np.ndarray:
@@ -132,7 +136,8 @@ class Survey:
         key = Key("instance", kind)
         # An object that all instances refer to, such as their model, stays the script's own.
         is_shared = cell[1] and len(distinct) == 1 < len(objects) and key not in self._members
-        if layouts.is_plain_class(kind) and not is_shared:
+        are_many = kind in CONTAINERS and (kind is str or len(distinct) > MAX_CONSTANTS)
+        if are_many or (layouts.is_plain_class(kind) and not is_shared):
             self._register(key, objects, nesting)
             return [key]
         if len(distinct) <= MAX_CONSTANTS and not hasattr(kind, "__del__"):
@@ -180,9 +185,9 @@ def _ragged_type(types: set[ArrayType]) -> ArrayType | None:
 
 
 def _strings(strings: set[str]) -> Sequence[Option]:
-    if len(strings) <= MAX_STRING_CONSTANTS:
-        return [*map(Constant.of, sorted(strings))]
     width = characters.width_of(max(map(len, strings)))
+    if len(strings) <= (MAX_STRING_CONSTANTS if width else 1):
+        return [*map(Constant.of, sorted(strings))]
     return [Text(width)] if width else []
 
 
@@ -197,6 +202,8 @@ def require_no_finalizer(kind: type) -> None:
 
 def attribute_of(kind: type, instances: Sequence[Any], name: str) -> list[Any]:
     """Return each instance's own attribute, or `MISSING`. It runs none of the script's code."""
+    if isinstance(name, Accessor):
+        return name.read(instances)
     if not (slot := layouts.slot_of(kind, name)):
         return [*map(dict.get, map(vars, instances), repeat(name), repeat(MISSING))]
     try:

@@ -18,6 +18,7 @@ from xla_launch.frontends.numpy.dispatch.transaction.validation import Validatio
 from xla_launch.frontends.numpy.state.heap import MISSING
 from xla_launch.frontends.numpy.state.loaders import UnfitInput
 from xla_launch.frontends.numpy.state.tables import layouts
+from xla_launch.frontends.numpy.state.tables.accessors import Accessor
 from xla_launch.frontends.numpy.state.tables.layouts import (
     TAG,
     Constant,
@@ -45,6 +46,8 @@ class Loaded:
     - `objects`: each table's objects, by handle. `handles` has their handles by `id`.
     - `lengths`: those of each table's lists.
     - `validations`: the checks that all is still as it was loaded, if `is_validated`.
+    - `accessed`: what each accessor has taken out of a table's containers.
+    - `derived`: the lists that were made for this launch alone.
     - `sentinels`: floats that are not finite, which the script may know by their identity.
     """
 
@@ -61,12 +64,15 @@ class Loaded:
         self.handles: dict[Key, dict[int, int]] = {key: {} for key in plans}
         self.lengths: dict[Key, list[int]] = {key: [] for key in plans}
         self.validations: list[Validation] = []
+        self.derived: list[Any] = []
         self.sentinels: list[float] = []
+        self.accessed: dict[tuple[Key, Accessor], list[Any]] = {}
         self._is_validated = is_validated
         self._pending: deque[tuple[TablePlan, int, list[Any]]] = deque()
         for key, plan in plans.items():
             for position, derive, argument in plan.roots:
                 root = derive(host_values[position]) if derive else host_values[position]
+                self.derived += [root] if derive else []
                 (handles,) = self._encode((key,), [root])
                 if argument is not None:
                     self.arguments[argument][...] = handles[0]
@@ -133,7 +139,11 @@ class Loaded:
         for name, (layout, columns) in plan.cells.items():
             assert name is not None
             found = attribute_of(kind, instances, name)
-            if self._is_validated:
+            if isinstance(name, Accessor):
+                self.accessed.setdefault((plan.key, name), []).extend(found)
+                if self._is_validated:
+                    self.validations.append(name.validation(instances, found))
+            elif self._is_validated:
                 is_slot = layouts.slot_of(kind, name)
                 holders = instances if is_slot else map(vars, instances)
                 read: Any = getattr if is_slot else dict.get

@@ -67,6 +67,7 @@ class TableTransfer:
             unfit.may_fit_later = True
             raise
         commit.validations += loaded.validations
+        commit.scratch += loaded.derived
         return loaded
 
     def store(self, loaded: Loaded, results: Results, writers: Writers, commit: Commit) -> None:

@@ -20,6 +20,7 @@ from xla_launch.frontends.numpy.dispatch.transaction.tables.loading import Loade
 from xla_launch.frontends.numpy.dispatch.transaction.tables.plans import Column, TablePlan
 from xla_launch.frontends.numpy.state.heap import MISSING
 from xla_launch.frontends.numpy.state.tables import layouts
+from xla_launch.frontends.numpy.state.tables.accessors import Accessor
 from xla_launch.frontends.numpy.state.tables.layouts import (
     Constant,
     Key,
@@ -71,6 +72,9 @@ class Unloaded:
                 steps += self._attribute_changes(plan, objects)
             elif plan.arrays and plan.is_changed_in_place:
                 steps += self._array_changes(plan.arrays, objects, has_threads)
+        for (key, accessor), found in self._loaded.accessed.items():
+            if stores := accessor.write_back(self._loaded.objects[key], found):
+                steps.append((exhaust, stores))
         self._fill()
         return steps
 
@@ -149,10 +153,11 @@ class Unloaded:
         before, after = self._loaded.before(column), self._now(column)
         differs = self._differs([column], slice(len(arrays)), (len(arrays), *after.shape[1:]))
         for row in np.flatnonzero(differs.reshape(len(arrays), -1).any(axis=1)).tolist():
+            own = row, slice(len(arrays[row]))
             if has_threads:
-                yield store_changes(arrays[row], before[row], after[row])
+                yield store_changes(arrays[row], before[own], after[own])
             else:
-                yield operator.setitem, arrays[row], ..., after[row]
+                yield operator.setitem, arrays[row], ..., after[own]
 
     def _objects_at(self, key: Key, handles: list[int]) -> list[Any]:
         """Return the objects in these rows. New lists and instances are empty until `_fill`."""
@@ -165,7 +170,10 @@ class Unloaded:
         if new := [handle for handle in dict.fromkeys(handles) if handle not in known]:
             if plan.arrays:
                 rows, order = self._now(plan.arrays), key.name.order
-                known.update({handle: rows[handle].copy(order) for handle in new})
+                ends = self._now(plan.lengths)[new].tolist() if plan.lengths else repeat(None)
+                known.update(
+                    {i: rows[i, :end].copy(order) for i, end in zip(new, ends, strict=False)}
+                )
             else:
                 kind = layouts.kind_of(key)
                 known.update({handle: layouts.empty_instance(kind) for handle in new})
@@ -242,6 +250,8 @@ def _assignments(
 ) -> Iterator[Any]:
     """Return the lazy assignments of an attribute, which run none of the script's code."""
     assert name is not None
+    if isinstance(name, Accessor):
+        return name.assignments(instances, new)
     if any(map(operator.is_, new, repeat(MISSING))):
         pairs = [pair for pair in zip(instances, new, strict=True) if pair[1] is not MISSING]
         instances, new = [x for x, _ in pairs], [x for _, x in pairs]
