@@ -12,7 +12,7 @@ from functools import partial
 
 from xla_launch.frontends.numpy.state.scope import Scope
 from xla_launch.frontends.numpy.state.trace import Trace
-from xla_launch.frontends.numpy.symbolic import values
+from xla_launch.frontends.numpy.symbolic import protocols, values
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
 from xla_launch.frontends.numpy.symbolic.frames import ControlPath, Slot
 from xla_launch.frontends.numpy.symbolic.refusal import Refused, unstable_type, would_raise
@@ -87,6 +87,9 @@ def choose(t: Trace, options: Iterable[Option]) -> Value:
                 merged.append((condition, value))
     merged = _merge_alike(t, _merge_numbers(t, merged))
     if len(merged) > MAX_OPTIONS:
+        simpler: Value = protocols.apply(t, "simplify", values.Gated(tuple(merged)))
+        if simpler is not NotImplemented:
+            return simpler
         raise unstable_type(
             "a variable can hold too many different objects",
             "keep the objects in a list, and a position in the variable",

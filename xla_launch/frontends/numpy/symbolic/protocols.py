@@ -13,11 +13,13 @@ passes the operation on to the next rule.
     iter       () -> IterableValue          What a loop over `x` gets.
     items      () -> tuple[Value, ...]      All the items of a short sequence.
     array      () -> ArrayData              The data of `np.asarray(x)`.
+    numbers    () -> Rows                   A list of numbers of one type, for a library call.
     operator   (symbol, *operands) -> Value An operator, of which `x` is any operand.
     in_place   (symbol, operand) -> Value   `x += operand` and its like.
     attribute  (name) -> Value              `x.name`, ahead of Python's own lookup.
     field      (name) -> Value              An instance's own attribute, or `UNBOUND`.
     set_field  (name, value) -> None        Its assignment.
+    simplify   () -> Value                  A gated value that has too many options, with fewer.
 """
 
 from __future__ import annotations
@@ -29,8 +31,8 @@ from typing import Any, Literal, TypeVar
 from xla_launch.frontends.numpy.symbolic.values import HostValue, Value
 
 Operation = Literal[
-    "getitem", "setitem", "delitem", "contains", "len", "bool", "iter", "items", "array",
-    "operator", "in_place", "attribute", "field", "set_field",
+    "getitem", "setitem", "delitem", "contains", "len", "bool", "iter", "items", "array", "numbers",
+    "operator", "in_place", "attribute", "field", "set_field", "simplify",
 ]  # fmt: skip
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 

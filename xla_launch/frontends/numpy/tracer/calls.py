@@ -25,7 +25,6 @@ from xla_launch.frontends.numpy.symbolic.refusal import Refused
 from xla_launch.frontends.numpy.symbolic.values import NONE, Gated, HostValue, TupleValue, Value
 from xla_launch.frontends.numpy.tracer import (
     attributes,
-    comprehensions,
     expressions,
     generators,
     instances,
@@ -43,8 +42,6 @@ Defaults = Callable[[str], Value | None]
 MAX_CALL_DEPTH = 24
 # The file of a library's frame. As in any of our files, its statements keep the caller's line.
 _IN_LINE = __file__
-# These consume a whole generator at once, so a generator expression may be traced as a tuple.
-_CONSUMERS = (tuple, list)
 
 
 def evaluate(t: Trace, frame: Frame, node: ast.Call) -> Value:
@@ -72,11 +69,6 @@ def _evaluate(t: Trace, frame: Frame, node: ast.Call) -> Value:
     if isinstance(callee, HostValue) and not _may_be_compiled(t, callee):
         t.guards.require_identity(callee)
         raise refusal.unsupported_call(f"{excerpt(node.func)} is not compiled")
-    only = node.args[0] if len(node.args) == 1 and not node.keywords else None
-    consumes = isinstance(callee, HostValue) and any(callee.sample is x for x in _CONSUMERS)
-    if consumes and isinstance(only, ast.GeneratorExp):
-        items = comprehensions.evaluate(t, frame, only)
-        return call(t, frame, node, callee, [items], {})
     if node.keywords and len(node.args) == 1 and isinstance(node.args[0], ast.Starred):
         # Python unpacks a lone starred argument after the keywords, which may have changed it.
         packed = expressions.evaluate(t, frame, node.args[0].value)

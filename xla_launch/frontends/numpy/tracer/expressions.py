@@ -9,10 +9,11 @@ from functools import partial
 
 from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.heap import lists
+from xla_launch.frontends.numpy.rules.lookup import sets
 from xla_launch.frontends.numpy.rules.numeric import operators, temporaries
 from xla_launch.frontends.numpy.rules.numeric.operands import truth
 from xla_launch.frontends.numpy.rules.output import callees, effects, texts
-from xla_launch.frontends.numpy.rules.structures import made_dicts, made_lists, short_dicts  # noqa: F401
+from xla_launch.frontends.numpy.rules.structures import made_dicts, made_lists
 from xla_launch.frontends.numpy.source.syntax import excerpt
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.effects import Call
@@ -108,8 +109,12 @@ def _evaluate(t: Trace, frame: Frame, node: ast.expr) -> Value:
             return comprehensions.evaluate(t, frame, node)
         case ast.Dict():
             return _dict(t, frame, node)
+        case ast.Set() if not any(isinstance(x, ast.Starred) for x in node.elts):
+            return sets.display(t, evaluate_all(t, frame, node.elts))
+        case ast.SetComp():
+            return sets.new(t, _listed(t, frame, node))
         case ast.DictComp():
-            made_dicts.update(t, made := made_dicts.new(t), _pairs(t, frame, node))
+            made_dicts.update(t, made := made_dicts.new(t), _listed(t, frame, node))
             return made
         case ast.GeneratorExp():
             return generators.evaluate(t, frame, node)
@@ -165,12 +170,15 @@ def _dict(t: Trace, frame: Frame, node: ast.Dict) -> Value:
     return made
 
 
-def _pairs(t: Trace, frame: Frame, node: ast.DictComp) -> Value:
-    """Trace a dict comprehension as a list of pairs. Its node is kept, since hints go by that."""
-    if "pairs" not in vars(node):
-        pair = ast.copy_location(ast.Tuple([node.key, node.value], ast.Load()), node)
-        vars(node)["pairs"] = ast.copy_location(ast.ListComp(pair, node.generators), node)
-    return comprehensions.evaluate(t, frame, vars(node)["pairs"])
+def _listed(t: Trace, frame: Frame, node: ast.DictComp | ast.SetComp) -> Value:
+    """Trace a comprehension as a list of its entries. Its node is kept, since hints go by that."""
+    if "listed" not in vars(node):
+        if isinstance(node, ast.SetComp):
+            entry = node.elt
+        else:
+            entry = ast.copy_location(ast.Tuple([node.key, node.value], ast.Load()), node)
+        vars(node)["listed"] = ast.copy_location(ast.ListComp(entry, node.generators), node)
+    return comprehensions.evaluate(t, frame, vars(node)["listed"])
 
 
 def _checked(t: Trace, node: ast.expr, value: Value) -> Value:

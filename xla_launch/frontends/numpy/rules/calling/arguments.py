@@ -22,7 +22,7 @@ from xla_launch.frontends.numpy.state import paging
 from xla_launch.frontends.numpy.state.heap import may_meet
 from xla_launch.frontends.numpy.state.structures import FixedList
 from xla_launch.frontends.numpy.state.trace import Trace
-from xla_launch.frontends.numpy.symbolic import values
+from xla_launch.frontends.numpy.symbolic import protocols, values
 from xla_launch.frontends.numpy.symbolic.refusal import aliasing, unsupported_type
 from xla_launch.frontends.numpy.symbolic.values import ArrayValue, Buffer, HostValue, Value
 from xla_launch.ops.builder import Symbol
@@ -106,6 +106,10 @@ class Arguments:
                 rows = self._tensor(value.symbol)
                 count = self._number(t.g.symbol(value.count), int, "length")
                 return _noted(lambda given: [*map(kind, rows(given)[: count(given)])])
+            case values.Compound() if (
+                numbers := protocols.apply(t, "numbers", value)
+            ) is not NotImplemented:
+                return self.maker(numbers)
             case values.Gated():
                 return self._gated(value)
             case values.Deferred():

@@ -1,1 +1,0 @@
-"""See `rules.lookup.dicts`."""
