@@ -14,7 +14,7 @@ from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import protocols, values
 from xla_launch.frontends.numpy.symbolic.frames import Slot
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_type
-from xla_launch.frontends.numpy.symbolic.values import UNBOUND, ArrayValue, Gated, HostValue, Value
+from xla_launch.frontends.numpy.symbolic.values import ArrayValue, Gated, HostValue, Value
 
 # From a longer list of objects, a run-time position is read from a table.
 MAX_PICKED_ITEMS = 2
@@ -52,8 +52,6 @@ def _get(t: Trace, container: Value, index: Value) -> Value:
         return indexing.get(t, container, index)
     if isinstance(container, values.Selection):
         return indexing.get_from_selection(t, container, index)
-    if operands.is_host(container, dict):
-        return paths.require_bound(t, paths.load(t, dict_slot(t, container, index)), "the key")
     if not operands.is_sequence(container):
         raise unsupported_type(
             f"{values.describe(container)} is indexed",
@@ -97,14 +95,6 @@ def _put(t: Trace, container: Value, index: Value, value: Value) -> None:
         if isinstance(value, Gated) and all(values.number_kind(x) for _, x in value.options):
             value = paths.distribute(t, partial(_as_element, t, container), value)
         paths.distribute(t, partial(indexing.put, t, container, index), value)
-    elif operands.is_host(container, dict):
-        slot = dict_slot(t, container, index)
-        # A new key's place among the others would depend on when it is first stored.
-        if any(x is UNBOUND for _, x in values.options_of(t.before_region(slot))):
-            raise unsupported_type(
-                "a new key is added to a dict", "give the dict all its keys before the loop"
-            )
-        t.store(slot, value)
     elif operands.is_host(container, list):
         k = operands.index_of(t, index)
         if not isinstance(k, int):
@@ -121,17 +111,6 @@ def _put(t: Trace, container: Value, index: Value, value: Value) -> None:
 def _as_element(t: Trace, array: ArrayValue, number: Value) -> Value:
     """The number as the array would store it, so that gated numbers get one type."""
     return t.scalar(stores.assignable(t, number, array).symbol, array.dtype.type)
-
-
-def dict_slot(t: Trace, holder: HostValue, index: Value) -> Slot:
-    """The slot of `holder[index]`, for a static key."""
-    key = operands.static(t, index)
-    if type(key) not in (str, int):
-        raise unsupported_type(
-            "a dict is indexed with something other than a str or an int",
-            "number the keys, and keep the values in an array",
-        )
-    return t.heap.slot("item", holder, key)
 
 
 def _item_slot(t: Trace, holder: HostValue, k: int) -> Slot:

@@ -112,15 +112,15 @@ def _placed(t: Trace, slot: Slot, value: Value) -> Value:
 def reconcile(t: Trace, start: Value, end: Value) -> None:
     """Restart if one variable could hold both values once their objects were in one table."""
     for a, b in _counterparts(start, end):
+        if isinstance(b, Instance) and layouts.is_plain_class(b.kind) and _is_linked(a, b):
+            key = Key("instance", b.kind)
+            moving.require_no_holders(t, key, partial(items.holds, b), None)
         if values.same(a, b) or values.are_alike(a, b):
             continue
         if operands.is_list(a) and operands.is_list(b):
             tables = t.part(Tables)
             tables.schema.unify(lists.as_list(t, a).table.key, lists.as_list(t, b).table.key)
             tables.check()
-        if isinstance(b, Instance) and layouts.is_plain_class(b.kind) and _is_linked(a, b):
-            key = Key("instance", b.kind)
-            moving.require_no_holders(t, key, partial(items.holds, b), None)
         for host, other in ((a, b), (b, a)):
             if isinstance(host, HostValue) and layouts.is_plain_class(kind := type(host.sample)):
                 is_instance = isinstance(other, InstanceRef) and other.kind is kind
