@@ -14,9 +14,16 @@ from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.definitions import filling
 from xla_launch.frontends.numpy.rules.heap import lists
 from xla_launch.frontends.numpy.rules.lookup import keys, loaded, made, small
-from xla_launch.frontends.numpy.rules.lookup.entries import Entries, Found, Part, is_present
+from xla_launch.frontends.numpy.rules.lookup.entries import (
+    Changeable,
+    Entries,
+    Found,
+    Part,
+    is_present,
+)
 from xla_launch.frontends.numpy.rules.lookup.made import MadeTable
-from xla_launch.frontends.numpy.rules.lookup.tables import DICTS, SETS, Table
+from xla_launch.frontends.numpy.rules.lookup.nested import Nested
+from xla_launch.frontends.numpy.rules.lookup.tables import DICTS, SETS
 from xla_launch.frontends.numpy.rules.numeric import comparisons
 from xla_launch.frontends.numpy.rules.numeric.comparisons import type_of
 from xla_launch.frontends.numpy.rules.numeric.operands import ZERO, is_host
@@ -24,6 +31,8 @@ from xla_launch.frontends.numpy.rules.registry import Handler, function, method
 from xla_launch.frontends.numpy.rules.structures import made_dicts
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.structures import FixedDict, may_be_unbound
+from xla_launch.frontends.numpy.state.tables import survey
+from xla_launch.frontends.numpy.state.tables.references import ContainerRef
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
@@ -40,12 +49,15 @@ from xla_launch.frontends.numpy.symbolic.values import (
     Value,
 )
 
-_TABLES = (*DICTS, MadeTable)
+_TABLES = (*DICTS, MadeTable, ContainerRef)
 _ALL_DICTS = (*_TABLES, FixedDict)
 _VIEW_TYPES = {name: type(getattr({}, name)()) for name in ("keys", "values", "items")}
 
 
-def table_of(t: Trace, container: Value) -> Table:
+def table_of(t: Trace, container: Value) -> Changeable:
+    """The entries of a dict or a set, in a form that a run-time key can change."""
+    if isinstance(container, ContainerRef):
+        return Nested(t, container)
     if isinstance(container, MadeTable):
         return container
     assert isinstance(container, HostValue)
@@ -70,6 +82,8 @@ def _most_known_keys(sample: Any, is_searched: bool) -> int:
     kinds = set(map(type, sample.values()))
     if kinds == {list} and is_searched:  # A loop over the result would be traced for each.
         return 1
+    if len(kinds) == 1 and kinds <= {list, *DICTS, *SETS}:
+        return survey.MAX_CONSTANTS
     return small.MAX_SEARCHED if is_searched or kinds <= STORAGE.keys() else small.MAX_ITERATED
 
 

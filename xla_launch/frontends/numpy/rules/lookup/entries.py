@@ -48,6 +48,26 @@ class Entries:
         return found.read()
 
 
+class Changeable(Entries):
+    """Entries that can be assigned by a run-time key."""
+
+    def factory(self, t: Trace) -> Value:
+        """The `default_factory` of a `defaultdict`."""
+        raise NotImplementedError
+
+    def put(self, t: Trace, key: Value, value: Value | None) -> None:
+        """Trace `d[key] = value`, or with None `s.add(key)`."""
+        raise NotImplementedError
+
+    def setdefault(self, t: Trace, key: Value, default: Callable[[], Value]) -> Value:
+        """Return the key's value, after adding an entry if it has none."""
+        raise NotImplementedError
+
+    def remove(self, t: Trace, key: Value) -> None:
+        """Remove the key, which is present on the current path."""
+        raise NotImplementedError
+
+
 def is_present(t: Trace, value: Value) -> Condition:
     """The condition that an entry which may be `UNBOUND` is not."""
     return t.g.negate(t.g.any_of(holds for holds, x in options_of(value) if x is UNBOUND))

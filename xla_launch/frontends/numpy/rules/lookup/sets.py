@@ -8,11 +8,12 @@ from typing import Any
 
 from xla_launch.frontends.numpy.rules.definitions import filling
 from xla_launch.frontends.numpy.rules.lookup import dicts, keys, made
+from xla_launch.frontends.numpy.rules.lookup.entries import Changeable
 from xla_launch.frontends.numpy.rules.lookup.made import MadeTable
-from xla_launch.frontends.numpy.rules.lookup.tables import Table
 from xla_launch.frontends.numpy.rules.numeric import comparisons
 from xla_launch.frontends.numpy.rules.registry import function, method
 from xla_launch.frontends.numpy.state import paths
+from xla_launch.frontends.numpy.state.tables.references import ContainerRef
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
@@ -88,7 +89,7 @@ def _is_presized(iterable: Value) -> bool:
     return issubclass(comparisons.type_of(iterable) or object, set | frozenset | dict)
 
 
-def _table(t: Trace, container: Value) -> Table:
+def _table(t: Trace, container: Value) -> Changeable:
     if comparisons.type_of(container) is not set:
         raise would_raise(f"{values.describe(container)} is changed as a set")
     return dicts.table_of(t, container)
@@ -109,6 +110,6 @@ def _discard(t: Trace, container: Value, item: Value, /) -> None:
     paths.branch(t, table.find(t, item).is_present, partial(table.remove, t, item), lambda: None)
 
 
-for _kind in (set, MadeTable):
+for _kind in (set, MadeTable, ContainerRef):
     for _handler in (_add, _remove, _discard):
         method(_kind, _handler.__name__[1:], takes_gated=True)(_handler)

@@ -22,6 +22,7 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
 )
 from xla_launch.frontends.numpy.rules.registry import Handler, function, method
 from xla_launch.frontends.numpy.state import paths
+from xla_launch.frontends.numpy.state.tables.references import ItemString
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.characters import LAST_LETTER, MAX_LENGTH, Characters
@@ -32,7 +33,7 @@ from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call, would_
 from xla_launch.frontends.numpy.symbolic.values import HostValue, IterableValue, SliceValue, Value
 from xla_launch.ops.builder import Symbol
 
-KINDS = (str, Characters, Substring)
+KINDS = (str, Characters, Substring, ItemString)
 # The length of a string up to this long is a constant until it changes, so that it can be unpacked.
 MAX_UNPACKED_LENGTH = 4
 # The methods that classify characters know those below this: Latin, Greek and Cyrillic.
@@ -64,7 +65,7 @@ def _len(t: Trace, string: Value) -> Value:
     return t.scalar(letters_of(t, string).length, int)
 
 
-@implements("bool", Characters, Substring)
+@implements("bool", Characters, Substring, ItemString)
 def _bool(t: Trace, string: Value) -> Condition:
     return t.ints.less(0, letters_of(t, string).length)
 
@@ -96,7 +97,6 @@ def _getitem(t: Trace, string: Value, index: Value) -> Value:
     if isinstance(string, Substring):
         first = t.ints.add(index_of(t, string.start), t.ints.multiply(first, string.step))
         string, step = string.source, step * string.step
-    assert isinstance(string, HostValue)
     if abs(step) > letters_of(t, string).most:
         raise unsupported_call("a slice of a string has a very large step", "take smaller steps")
     return Substring(string, t.scalar(first, int), t.scalar(length, int), step)

@@ -1,7 +1,8 @@
 """Reading strings letter by letter, whichever way they are held.
 
 The script's own string is an input of the launch. A short one that the graph computes is held as
-`Characters`, and a long slice as a `Substring`. `symbolic.characters` explains letters and words.
+`Characters`, a long slice as a `Substring`, and a long item of a list as an `ItemString`.
+`symbolic.characters` explains letters and words.
 """
 
 from __future__ import annotations
@@ -14,8 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xla_launch.frontends.numpy.rules.drawing.graph_loops import emit_while
+from xla_launch.frontends.numpy.rules.heap import instances, lists
 from xla_launch.frontends.numpy.rules.numeric.operands import index_of, is_host
 from xla_launch.frontends.numpy.state.paths import Option
+from xla_launch.frontends.numpy.state.tables.accessors import Accessor
+from xla_launch.frontends.numpy.state.tables.references import ItemString, ListRef
 from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.symbolic import characters
 from xla_launch.frontends.numpy.symbolic.characters import (
@@ -29,7 +33,14 @@ from xla_launch.frontends.numpy.symbolic.characters import (
 from xla_launch.frontends.numpy.symbolic.emitter import INT, Condition
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_type
-from xla_launch.frontends.numpy.symbolic.values import Compound, Deferred, HostValue, Value
+from xla_launch.frontends.numpy.symbolic.values import (
+    Compound,
+    Deferred,
+    HostValue,
+    Value,
+    are_alike,
+    same,
+)
 from xla_launch.ops.builder import Symbol
 
 MIN_CAPACITY = 64
@@ -45,25 +56,30 @@ class Substring(Compound):
 
     kind = str
 
-    def __init__(self, source: HostValue, start: Value, length: Value, step: int) -> None:
+    def __init__(self, source: Value, start: Value, length: Value, step: int) -> None:
         self.source, self.start, self.length, self.step = source, start, length, step
 
     @property
     def inner(self) -> tuple[Value, ...]:
-        return self.start, self.length
+        return self.source, self.start, self.length
 
     def with_inner(self, inner: tuple[Value, ...]) -> Compound:
-        return Substring(self.source, inner[0], inner[1], self.step)
+        return Substring(inner[0], inner[1], inner[2], self.step)
 
     def is_like(self, other: Value) -> bool:
-        return isinstance(other, Substring) and other._origin == self._origin
-
-    @property
-    def _origin(self) -> tuple[object, ...]:
-        return self.source.variable, id(self.source.sample), self.step
+        if not isinstance(other, Substring) or other.step != self.step:
+            return False
+        return same(self.source, other.source) or are_alike(self.source, other.source)
 
     def recipe(self, t: Trace) -> Deferred:
-        return Deferred(partial(_sliced, self.step), (self.source, *self.inner), "")
+        return Deferred(partial(_sliced, self.step), self.inner, "")
+
+
+class _Codes(Accessor):
+    """The list of the code points of a long string that is an item."""
+
+    def read(self, containers: Sequence[Any]) -> list[Any]:
+        return [[*map(ord, string)] for string in containers]
 
 
 def _sliced(step: int, parts: Sequence[Any]) -> Any:
@@ -82,7 +98,7 @@ class Letters(NamedTuple):
 
 def is_readable(value: Value) -> bool:
     """Whether the value is a string whose characters the graph can read."""
-    return isinstance(value, Characters | Substring) or is_host(value, str)
+    return (isinstance(value, Compound) and value.kind is str) or is_host(value, str)
 
 
 def is_constant(t: Trace, value: Value) -> bool:
@@ -93,8 +109,10 @@ def letters_of(t: Trace, string: Value) -> Letters:
     if isinstance(string, Characters):
         return _of_words(t, [index_of(t, word) for word in string.words])
     if isinstance(string, Substring):
-        start, length = (index_of(t, x) for x in string.inner)
+        start, length = (index_of(t, x) for x in (string.start, string.length))
         return window(t, letters_of(t, string.source), start, length, string.step)
+    if isinstance(string, ItemString):
+        return _of_item(t, string)
     assert isinstance(string, HostValue)
     if is_constant(t, string):
         size = len(string.sample)
@@ -104,6 +122,20 @@ def letters_of(t: Trace, string: Value) -> Letters:
     t.guards.require(operator.lt, count, HostValue(room))
     length = count.sample if t.guards.is_constant(count) else _input(t, count, room - 1)
     return Letters(length, t.ints.bounds(length)[1], partial(_host_letter, t, string, room))
+
+
+def _of_item(t: Trace, string: ItemString) -> Letters:
+    codes, ints = instances.read(t, string, _Codes()), t.ints
+    assert isinstance(codes, ListRef)
+    length = lists.length(t, codes)
+
+    def at(k: Index) -> Index:
+        if (is_inside := ints.less(k, length)) is False:
+            return 0
+        letter = ints.add(index_of(t, lists.get(t, codes, k)), 1)
+        return ints.select(is_inside, ints.minimum(ints.maximum(letter, 1), LAST_LETTER), 0)
+
+    return Letters(length, ints.bounds(length)[1], at)
 
 
 def _input(t: Trace, number: HostValue, most: int) -> Symbol:

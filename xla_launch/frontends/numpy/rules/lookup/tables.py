@@ -15,7 +15,7 @@ from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.heap import lists
 from xla_launch.frontends.numpy.rules.heap.lists import ListRef
 from xla_launch.frontends.numpy.rules.lookup import hashing, keys, strings
-from xla_launch.frontends.numpy.rules.lookup.entries import Entries, Found, Part
+from xla_launch.frontends.numpy.rules.lookup.entries import Changeable, Found, Part
 from xla_launch.frontends.numpy.rules.lookup.hashing import HashTable
 from xla_launch.frontends.numpy.rules.lookup.keys import Key, Layout
 from xla_launch.frontends.numpy.state import paths
@@ -69,7 +69,7 @@ class Storage:
         self.removals = t.new_counter() if plan.shrinks else None
 
 
-class Table(Entries):
+class Table(Changeable):
     """A dict or a set. Its subclasses say where it comes from."""
 
     kind: type
@@ -83,10 +83,6 @@ class Table(Entries):
 
     def base(self, t: Trace) -> Index:
         return 0
-
-    def factory(self, t: Trace) -> Value:
-        """The `default_factory` of a `defaultdict`."""
-        raise NotImplementedError
 
     def key_list(self, t: Trace) -> ListRef:
         raise NotImplementedError
@@ -150,7 +146,6 @@ class Table(Entries):
         return super().get(t, key)
 
     def put(self, t: Trace, key: Value, value: Value | None) -> None:
-        """Trace `d[key] = value`, or with None `s.add(key)`."""
         k = self.position(t, key)
 
         def replace() -> None:
@@ -206,7 +201,6 @@ class Table(Entries):
         self._mark(t, end, 0)
 
     def remove(self, t: Trace, key: Value) -> None:
-        """Remove the key, which is present on the current path."""
         self.plan.require(shrinks=True)
         self._note_change(t)
         assert self.storage.removals
