@@ -13,7 +13,7 @@ from xla_launch.frontends.numpy.rules.access.slicing import ALL, view_of
 from xla_launch.frontends.numpy.rules.numeric import masks, operands
 from xla_launch.frontends.numpy.rules.numeric.broadcasting import align, share_a_mask
 from xla_launch.frontends.numpy.rules.numeric.operands import ArrayData
-from xla_launch.frontends.numpy.state import sizes
+from xla_launch.frontends.numpy.state import members, sizes
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.integers import combined_bounds
@@ -36,7 +36,7 @@ class ArrayIndex:
     def __init__(self, t: Trace, array: ArrayValue, index: Value) -> None:
         if not (isinstance(index, values.TupleValue) and issubclass(index.kind, tuple)):
             index = values.TupleValue((index,))
-        listed = [_component(t, x) for x in index.items]
+        listed = [_component(t, members.as_index(t, x, takes_bool=False)) for x in index.items]
         dots = [i for i, x in enumerate(listed) if operands.is_host(x, EllipsisType)]
         missing = len(array.shape) - sum(map(_axes_taken, listed))
         if missing < 0 or len(dots) > 1:

@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 
 from xla_launch.frontends.numpy.rules.access import iteration
+from xla_launch.frontends.numpy.rules.lookup import keys
+from xla_launch.frontends.numpy.rules.registry import method
+from xla_launch.frontends.numpy.state import paths
+from xla_launch.frontends.numpy.state.members import is_member, mixed_in_value, special_method
 from xla_launch.frontends.numpy.rules.numeric import comparisons, operators
-from xla_launch.frontends.numpy.rules.numeric.comparisons import special_method
 from xla_launch.frontends.numpy.rules.numeric.operands import truth
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
@@ -20,20 +23,6 @@ from xla_launch.frontends.numpy.symbolic.values import HostValue, IterableValue,
 
 # NumPy compares an int up to this size alike, whichever dtype it gives it.
 MAX_IN_ANY_DTYPE = 2048
-
-
-def is_member(value: Value) -> bool:
-    return isinstance(value, HostValue) and isinstance(type(value.sample), enum.EnumType)
-
-
-def mixed_in_value(t: Trace, member: HostValue, *methods: str) -> HostValue | None:
-    """The int or string that a member of an `IntEnum` or the like is, unless a method differs."""
-    kind = type(member.sample)
-    base = next((x for x in (int, str) if issubclass(kind, x)), None)
-    if not base or any(special_method(t, kind, x) is not getattr(base, x, None) for x in methods):
-        return None
-    sample = t.guards.require_identity(member).sample
-    return HostValue(int.__int__(sample) if base is int else str.__str__(sample))
 
 
 @implements("attribute", enum.EnumType)
@@ -106,3 +95,15 @@ def _operator(t: Trace, member: HostValue, symbol: Any, *operands: Value) -> Any
     if not is_small and any(issubclass(kind, np.ndarray | np.generic) for kind in kinds):
         return NotImplemented
     return operators.apply(t, symbol, *(plain if x is member else x for x in operands))
+
+
+@method(enum.EnumType, "__call__", takes_gated=True)
+def _member_by_value(t: Trace, cls: HostValue, value: Value, /) -> Value:
+    """`Color(2)`. A value that no member has is left to Python, which may still find one."""
+    members = t.guards.require_identity(cls).sample._member_map_.values()
+    cases = [
+        (keys.equals(t, value, member._value_), HostValue(member))
+        for member in {id(x): x for x in members}.values()
+    ]
+    t.deopt_if(t.g.negate(t.g.any_of(holds for holds, _ in cases)), "no member has this value")
+    return paths.choose(t, cases)

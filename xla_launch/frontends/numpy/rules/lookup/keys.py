@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xla_launch.frontends.numpy.rules.lookup import enums, strings
+from xla_launch.frontends.numpy.rules.lookup import strings
 from xla_launch.frontends.numpy.rules.numeric import comparisons
 from xla_launch.frontends.numpy.rules.numeric.operands import index_of, is_integer
 from xla_launch.frontends.numpy.rules.numeric.scalars import EXACT_IN_FLOAT
+from xla_launch.frontends.numpy.state import members
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import characters, values
 from xla_launch.frontends.numpy.symbolic.emitter import FLOAT, INT, Condition
@@ -98,8 +99,8 @@ def layout_of(keys: Sequence[Any]) -> Layout:
 def _of_objects(objects: Sequence[Any]) -> Layout:
     """A layout for these, and for the other members of their classes."""
     classes = dict.fromkeys(map(type, objects))
-    members = [x for cls in classes for x in getattr(cls, "_member_map_", {}).values()]
-    return Layout(object, 1, tuple({id(x): x for x in (None, *members, *objects)}.values()))
+    others = [x for cls in classes for x in getattr(cls, "_member_map_", {}).values()]
+    return Layout(object, 1, tuple({id(x): x for x in (None, *others, *objects)}.values()))
 
 
 def widened(a: Layout, b: Layout) -> Layout:
@@ -150,9 +151,9 @@ def _plain(t: Trace, key: Value) -> tuple[type, Value]:
     if not (kind := kind_of(cls)):
         raise unsupported_type(f"{values.describe(key)} is used as a key", _ADVICE)
     for name in ("__eq__", "__hash__"):
-        comparisons.special_method(t, cls, name)
-    if isinstance(key, HostValue) and enums.is_member(key):
-        key = enums.mixed_in_value(t, key) or t.guards.require_identity(key)
+        members.special_method(t, cls, name)
+    if isinstance(key, HostValue) and members.is_member(key):
+        key = members.mixed_in_value(t, key) or t.guards.require_identity(key)
     is_known = {str: strings.is_readable(key), object: isinstance(key, HostValue)}.get(kind, True)
     if not is_known:
         raise unsupported_type("a formatted string is used as a key", "use a tuple of its parts")
@@ -253,7 +254,7 @@ def constant(t: Trace, key: Value) -> Any:
     if not isinstance(key, HostValue):
         return VARYING
     cls = type(key.sample)
-    if cls is type or (enums.is_member(key) and kind_of(cls)):
+    if cls is type or (members.is_member(key) and kind_of(cls)):
         return t.guards.require_identity(key).sample
     if kind_of(cls) is int:
         return key.sample if t.guards.prefer_constant(key) else VARYING

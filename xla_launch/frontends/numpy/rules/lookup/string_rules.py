@@ -13,6 +13,7 @@ import numpy as np
 from xla_launch.frontends.numpy.rules.access import slicing
 from xla_launch.frontends.numpy.rules.drawing.graph_loops import emit_while
 from xla_launch.frontends.numpy.rules.lookup import strings
+from xla_launch.frontends.numpy.rules.lookup.numerals import Numeral
 from xla_launch.frontends.numpy.rules.lookup.strings import Letters, Substring, letters_of
 from xla_launch.frontends.numpy.rules.numeric.operands import (
     ZERO,
@@ -20,6 +21,7 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
     is_host,
     static_int,
 )
+from xla_launch.frontends.numpy.rules.output import texts
 from xla_launch.frontends.numpy.rules.registry import Handler, function, method
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.tables.references import ItemString
@@ -33,9 +35,11 @@ from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call, would_
 from xla_launch.frontends.numpy.symbolic.values import HostValue, IterableValue, SliceValue, Value
 from xla_launch.ops.builder import Symbol
 
-KINDS = (str, Characters, Substring, ItemString)
+KINDS = (str, Characters, Substring, Numeral, ItemString)
 # The length of a string up to this long is a constant until it changes, so that it can be unpacked.
 MAX_UNPACKED_LENGTH = 4
+# A longer slice of a number's digits is not computed until it is read.
+MAX_COPIED_SLICE = 3
 # The methods that classify characters know those below this: Latin, Greek and Cyrillic.
 CLASSIFIED_CODE_POINTS = 0x500
 _COMPARISONS: dict[object, Callable[[Any, Any], Any]] = {
@@ -65,7 +69,7 @@ def _len(t: Trace, string: Value) -> Value:
     return t.scalar(letters_of(t, string).length, int)
 
 
-@implements("bool", Characters, Substring, ItemString)
+@implements("bool", *KINDS[1:])
 def _bool(t: Trace, string: Value) -> Condition:
     return t.ints.less(0, letters_of(t, string).length)
 
@@ -92,7 +96,7 @@ def _getitem(t: Trace, string: Value, index: Value) -> Value:
     if (span := _span(t, start, stop, step)) is not None:
         length = t.ints.minimum(length, span)
     part = strings.window(t, letters, first, length, step)
-    if part.most <= MAX_LENGTH:
+    if part.most <= (MAX_COPIED_SLICE if isinstance(string, Numeral) else MAX_LENGTH):
         return strings.from_letters(t, part)
     if isinstance(string, Substring):
         first = t.ints.add(index_of(t, string.start), t.ints.multiply(first, string.step))
@@ -140,7 +144,7 @@ def _has_short_one(t: Trace, *operands: Value) -> bool:
 
 def _joined(t: Trace, a: Value, b: Value) -> Any:
     """`a + b`, if that is short. Any other sum is kept as the call that makes it."""
-    if isinstance(a, HostValue) and isinstance(b, HostValue):
+    if not any(isinstance(x, Characters) for x in (a, b)) or Numeral in (type(a), type(b)):
         return NotImplemented
     left, right, ints = strings.short_letters(t, a), strings.short_letters(t, b), t.ints
     if not left or not right or left.most + right.most > MAX_LENGTH:
@@ -155,6 +159,24 @@ def _joined(t: Trace, a: Value, b: Value) -> Any:
 
     length = ints.add(left.length, right.length)
     return strings.from_letters(t, Letters(length, left.most + right.most, at))
+
+
+@implements("in_place", *KINDS)
+def _extended(t: Trace, string: Value, symbol: object, operand: Value) -> Any:
+    """`text += more` mostly makes a long string, and so is kept as a call from the start."""
+    is_text = symbol is ast.Add and texts.is_text(operand)
+    return texts.apply_operator(t, operator.add, string, operand) if is_text else NotImplemented
+
+
+@implements("reference", Substring, Numeral)
+def _as_item(t: Trace, string: Value) -> Value:
+    return strings.as_characters(t, string)
+
+
+@implements("simplify", values.Gated)
+def _merged(t: Trace, many: values.Gated) -> Any:
+    options = strings.made_alike(t, many.options)
+    return NotImplemented if options is many.options else paths.choose(t, options)
 
 
 @function(ord)

@@ -51,10 +51,17 @@ MAX_CONSTANT_OPTIONS = 8
 _GUESSED_MATCH = 4
 
 
-class Substring(Compound):
-    """A slice of one of the script's strings: `length` characters, `step` apart, from `start`."""
+class Computed(Compound):
+    """A string whose letters the graph computes one at a time, when they are read."""
 
     kind = str
+
+    def letters(self, t: Trace) -> Letters:
+        raise NotImplementedError
+
+
+class Substring(Computed):
+    """A slice of a long string: `length` characters, `step` apart, from `start`."""
 
     def __init__(self, source: Value, start: Value, length: Value, step: int) -> None:
         self.source, self.start, self.length, self.step = source, start, length, step
@@ -73,6 +80,10 @@ class Substring(Compound):
 
     def recipe(self, t: Trace) -> Deferred:
         return Deferred(partial(_sliced, self.step), self.inner, "")
+
+    def letters(self, t: Trace) -> Letters:
+        start, length = index_of(t, self.start), index_of(t, self.length)
+        return window(t, letters_of(t, self.source), start, length, self.step)
 
 
 class _Codes(Accessor):
@@ -108,9 +119,8 @@ def is_constant(t: Trace, value: Value) -> bool:
 def letters_of(t: Trace, string: Value) -> Letters:
     if isinstance(string, Characters):
         return _of_words(t, [index_of(t, word) for word in string.words])
-    if isinstance(string, Substring):
-        start, length = (index_of(t, x) for x in (string.start, string.length))
-        return window(t, letters_of(t, string.source), start, length, string.step)
+    if isinstance(string, Computed):
+        return string.letters(t)
     if isinstance(string, ItemString):
         return _of_item(t, string)
     assert isinstance(string, HostValue)
@@ -285,7 +295,8 @@ def made_alike(t: Trace, options: Sequence[Option]) -> Sequence[Option]:
     if len(texts) <= MAX_CONSTANT_OPTIONS and all(isinstance(x, HostValue) for x in texts):
         return options
     widths = [width_of(t, x) or 0 for x in texts]
-    if len(texts) < 2 or not all(widths):
+    is_merged = all(isinstance(x, Characters) for x in texts) and len(set(widths)) == 1
+    if len(texts) < 2 or is_merged or not all(widths):
         return options
     return [(c, as_characters(t, x, max(widths)) if x in texts else x) for c, x in options]
 

@@ -23,6 +23,7 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
     truth,
 )
 from xla_launch.frontends.numpy.state import paths
+from xla_launch.frontends.numpy.state.members import special_method
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import protocols, values
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
@@ -44,8 +45,6 @@ METHODS = {
 }  # fmt: skip
 # Sequences may be nested this deep. One that holds itself is not.
 MAX_DEPTH = 8
-# The flag of a class that can be changed.
-_IS_HEAP_TYPE = 1 << 9
 # No object of one of these families equals one of another.
 _FAMILIES: dict[object, str] = {
     **{kind.__eq__: "number" for kind in values.PYTHON_NUMBERS},
@@ -61,14 +60,6 @@ def type_of(value: Value) -> type | None:
     if isinstance(value, ArrayValue | values.Selection):
         return np.ndarray
     return getattr(value, "kind", None)
-
-
-def special_method(t: Trace, kind: type, name: str) -> Any:
-    """The class's method of this name, or None. For the script's own class it is guarded."""
-    if not kind.__flags__ & _IS_HEAP_TYPE:
-        return getattr(kind, name, None)
-    member = t.heap.class_member(kind, name)
-    return t.guards.require_identity(member).sample if isinstance(member, HostValue) else None
 
 
 def _family(t: Trace, value: Value, name: str = "__eq__") -> str | None:

@@ -8,7 +8,7 @@ from string import Formatter
 from typing import Any
 
 from xla_launch.frontends.numpy.rules.access import iteration
-from xla_launch.frontends.numpy.rules.lookup import dicts, enums, sets, string_rules  # noqa: F401
+from xla_launch.frontends.numpy.rules.lookup import numerals
 from xla_launch.frontends.numpy.rules.output.texts import is_text, spread, static_text, text
 from xla_launch.frontends.numpy.rules.registry import function, method
 from xla_launch.frontends.numpy.state.trace import Trace
@@ -56,6 +56,8 @@ def _joined(parts: Sequence[str]) -> str:
 
 @function(str, takes_gated=True)
 def _str(t: Trace, value: Value = _EMPTY, /) -> Value:
+    if numerals.is_number(value):
+        return numerals.Numeral(str, value)
     return value if is_text(value) else text(t, partial(spread, str), value)
 
 
