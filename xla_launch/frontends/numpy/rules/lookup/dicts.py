@@ -13,7 +13,7 @@ from typing import Any
 from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.definitions import filling
 from xla_launch.frontends.numpy.rules.heap import lists
-from xla_launch.frontends.numpy.rules.lookup import keys, loaded, made, small
+from xla_launch.frontends.numpy.rules.lookup import keys, loaded, made, small, tuples  # noqa: F401
 from xla_launch.frontends.numpy.rules.lookup.entries import (
     Changeable,
     Entries,

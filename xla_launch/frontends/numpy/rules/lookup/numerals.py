@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 
 from xla_launch.frontends.numpy.rules.lookup import strings
 from xla_launch.frontends.numpy.rules.lookup.strings import Letters

@@ -73,6 +73,9 @@ def _family(t: Trace, value: Value, name: str = "__eq__") -> str | None:
 
 def identical(t: Trace, a: Value, b: Value) -> Condition:
     """The condition `a is b`."""
+    for x in (a, b):
+        if (result := protocols.apply(t, "operator", x, ast.Is, a, b)) is not NotImplemented:
+            return truth(t, result)
     kind, other = type_of(a), type_of(b)
     if any(is_host(x, NoneType, EllipsisType, type) for x in (a, b)):
         return isinstance(a, HostValue) and isinstance(b, HostValue) and a.sample is b.sample
