@@ -43,7 +43,7 @@ def as_index(t: Trace, value: Value, *, takes_bool: bool = True) -> Value:
         if takes_bool and number_kind(x) is bool:
             return t.scalar(t.g.cast(t.number(x), INT), int)
         is_int = isinstance(x, HostValue) and is_member(x) and isinstance(x.sample, int)
-        return (is_int and mixed_in_value(t, x, "__index__")) or x  # type: ignore[arg-type]
+        return (is_int and mixed_in_value(t, x, "__index__", "__int__")) or x  # type: ignore[arg-type]
 
     options = [(holds, converted(x)) for holds, x in options_of(value)]
     return value if tuple(options) == options_of(value) else paths.choose(t, options)

@@ -7,12 +7,12 @@ entry goes at the end of both. A removed one stays there, and is marked until th
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from xla_launch.frontends.numpy.rules.access import iteration
-from xla_launch.frontends.numpy.rules.heap import lists
+from xla_launch.frontends.numpy.rules.heap import items, lists
 from xla_launch.frontends.numpy.rules.heap.lists import ListRef
 from xla_launch.frontends.numpy.rules.lookup import hashing, keys, strings
 from xla_launch.frontends.numpy.rules.lookup.entries import Changeable, Found, Part
@@ -24,7 +24,12 @@ from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.symbolic.emitter import INT, Condition
 from xla_launch.frontends.numpy.symbolic.hints import Restart
 from xla_launch.frontends.numpy.symbolic.integers import Index
-from xla_launch.frontends.numpy.symbolic.refusal import aliasing, unsupported_type
+from xla_launch.frontends.numpy.symbolic.refusal import (
+    Refused,
+    aliasing,
+    unsupported_type,
+    would_raise,
+)
 from xla_launch.frontends.numpy.symbolic.values import (
     Buffer,
     HostValue,
@@ -60,6 +65,8 @@ class Storage:
     - `hash_table`: None until a key is sought.
     - `removed`: for each entry 0, or else the number of entries at the time when it was removed.
     - `removals`: how many are marked there.
+    - `walks`: the bodies of the loops over it, in which Python allows no new key.
+    - `additions`: the number of places so far that add a key.
     """
 
     def __init__(self, t: Trace, plan: Plan) -> None:
@@ -67,6 +74,8 @@ class Storage:
         self.hash_table: HashTable | None = None
         self.removed: Buffer | None = None
         self.removals = t.new_counter() if plan.shrinks else None
+        self.walks: list[Scope] = []
+        self.additions = 0
 
 
 class Table(Changeable):
@@ -187,6 +196,9 @@ class Table(Changeable):
 
     def _add(self, t: Trace, key: Value, value: Value | None) -> None:
         assert self.plan.layout
+        if any(scope in self.storage.walks for scope in t.scopes()):
+            raise _grows_in_loop()
+        self.storage.additions += 1
         layout = keys.widened(self.plan.layout, keys.layout_for(t, key))
         self.plan.require(layout=layout)
         (hash_table, words), end = self._search(t, key), self.count(t)
@@ -194,9 +206,8 @@ class Table(Changeable):
         if isinstance(key, strings.Substring):
             key = strings.as_characters(t, key, layout.width)
         self._note_change(t)
-        lists.append(t, self.key_list(t), key)
-        if value is not None:
-            lists.append(t, self.value_list(t), value)
+        entry = [(self.key_list(t), key), *([(self.value_list(t), value)] if value else [])]
+        _append_all(t, entry)
         hash_table.add(t, words, self.base(t), end)
         self._mark(t, end, 0)
 
@@ -232,14 +243,39 @@ class Table(Changeable):
                 f"a loop goes over a {self.kind.__name__} that {change} in the same code",
                 "keep its keys in a list too, and loop over that",
             )
-        if part == "values":
-            return iteration.iterable_of(t, self.value_list(t))
-        own = iteration.iterable_of(t, self.key_list(t))
+        storage, outer, additions = self.storage, t.scope, self.storage.additions
+        count = self.count(t)
+        if isinstance(count, int):  # An unrolled loop would have no scope to tell it by.
+            count = t.ints.bounded(t.g.op("Maximum", t.g.symbol(count), t.g.symbol(0)), (0, count))
 
         def item(k: Index) -> Value:
-            key = own.item(k)
+            if storage.additions != additions:
+                raise _grows_in_loop()
+            if t.scope is not outer:
+                storage.walks.append(t.scope)
+            if part == "values":
+                return self._read(t, k)
+            key = lists.get(t, self.key_list(t), k)
             if not isinstance(key, HostValue) and t.path.condition is True:
                 self._visited[key] = t.scope, t.ints.maximum(k, 0)
             return key if part == "keys" else TupleValue((key, self._read(t, k)))
 
-        return IterableValue(own.count, item)
+        return IterableValue(count, item)
+
+
+def _append_all(t: Trace, entry: Sequence[tuple[ListRef, Value]]) -> None:
+    """Append each item to its list. One restart learns the room and the types of all lists."""
+    try:
+        for own, item in entry:
+            lists.append(t, own, item)
+    except Restart:
+        for own, item in entry:
+            with suppress(Restart, Refused):
+                items.encode(t, own.table, None, [item])
+            with suppress(Restart, Refused):
+                lists.append(t, own, item)
+        raise
+
+
+def _grows_in_loop() -> Refused:
+    return would_raise("a dict gains a key while a loop goes over it")
