@@ -154,8 +154,9 @@ def test_a_refusal_names_its_cause(source, reason, detail):
     assert any(r.reason is reason and detail in r.detail for r in report.refusals), report.refusals
 
 
-def test_a_region_past_the_size_limit_is_refused():
-    body = "x = [x + i + j + k for i in range(30) for j in range(30) for k in range(30)][0]"
+def test_a_region_past_the_size_limit_is_refused(monkeypatch):
+    monkeypatch.setattr("xla_launch.frontends.numpy.state.trace.MAX_STEPS", 20)
+    body = "; ".join(f"x = x * 0.5 + {k}" for k in range(30))
     report = run_both(f"x = np.ones(2)\nfor _ in range(1):\n    {body}")
     assert not report.launches and report.reasons() == {Reason.TOO_LARGE}
 

@@ -74,6 +74,7 @@ def _message(module, node):
     is_reason = isinstance(first, ast.Attribute) and _last_name(first.value) == "Reason"
     reason = first.attr if is_reason else FACTORIES.get(callee)
     position = OTHERS.get(callee, int(is_reason))
+    position = len(node.args) - 1 if callee == "freeze" else position
     position -= any(isinstance(x, ast.Starred) for x in node.args[:position])  # A file and a line.
     if callee in ("refuse_for_error", "get") or not (reason or callee in OTHERS):
         return None

@@ -26,7 +26,7 @@ SELF_EXPLAINING = {
     "WOULD_RAISE", "ERROR_STATE", "MEGAMORPHIC", "TOO_SMALL", "NO_GAIN", "SLOWER", "COMPILE_ERROR",
     "LAUNCH_ERROR", "CHECK_FAILED", "INTERNAL_ERROR",
 }  # fmt: skip
-VERBS_OF_NO_HELP = ("nothing", "none", "n/a", "unsupported", "not ", "it ", "this ", "the ")
+VERBS_OF_NO_HELP = ("nothing", "none", "n/a", "unsupported", "not ", "it ", "this ", "the ", "an? ")
 
 
 def texts():
