@@ -78,6 +78,20 @@ def test_following_the_advice_compiles_the_loop(advice, program, edits):
     assert "loop" in {kind for kind, _ in compiled(PRELUDE + program).regions}
 
 
+@pytest.mark.parametrize(
+    ("statement", "advice"),
+    [
+        ("x[0] += len(rng.bytes(4))", "move the call out of the loop"),
+        ("pair = rng.choice(['a', 'b'], 2)", "work with numbers"),
+        ("text += str(i)", "collect the parts in a list"),
+    ],
+)
+def test_advice_comes_from_the_cause_and_not_from_the_reason(statement, advice):
+    setup = "rng, text = np.random.default_rng(0), ''\n"
+    [refusal] = run_both(PRELUDE + setup + LOOP + statement).refusals
+    assert advice_for(refusal).startswith(advice), refusal
+
+
 def test_a_call_on_the_usual_path_is_not_told_to_be_in_a_rarer_branch():
     report = run_both(f"{PRELUDE}{LOOP}x += x / 4\n    if i > 1:\n        os.getpid()")
     [refusal] = report.refusals
