@@ -58,7 +58,7 @@ class Heap:
     - `changed_holders`: the ids of those that it writes.
     - `admitted`: the objects that it has read, apart from constants and those in tables.
     - `tabled`: gives the reference to one of the script's objects, if that is kept in a table.
-    - `keep_in_table`: restarts the trace with one of the script's objects in a table.
+    - `keep_in_table`: restarts the trace with a list or an instance in a table, if it can.
     - `written`: the buffers, the region's own too, whose elements it assigns.
     - `placed`: gives what a slot is to hold for a value, which may move into a table there.
 
@@ -77,7 +77,7 @@ class Heap:
         self.admitted: list[HostValue] = []
         self.tabled: Callable[[HostValue], Value | None] = lambda host: None
         self.placed: Callable[[Slot, Value], Value] = lambda slot, value: value
-        self.keep_in_table: Callable[[HostValue], None] = lambda host: None
+        self.keep_in_table: Callable[[Value], None] = lambda value: None
         self.written: set[Buffer] = set()
         self._changed: set[Slot] = set()
         self._class_reads: dict[HostValue, ReadCheck] = {}

@@ -19,7 +19,7 @@ from xla_launch.frontends.numpy.state.heap import MAX_TUPLE_ITEMS
 from xla_launch.frontends.numpy.state.tables import layouts
 from xla_launch.frontends.numpy.state.tables.layouts import Key, Number
 from xla_launch.frontends.numpy.state.tables.references import ListRef as ListRef
-from xla_launch.frontends.numpy.state.tables.storage import MIN_ROOM, Table, Tables
+from xla_launch.frontends.numpy.state.tables.storage import MAX_ROOM, MIN_ROOM, Table, Tables
 from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.symbolic import values, windows
 from xla_launch.frontends.numpy.symbolic.emitter import INT, Condition
@@ -204,7 +204,6 @@ def append(t: Trace, xs: ListRef, value: Value, /) -> None:
 def resize(t: Trace, xs: ListRef, count: Index) -> None:
     """Cut the list short, or lengthen it by items that are yet to be set."""
     _allow_resizing(t, xs)
-    xs.table.prefers_little_room = True
     _set_length(t, xs, count, None)
 
 
@@ -214,7 +213,8 @@ def _allow_resizing(t: Trace, xs: ListRef) -> None:
     if not extent.is_resized:
         extent.is_resized = True
         longest = extent.lengths[1] if extent.lengths else 0
-        extent.room = max(extent.room, 2 * longest, MIN_ROOM // (8 if extent.loaded > 4096 else 1))
+        least = min(MIN_ROOM, MAX_ROOM // max(extent.loaded, 1))
+        extent.room = max(extent.room, 2 * longest, least)
         table.tables.check()
     scopes = t.scopes()
     for scope, handle in table.walks:

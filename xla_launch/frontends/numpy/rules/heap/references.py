@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -35,7 +36,7 @@ from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
 from xla_launch.frontends.numpy.symbolic.frames import Slot
 from xla_launch.frontends.numpy.symbolic.protocols import implements
-from xla_launch.frontends.numpy.symbolic.refusal import aliasing
+from xla_launch.frontends.numpy.symbolic.refusal import Refused, aliasing
 from xla_launch.frontends.numpy.symbolic.values import (
     ArrayValue,
     Gated,
@@ -51,7 +52,20 @@ def begin(t: Trace, learnt: Schema | None) -> None:
         t.hints.choices[Survey] = Survey(learnt.copy())
     t.heap.tabled = partial(roots.reference_to, t)
     t.heap.placed = partial(_placed, t)
-    t.heap.keep_in_table = partial(roots.keep_in_table, t)
+    t.heap.keep_in_table = partial(_keep_in_table, t)
+
+
+def _keep_in_table(t: Trace, value: Value) -> None:
+    """Restart with the object in a table. For one that the region makes, return if that fails."""
+    if isinstance(value, HostValue):
+        roots.keep_in_table(t, value)
+    if isinstance(value, Instance) and layouts.is_plain_class(kind := value.kind):
+
+        def holds(x: Value) -> bool:
+            return any(isinstance(part, Instance) and part.kind is kind for part in values.parts(x))
+
+        with suppress(Refused):
+            moving.require_no_holders(t, Key("instance", kind), holds, None)
 
 
 def settle(t: Trace, kept: Sequence[Value], is_launched: bool) -> None:

@@ -39,6 +39,12 @@ def _data(t: Trace, xs: ListRef) -> ArrayData:
     return data
 
 
+def is_in_c_order(xs: ListRef) -> bool:
+    """Whether all the arrays among the items are."""
+    keys = layouts.keys_in(xs.table.layout())
+    return all(key.name.order == "C" for key in keys if key.sort == "array")
+
+
 def _stacked(t: Trace, layout: Layout, columns: Sequence[Symbol], lengths: Lengths) -> ArrayData:
     """Return the data of the items in these columns, whose real part has these lengths."""
     if layout and all(isinstance(option, Number) for option in layout):

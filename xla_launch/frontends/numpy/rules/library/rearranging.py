@@ -10,6 +10,7 @@ from typing import cast
 import numpy as np
 
 from xla_launch.frontends.numpy.rules.access import indexing, iteration, slicing, stores
+from xla_launch.frontends.numpy.rules.heap import lists, vectors
 from xla_launch.frontends.numpy.rules.numeric import ufuncs
 from xla_launch.frontends.numpy.rules.numeric.broadcasting import array_like, fortran_or_c_strides
 from xla_launch.frontends.numpy.rules.numeric.operands import (
@@ -22,6 +23,7 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
     data_of,
     fixed_data,
     index_of,
+    is_host,
     is_sequence,
     static,
     static_axis,
@@ -31,10 +33,16 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
     would_raise_on,
 )
 from xla_launch.frontends.numpy.rules.registry import function, method
+from xla_launch.frontends.numpy.state.tables.references import ListRef
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.emitter import BOOL, Emitter
 from xla_launch.frontends.numpy.symbolic.integers import Index
-from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call, varying_shape, would_raise
+from xla_launch.frontends.numpy.symbolic.refusal import (
+    Refused,
+    unsupported_call,
+    varying_shape,
+    would_raise,
+)
 from xla_launch.frontends.numpy.symbolic.values import (
     NONE,
     ArrayValue,
@@ -134,6 +142,8 @@ def _at_least(t: Trace, data: ArrayData, rank: int) -> ArrayData:
 
 @function(np.concatenate)
 def _concatenate(t: Trace, arrays: Value, /, axis: Value = ZERO) -> Value:
+    if not is_none(axis) and static_int(t, axis) == 0 and (pile := _pile(t, arrays)):
+        return _end_to_end(t, pile)
     parts = _parts(t, arrays)
     if is_none(axis):
         if any(data_of(t, x).weak or isinstance(x, Gated) for x in iteration.unpack(t, arrays)):
@@ -148,21 +158,47 @@ def _append(t: Trace, arr: Value, values: Value, axis: Value = NONE) -> Value:
     return _concatenate(t, TupleValue(tuple(parts)), axis)
 
 
-def _piled(t: Trace, rows: Rows, ranks: tuple[int, ...]) -> Value:
-    """The items of a list of varying length, one in each row of a result of one of these ranks."""
-    if len(rows.symbol.shape) not in ranks:
-        raise varying_shape(
-            "the number of arrays to join is known only at run time",
-            "fill the rows of an array that is made beforehand",
-        )
-    t.deopt_if(t.ints.less(rows.count, 1), "there are no arrays to join")
-    return value_of(t, data_of(t, rows))
+def _pile(t: Trace, arrays: Value) -> ArrayData | None:
+    """The items of a list that is long or of varying length, stacked. None for any other."""
+    if isinstance(arrays, ListRef):
+        count = lists.length(t, arrays)
+        if isinstance(count, int) and count <= iteration.MAX_SHORT_LIST:
+            return None
+        # NumPy would follow the memory order of the items.
+        is_in_order = vectors.is_in_c_order(arrays)
+    elif isinstance(arrays, Rows):
+        count, is_in_order = arrays.count, len(arrays.symbol.shape) <= 2
+    elif is_host(arrays, list) and len(arrays.sample) > iteration.MAX_UNPACKED_ITEMS:
+        return _pile(t, lists.as_list(t, arrays))
+    else:
+        return None
+    if not is_in_order:
+        raise _too_many_to_join()
+    t.deopt_if(t.ints.less(count, 1), "there are no arrays to join")
+    return data_of(t, arrays)
+
+
+def _end_to_end(t: Trace, pile: ArrayData) -> Value:
+    """Stacked arrays, joined along their own first axis."""
+    if len(pile.shape) < 2 or any(pile.lengths[1:]):
+        raise _too_many_to_join()
+    count, size, *rest = pile.shape
+    length = pile.lengths[0] and t.g.symbol(t.ints.multiply(pile.lengths[0], size))
+    joined = t.g.reshape(pile.symbol, (count * size, *rest))
+    return value_of(t, ArrayData.dense(joined, (length, *pile.lengths[2:])))
+
+
+def _too_many_to_join() -> Refused:
+    return varying_shape(
+        "the number of arrays to join is known only at run time",
+        "fill the rows of an array that is made beforehand",
+    )
 
 
 @function(np.stack)
 def _stack(t: Trace, arrays: Value, axis: Value = ZERO) -> Value:
-    if isinstance(arrays, Rows) and static_int(t, axis) == 0:
-        return _piled(t, arrays, ranks=(1, 2))
+    if static_int(t, axis) == 0 and (pile := _pile(t, arrays)):
+        return value_of(t, pile)
     parts = _parts(t, arrays)
     along = static_axis(t, axis, len(parts[0].shape) + 1)
     return _join(t, [_with_axis(t, data, along) for data in parts], along)
@@ -170,13 +206,15 @@ def _stack(t: Trace, arrays: Value, axis: Value = ZERO) -> Value:
 
 @function(np.vstack)
 def _vstack(t: Trace, tup: Value) -> Value:
-    if isinstance(tup, Rows):
-        return _piled(t, tup, ranks=(2,))
+    if pile := _pile(t, tup):
+        return value_of(t, pile) if len(pile.shape) == 2 else _end_to_end(t, pile)
     return _join(t, [_at_least(t, data, 2) for data in _parts(t, tup)], 0)
 
 
 @function(np.hstack)
 def _hstack(t: Trace, tup: Value) -> Value:
+    if (pile := _pile(t, tup)) and len(pile.shape) == 2:
+        return _end_to_end(t, pile)
     parts = [_at_least(t, data, 1) for data in _parts(t, tup)]
     return _join(t, parts, min(len(parts[0].shape) - 1, 1))
 

@@ -31,8 +31,9 @@ MAX_BYTES, MAX_SPARE_BYTES = 1 << 29, 1 << 26
 CHUNK_BYTES, CHUNK_ROWS, CHUNK_TRIPS = 1 << 21, 1 << 14, 64
 # Assumed for a loop whose number of iterations has no known bound.
 GUESSED_ROWS = 256
-# The room for a list that grows by an unknown amount: the least, and that for one which only grows.
-MIN_ROOM, LOG_ROOM = 128, 1 << 14
+# The room for a list that grows by an unknown amount. Running out of it costs a compilation, so
+# all the lists that an iteration or a launch makes share more, and up to the last if that is known.
+MIN_ROOM, TRIP_ROOM, LAUNCH_ROOM, MAX_ROOM = 128, 1 << 10, 1 << 14, 1 << 21
 
 Fact = TypeVar("Fact")
 
@@ -76,7 +77,7 @@ class Table:
         self.walks: list[tuple[Scope, Index]] = []
         self.hidden: list[Index] = []
         self.assigned: dict[str, None] = {}
-        # Whether lists are shortened, or worked on as vectors, at a cost that grows with the room.
+        # Whether lists are worked on as vectors, at a cost that grows with the room.
         self.prefers_little_room = False
         # Bounds on the rows taken in one call or launched iteration, and on how much a list grows.
         self._rows_needed, self._growth = 0, 0.0
@@ -206,20 +207,25 @@ class Table:
         ample = min(CHUNK_BYTES // row_bytes, max(CHUNK_ROWS, CHUNK_TRIPS * needed))
         return max(rows, ample, min(4 * needed, MAX_SPARE_BYTES // row_bytes))
 
+    def _room(self, is_launched: bool) -> int:
+        """Choose the room for lists that may outgrow what they have."""
+        extent = self.tables.schema.extent(self.key)
+        lists = max(extent.loaded + self._rows_needed, 1)
+        least = min(MIN_ROOM, max(MAX_ROOM // lists, 1))
+        if self.prefers_little_room:
+            return least
+        if self._growth < math.inf:
+            longest = extent.lengths[1] if extent.lengths else 0
+            return min(longest + int(self._growth), MAX_ROOM // lists)
+        is_new_each_trip = is_launched and self._allocation_depth
+        return max(least, (TRIP_ROOM if is_new_each_trip else LAUNCH_ROOM) // lists)
+
     def settle(self, is_launched: bool) -> None:
         """Fit the extent to what the finished trace demands."""
         schema, t = self.tables.schema, self.tables.t
         extent = schema.extent(self.key)
         if self.overflowed:
-            longest = extent.lengths[1] if extent.lengths else 0
-            lists = max(extent.loaded + self._rows_needed, 1)
-            is_new_each_trip = is_launched and self._allocation_depth
-            if self._growth < math.inf and not self.prefers_little_room:
-                extent.room = max(
-                    extent.room, min(longest + int(self._growth), 8 * CHUNK_BYTES // 8 // lists)
-                )
-            elif not (self.prefers_little_room or is_new_each_trip):
-                extent.room = max(extent.room, LOG_ROOM // lists)
+            extent.room = max(extent.room, self._room(is_launched))
         if self.allocated:
             wanted = self._spare_rows(is_launched)
             least = max(min(wanted, 4 * self._rows_needed), extent.least_spare)

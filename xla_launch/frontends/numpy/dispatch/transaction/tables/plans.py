@@ -74,6 +74,7 @@ class TablePlan:
         self.arrays = table.arrays and column(table.arrays)
         own = (x for _, columns in self.cells.values() for x in columns)
         self.columns = [*own, *filter(None, (self.lengths, self.arrays))]
+        self.may_overflow = bool(table.overflowed)
         self.is_changed_in_place = table.arrays in t.heap.written
         self.allocated, self.overflowed = number(table.allocated), number(table.overflowed)
 

@@ -85,10 +85,13 @@ class TableTransfer:
 
     def grow(self, schema: Schema, results: Results, trips: int) -> bool:
         """Enlarge the tables that a launch outgrew after so many iterations. True if it did."""
-        has_grown = False
-        for key, plan in self._plans.items():
-            if plan.overflowed(results):
-                schema.extent(key).room, has_grown = GROWTH * max(plan.capacity, 1), True
-            elif plan.allocated(results) > plan.spare and trips < MIN_TRIPS:
-                schema.extent(key).least_spare, has_grown = GROWTH * plan.spare, True
-        return has_grown
+        plans = self._plans.values()
+        full = [plan.capacity for plan in plans if plan.overflowed(results)]
+        short = [x for x in plans if x.allocated(results) > x.spare and trips < MIN_TRIPS]
+        # Lists that are copied to one another have like capacities, and would overflow in turn.
+        for plan in plans:
+            if plan.may_overflow and any(x <= 2 * plan.capacity <= 4 * x for x in full):
+                schema.extent(plan.key).room = GROWTH * max(plan.capacity, 1)
+        for plan in short:
+            schema.extent(plan.key).least_spare = GROWTH * plan.spare
+        return bool(full or short)
