@@ -8,7 +8,8 @@ from typing import cast
 from xla_launch.frontends.numpy.rules.access import appends, indexing, iteration, slicing, stores
 from xla_launch.frontends.numpy.rules.heap import roots
 from xla_launch.frontends.numpy.rules.numeric import operands
-from xla_launch.frontends.numpy.state import list_forms, paths
+from xla_launch.frontends.numpy.rules.output import texts
+from xla_launch.frontends.numpy.state import list_forms, members, paths
 from xla_launch.frontends.numpy.state.structures import FixedList
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import protocols, values
@@ -43,7 +44,14 @@ def delete(t: Trace, container: Value, index: Value) -> None:
     paths.distribute(t, delete_from, container)
 
 
+def _position_or_key(t: Trace, container: Value, index: Value) -> Value:
+    """A sequence takes a bool or a member of an `IntEnum` for the int that it is."""
+    is_indexed = operands.is_sequence(container) or texts.is_text(container)
+    return members.as_index(t, index) if is_indexed else index
+
+
 def _get(t: Trace, container: Value, index: Value) -> Value:
+    index = _position_or_key(t, container, index)
     if _is_too_long_to_pick(t, container, index):
         list_forms.restart_as(t, container, "dynamic")
     if (result := protocols.apply(t, "getitem", container, index)) is not NotImplemented:
@@ -55,7 +63,7 @@ def _get(t: Trace, container: Value, index: Value) -> Value:
     if not operands.is_sequence(container):
         raise unsupported_type(
             f"{values.describe(container)} is indexed",
-            "take its data out before the loop, as with `np.asarray`",
+            "copy its data to a NumPy array before the loop",
         )
     if isinstance(index, values.SliceValue):
         kind = list if operands.is_list(container) else tuple
@@ -87,6 +95,7 @@ def _is_too_long_to_pick(t: Trace, container: Value, index: Value) -> bool:
 
 
 def _put(t: Trace, container: Value, index: Value, value: Value) -> None:
+    index = _position_or_key(t, container, index)
     if protocols.apply(t, "setitem", container, index, value) is not NotImplemented:
         return
     if isinstance(container, values.Selection):

@@ -80,7 +80,7 @@ def allocate(t: Trace, site: object, length: Index) -> ListRef:
     table = _table(t, site, length)
     xs = ListRef(table, table.allocate())
     if table.fixed_length is None:
-        table.check_length(length, 0)
+        table.check_length(length, 0 if t.ints.bounds(length)[1] <= table.capacity else None)
         items.store(t, [table.length_column()], [xs.handle], [t.g.symbol(length)], True)
     return xs
 

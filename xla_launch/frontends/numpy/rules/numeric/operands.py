@@ -339,7 +339,9 @@ def items_of(t: Trace, value: Value) -> tuple[Value, ...]:
         return tuple(map(HostValue, value.sample))
     raise unsupported_type(
         f"{describe(value)} is used as an array or a short sequence",
-        "convert it with `np.asarray` before the loop",
+        "convert it with `np.asarray` before the loop"
+        if hasattr(type(getattr(value, "sample", None)), "__array__")
+        else "work with numbers in its place, such as positions in a list",
     )
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
-from itertools import chain, repeat
+from collections.abc import Iterable, Sequence
+from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
@@ -32,6 +32,7 @@ from xla_launch.frontends.numpy.state.tables.schema import (
 from xla_launch.frontends.numpy.symbolic import characters
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_type
 from xla_launch.frontends.numpy.symbolic.values import STORAGE
+from xla_launch.native import _calls
 
 # Objects of one type that vary more than this are opaque.
 MAX_CONSTANTS = 8
@@ -103,13 +104,13 @@ class Survey:
             if max(lengths) > self.schema.capacity(key):
                 extent.room = max(lengths) * self._headroom
             extent.cover(min(lengths), max(lengths))
-            self._pending.append(((key, None), [*chain.from_iterable(new.values())], nesting + 1))
+            self._pending.append(((key, None), flattened(new.values()), nesting + 1))
         for name in self._attributes[key]:
             self._pending.append(((key, name), attribute_of(key.name, [*new.values()], name), 0))
 
     def _layout(self, cell: Cell, objects: list[Any], at: tuple[int, ...], nesting: int) -> Layout:
         """Return the layout of what a cell holds, at these positions inside its tuples."""
-        kinds = sorted(set(map(type, objects)), key=type.__repr__)
+        kinds = _types_of(objects)
         options: list[Option] = []
         for kind in kinds:
             group = objects if len(kinds) == 1 else [x for x in objects if type(x) is kind]
@@ -172,6 +173,20 @@ class Survey:
         for key, group in groups.items():
             self._register(key, group, 0)
         return [*groups]
+
+
+def flattened(lists: Iterable[list[Any]]) -> list[Any]:
+    """Return the items of all the lists, faster than a chain would."""
+    items: list[Any] = []
+    deque(map(items.extend, lists), 0)
+    return items
+
+
+def _types_of(objects: list[Any]) -> list[type]:
+    """Return the types that occur, in an order that is the same in every run."""
+    tags, first = np.empty(len(objects), layouts.TAG), tuple(map(type, objects[:1]))
+    _calls.tag_types(objects, first, tags)
+    return sorted(set(map(type, objects)), key=type.__repr__) if tags.any() else [*first]
 
 
 def _ragged_type(types: set[ArrayType]) -> ArrayType | None:

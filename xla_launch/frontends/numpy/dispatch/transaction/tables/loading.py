@@ -29,7 +29,7 @@ from xla_launch.frontends.numpy.state.tables.layouts import (
     Record,
     Text,
 )
-from xla_launch.frontends.numpy.state.tables.survey import attribute_of
+from xla_launch.frontends.numpy.state.tables.survey import attribute_of, flattened
 from xla_launch.frontends.numpy.symbolic import characters
 from xla_launch.frontends.numpy.symbolic.emitter import INT
 from xla_launch.frontends.numpy.symbolic.values import STORAGE
@@ -104,8 +104,7 @@ class Loaded:
             self.before(plan.lengths)[rows] = lengths
         if None not in plan.cells:
             return
-        items: list[Any] = []
-        deque(map(items.extend, lists), 0)
+        items = flattened(lists)
         if len(items) != sum(lengths):  # Another thread is at work on them.
             raise UnfitInput(_OTHER_KIND)
         if self._is_validated:
