@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -54,12 +53,11 @@ def _not(t: Trace, x: Value, /) -> Value:
     return t.scalar(t.g.negate(truth(t, x)), bool)
 
 
-@dataclass(frozen=True, eq=False)
 class Getter(Compound):
     """An `itemgetter` or an `attrgetter` that the region makes."""
 
-    kind: type
-    keys: tuple[Value, ...]
+    def __init__(self, kind: type, keys: tuple[Value, ...]) -> None:
+        self.kind, self.keys = kind, keys
 
     @property
     def inner(self) -> tuple[Value, ...]:

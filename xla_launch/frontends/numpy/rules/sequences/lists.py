@@ -183,6 +183,8 @@ def _get_slice(t: Trace, source: Value, index: Value) -> Any:
     span = span_of(t, index, length_of(t, source))
     if span.is_plain and isinstance(source, ListRef):
         return part_of(t, source, span.start, span.count)
+    if length_of(t, source) == 0:
+        return TupleValue((), list)
     return run(t, loops.picked, source, span.positions)
 
 
