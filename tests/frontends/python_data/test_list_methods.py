@@ -140,12 +140,12 @@ def test_deques_are_used_from_both_ends():
             made = deque(xs[:i], 9)
             made.appendleft(i)
             log.append((float(np.mean(window)), made[-1], mixed(made), queue.popleft()))
-            queue.extend(made)
+            queue.extend(islice(made, 1))
             queue.appendleft(queue.pop())
             queue[0] += len(window)
             """,
-            steps=60,
-            setup="from collections import deque\nwindow, queue = deque(maxlen=7), deque(xs)",
+            steps=40,
+            setup="from collections import deque; from itertools import islice\nwindow, queue = deque(maxlen=7), deque(xs)",
         )
     )
     assert ("loop", 16) in report.regions

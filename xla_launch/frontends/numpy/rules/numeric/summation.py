@@ -30,7 +30,7 @@ _COMPENSATED = {kind for kind in (int, float, complex) if sum([1e16, *[kind(1)] 
 _TAKEN: dict[type | None, set[type]] = {float: {bool, int, float}}
 if complex in _COMPENSATED:
     _TAKEN[complex] = {bool, int, float, np.float64, complex}
-_NO_ERROR = HostValue(0.0)
+_NO_ERROR: Value = HostValue(0.0)
 
 
 def may_compensate(start: Value) -> bool:
@@ -40,13 +40,14 @@ def may_compensate(start: Value) -> bool:
 
 def builtin_sum(t: Trace, start: Value, items: Iterable[Value], count: Index) -> Value:
     """Trace the sum of `count` items without a loop. The start `may_compensate`."""
-    state: tuple[Value, ...] = start, _NO_ERROR, _NO_ERROR
+    total: Value = start
+    real = imag = _NO_ERROR
     # The error of a single addition is too small to change its result.
     is_plain = count == 1 or (count == 2 and number_kind(start) is int)
     for item in items:
-        state = add_term(t, *state, item).items
-        state = (state[0], _NO_ERROR, _NO_ERROR) if is_plain else state
-    return corrected(t, *state)
+        total, *errors = add_term(t, total, real, imag, item).items
+        real, imag = (real, imag) if is_plain else errors
+    return corrected(t, total, real, imag)
 
 
 def add_term(t: Trace, total: Value, real: Value, imag: Value, item: Value, /) -> TupleValue:

@@ -44,7 +44,7 @@ def _checked_product(t: Trace, factors: Sequence[Index]) -> Index:
     """The product of some counts. One that is too large is left to Python."""
     ints = t.ints
     if math.prod(max(ints.bounds(x)[1], 1) for x in factors) <= MAX_COUNT:
-        return reduce(ints.multiply, factors, 1)
+        return reduce(ints.multiply, factors or [1])
     if all(isinstance(x, int) for x in factors):
         raise too_large("itertools would make too many tuples", "loop over fewer items")
     g = t.g

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import _functools
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -83,7 +83,7 @@ def _folded(t: Trace, step: Value, start: Value | None, iterable: Value, *, call
     return _unless_empty(t, source, compute, start)
 
 
-@standard(_functools, "reduce")
+@standard(functools, "reduce")
 def _reduce(t: Trace, step: Value, iterable: Value, initial: Value | None = None, /) -> Value:
     return _folded(t, step, initial, iterable, calls=True)
 

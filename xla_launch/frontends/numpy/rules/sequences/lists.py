@@ -351,7 +351,8 @@ def _joined(t: Trace, parts: Sequence[tuple[Value, IterableValue | None]]) -> Li
         ((generator, _),), result = parts, lists.make(t, None)
         extend(t, result, generator)
         return result
-    *starts, total = accumulate((source.count for _, source in counted), t.ints.add, initial=0)
+    counts: list[Index] = [0, *(source.count for _, source in counted)]
+    *starts, total = accumulate(counts, t.ints.add)
     result = lists.allocate(t, None, total)
     for (value, source), start in zip(counted, starts, strict=True):
         _fill(t, result, start, value, source)

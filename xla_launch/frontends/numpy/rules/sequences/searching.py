@@ -27,8 +27,8 @@ from xla_launch.frontends.numpy.rules.sequences.lists import (
     span_of,
 )
 from xla_launch.frontends.numpy.rules.sequences.standard import run, standard
-from xla_launch.frontends.numpy.rules.structures.made_lists import FixedList
 from xla_launch.frontends.numpy.state import paths
+from xla_launch.frontends.numpy.state.structures import FixedList
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
