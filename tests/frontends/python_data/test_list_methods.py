@@ -10,7 +10,9 @@ from tests.frontends.differential import compiled, run_both
 from xla_launch.frontends.numpy.rules.definitions.python import drawing, ordered
 
 DATA = """
-import bisect, heapq, operator, random
+import bisect, copy, heapq, random
+from collections import deque
+from itertools import count, islice
 r = random.Random(5)
 xs = [r.randrange(30) for _ in range(80)]
 ys = [r.random() for _ in range(80)]
@@ -145,7 +147,46 @@ def test_deques_are_used_from_both_ends():
             queue[0] += len(window)
             """,
             steps=40,
-            setup="from collections import deque; from itertools import islice\nwindow, queue = deque(maxlen=7), deque(xs)",
+            setup="window, queue = deque(maxlen=7), deque(xs)",
         )
     )
-    assert ("loop", 16) in report.regions
+    assert ("loop", 17) in report.regions
+
+
+def test_a_deque_that_python_is_looping_over_notices_only_real_changes():
+    report = run_both("""
+        from collections import deque
+        queue = deque(range(5))
+        for x in queue:
+            for i in range(20):
+                if x == 3 and i == 9:
+                    queue.popleft()
+                queue[0] += i
+    """)
+    assert report.launches and report.variables["x"] == 3
+
+
+def test_objects_are_picked_ranked_and_numbered_as_themselves():
+    compiled(
+        each_step(
+            """
+            min(agents, key=lambda a: r.random()).wealth += next(ticket)
+            agents.sort(key=lambda a: a.wealth)
+            rng.shuffle(agents)
+            agents.remove(rng.choice(agents))
+            """,
+            setup="class Agent:\n    def __init__(self, wealth): self.wealth = wealth\n"
+            "agents, ticket, rng = [*map(Agent, xs)], count(3), np.random.default_rng(0)",
+        )
+        + "last = next(ticket)"
+    )
+
+
+def test_a_deep_copy_keeps_a_row_that_is_there_twice_as_one():
+    body = """
+        new = copy.deepcopy(grid)
+        new[0][i] = i + 1
+        log.append(new[1][i] + grid[0][i])
+        grid[1] = grid[int(i < 2)]
+    """
+    assert run_both(each_step(body, 5, "grid = [*map(list, [xs[:5]] * 14)]")).launches

@@ -14,6 +14,7 @@ from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.access.slicing import MAX_BOUND
 from xla_launch.frontends.numpy.rules.definitions import lazy
 from xla_launch.frontends.numpy.rules.numeric import operands
+from xla_launch.frontends.numpy.rules.sequences import iterators
 from xla_launch.frontends.numpy.source import generator_syntax, syntax
 from xla_launch.frontends.numpy.source.source_map import Definition
 from xla_launch.frontends.numpy.state import paths
@@ -64,7 +65,7 @@ def evaluate(t: Trace, frame: Frame, node: ast.GeneratorExp) -> Generator:
     if any(clause.is_async for clause in node.generators):
         raise refusal.unsupported_syntax("`async for` is not compiled", "use a plain `for`")
     first = expressions.iterable(t, frame, node.generators[0].iter)
-    paths.distribute(t, lambda option: _require_iterable(t, option), first)
+    paths.distribute(t, lambda option: iterators.require_iterable(t, option), first)
     function = generator_syntax.as_function(node)
     own = frame.nested(t.scope.depth, node, function, function.local_names)
 
@@ -93,11 +94,6 @@ def _start(t: Trace, frame: Frame) -> None:
             "a generator is used more than once, or is made outside the loop that uses it",
             "call the generator function in the `for` statement itself",
         )
-
-
-def _require_iterable(t: Trace, value: Value) -> None:
-    if not (isinstance(value, Generator | values.IterableValue) or operands.is_sequence(value)):
-        iteration.iterable_of(t, value)
 
 
 def connect(t: Trace, frame: Frame, consumer: Consumer) -> None:

@@ -25,6 +25,7 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
 )
 from xla_launch.frontends.numpy.rules.numeric.ufuncs import host_result
 from xla_launch.frontends.numpy.rules.registry import function, method
+from xla_launch.frontends.numpy.state import members
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import protocols, values
 from xla_launch.frontends.numpy.symbolic.emitter import FLOAT, INT
@@ -152,6 +153,7 @@ def whole_number(t: Trace, value: Value, rounding: str) -> Value:
 
 @function(int)
 def _int(t: Trace, x: Value, /) -> Value:
+    x = members.as_index(t, x, takes_bool=False)
     if strings.is_readable(x):
         return string_rules.as_int(t, x)
     return host_result(t, int, x) if _is_host_number(x) else whole_number(t, x, "Trunc")

@@ -79,10 +79,15 @@ def _is_tuple_or_row(value: Value) -> bool:
     return isinstance(value, Reference) or (isinstance(value, TupleValue) and value.kind is tuple)
 
 
+def require_iterable(t: Trace, value: Value) -> None:
+    """Refuse what cannot be looped over, without using it up."""
+    if not (isinstance(value, Generator | IterableValue | Counter) or is_sequence(value)):
+        iteration.iterable_of(t, value)
+
+
 def _argument(t: Trace, iterable: Value) -> Value:
     """An iterable for a generator to loop over later. Python checks at once that it is one."""
-    if not (isinstance(iterable, Generator | IterableValue | Counter) or is_sequence(iterable)):
-        iteration.iterable_of(t, iterable)
+    require_iterable(t, iterable)
     return iteration.passed(t, iterable)
 
 

@@ -30,7 +30,7 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
 from xla_launch.frontends.numpy.rules.numeric.scalars import EXACT_IN_FLOAT
 from xla_launch.frontends.numpy.rules.registry import function
 from xla_launch.frontends.numpy.rules.sequences.lists import changer, collected, repeat
-from xla_launch.frontends.numpy.state import paths
+from xla_launch.frontends.numpy.state import members, paths
 from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.symbolic import characters, values
 from xla_launch.frontends.numpy.symbolic.emitter import BOOL, FLOAT, INT, Condition, Emitter
@@ -175,7 +175,7 @@ class _Keys:
 def _leaves(t: Trace, key: Value, layout: list[object]) -> Iterator[Value]:
     """The parts of a key that are compared in turn. Its nesting is added to `layout`."""
     is_tuple = isinstance(key, TupleValue) and all(
-        comparisons.special_method(t, key.kind, name) is getattr(tuple, name)
+        members.special_method(t, key.kind, name) is getattr(tuple, name)
         for name in ("__eq__", "__lt__", "__gt__")
     )
     if not (is_tuple and isinstance(key, TupleValue)):
