@@ -17,6 +17,7 @@ from xla_launch.runtime.policy.check import Comparison
 
 _HOLDERS = {np.ndarray: "an array", memoryview: "the state of a random generator", list: "a list"}
 _ABSENT = object()
+_SEQUENCES: tuple[Any, ...] = list, tuple, deque
 # These are compared by their values, as `==` or their bits have them.
 _PLAIN = (np.generic, int, float, complex, str, bytes, set, frozenset, range, slice, memoryview)
 
@@ -90,7 +91,8 @@ def _single_steps(steps: Iterable[CommitStep]) -> Iterator[CommitStep]:
         elif function is set.update:
             yield from ((set.add, arguments[0], item) for item in arguments[1])
         elif arguments and type(arguments[0]) is map:
-            each, *columns = arguments[0].__reduce__()[1]  # type: ignore[misc]
+            lazy: Any = arguments[0]
+            each, *columns = lazy.__reduce__()[1]
             rows = zip(*columns, strict=False)
             yield from rows if each is operator.call else ((each, *row) for row in rows)
         else:
@@ -130,9 +132,9 @@ def _contents(x: Any) -> list[Any]:
     """Return what an object consists of, without running any of the script's code."""
     if isinstance(x, dict):
         return [*dict.items(x)]
-    for kind in (list, tuple, deque):
+    for kind in _SEQUENCES:
         if isinstance(x, kind):
-            return [*kind.__iter__(x)]  # type: ignore[attr-defined]
+            return [*kind.__iter__(x)]
     if isinstance(x, MethodType):
         return [x.__func__, x.__self__]
     if not is_plain_class(type(x)):  # A library's object may hold caches of its past use.

@@ -11,7 +11,7 @@ from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.values import HostValue
 
 if TYPE_CHECKING:
-    from xla_launch.frontends.numpy.rules.access.appends import RowLog
+    from xla_launch.frontends.numpy.rules.access.row_logs import RowLog
 
 
 class Call(NamedTuple):

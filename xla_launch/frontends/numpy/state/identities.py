@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from xla_launch.frontends.numpy.state.scope import Scope
 from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.symbolic import values
-from xla_launch.frontends.numpy.symbolic.emitter import INT
+from xla_launch.frontends.numpy.symbolic.emitter import INT, Condition
 from xla_launch.frontends.numpy.symbolic.values import Buffer, Value
 from xla_launch.ops.builder import Symbol
 
@@ -34,7 +34,7 @@ class Identities:
 
     - `carried`: the numbers of the copies that loops make, which may equal those of others.
     - `asked`: the objects whose numbers are used.
-    - `logged`: the objects that a row log may hold a copy of.
+    - `logged`: the objects that a row log may hold a copy of, each with a condition for that.
     - `originals`: by number, the objects from outside all loops that a row may stand for.
     - `views`: the logs of the views that a row may stand for.
     """
@@ -43,7 +43,7 @@ class Identities:
         self._t = t
         self.carried: dict[Object, Symbol] = {}
         self.asked: set[Object] = set()
-        self.logged: set[Object] = set()
+        self.logged: dict[Object, Condition] = {}
         self.originals: dict[int, Value] = {}
         self.views: list[RowLog] = []
         self._numbers: dict[tuple[Object, Scope], Symbol] = {}
@@ -72,6 +72,13 @@ class Identities:
                 else g.symbol(serial)
             )
         return self._numbers[x, scope]
+
+    def note_logged(self, x: Object) -> None:
+        """Record that a log may get a copy of the object, on the current path of its own loop."""
+        t = self._t
+        paths = [*(scope.entry for scope in t.scopes()[-2::-1]), t.path]
+        holds = paths[x.depth].condition if isinstance(x, Buffer) else True
+        self.logged[x] = t.g.either(self.logged.get(x, False), holds)
 
     def end_iteration(self) -> None:
         """At the end of a loop's body, move on to the next range of numbers."""

@@ -191,7 +191,7 @@ class LoopTracer:
         ended = paths.split(t, t.g.negate(goes_on))
         frame.loops.append(jumps)
         try:
-            if isinstance(self.node, ast.For) and self.items and t.path.condition is not False:
+            if isinstance(self.node, ast.For) and self.items and goes_on is not False:
                 statements.assign(t, frame, self.node.target, self.items.item(k))
             statements.run(t, frame, [self._exit_test])
         finally:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from xla_launch.frontends.numpy.rules.numeric.operands import pack_from_the_start
-from xla_launch.frontends.numpy.state import paths
+from xla_launch.frontends.numpy.state import list_forms, paths
 from xla_launch.frontends.numpy.state.identities import Identities, object_of
 from xla_launch.frontends.numpy.state.tables.storage import ArrayRows
 from xla_launch.frontends.numpy.state.trace import Trace, type_of
@@ -139,12 +139,13 @@ def freeze(t: Trace, buffer: Buffer, reason: str) -> None:
     """Refuse any later change to an array, also one by the next iteration of a loop."""
     if any(buffer in scope.written for scope in t.scopes() if scope.depth > buffer.depth):
         raise aliasing(reason, "keep a copy, as in `rows.append(x.copy())`")
-    buffer.frozen = buffer.frozen or reason
+    if buffer.frozen in ("", APPENDED):  # That reason is the weakest: see `BufferSwaps`.
+        buffer.frozen = reason
 
 
 def _log(t: Trace, buffer: Buffer) -> None:
     freeze(t, buffer, APPENDED)
-    t.part(Identities).logged.add(buffer)
+    t.part(Identities).note_logged(buffer)
 
 
 class _Recorder:
@@ -171,6 +172,8 @@ class _Recorder:
             return Calls(value.build, tuple(map(copier.template, value.arguments)))
         if isinstance(value, values.Selection):
             pack_from_the_start(t, value)
+        if isinstance(value, values.Rows):
+            list_forms.restart_as(t, value, "dynamic")
         if self._exists_once(value):
             return value
         if isinstance(value, values.Compound) and (value.kind is str or not self._is_snapshot):
@@ -204,7 +207,7 @@ class _Recorder:
     def _distinct(self, value: Value, objects: Template) -> Template:
         if self._is_snapshot:
             return objects
-        self._identities.logged.add(value)
+        self._identities.note_logged(value)
         return Distinct(self.column(self._identities.number(value)), objects)
 
     def _arrays(self, options: Sequence[tuple[Condition, Buffer]]) -> Template:

@@ -14,8 +14,9 @@ from typing import NamedTuple
 from xla_launch.frontends.numpy.rules.access import stores
 from xla_launch.frontends.numpy.rules.access.row_logs import APPENDED
 from xla_launch.frontends.numpy.state import paths
+from xla_launch.frontends.numpy.state.identities import Identities
 from xla_launch.frontends.numpy.state.trace import type_of
-from xla_launch.frontends.numpy.symbolic.emitter import BOOL
+from xla_launch.frontends.numpy.symbolic.emitter import BOOL, Condition
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.refusal import aliasing
 from xla_launch.frontends.numpy.symbolic.values import (
@@ -27,7 +28,8 @@ from xla_launch.frontends.numpy.symbolic.values import (
     same,
 )
 from xla_launch.frontends.numpy.tracer.loop_state.carries import LoopState
-from xla_launch.frontends.numpy.tracer.loop_state.phis import ArrayPhi, UnfitArray, arrays_of
+from xla_launch.frontends.numpy.tracer.loop_state.patterns import arrays_of
+from xla_launch.frontends.numpy.tracer.loop_state.phis import ArrayPhi, UnfitArray
 from xla_launch.metrics.events import Reason
 from xla_launch.ops.builder import Symbol
 
@@ -77,9 +79,17 @@ class BufferSwaps:
         """Whether the buffer is that of a phi in a cycle."""
         return any(phi.buffer is buffer for cycle in self._cycles for phi in cycle)
 
-    def is_changed_later(self, buffer: Buffer) -> bool:
-        """Whether the next iteration may change this array of the body's."""
-        return any(buffer in buffers_in(phi.end) for phi in (*self.private, *self.retained))
+    def is_changed_later(self, buffer: Buffer, only_if: Condition) -> bool:
+        """Whether the next iteration may change this array, where the condition holds."""
+        changed = (phi for phi in self._by_buffer.values() if phi not in self.read_only)
+        return any(self._may_take(phi, buffer, only_if) for phi in changed)
+
+    def _may_take(self, phi: ArrayPhi, buffer: Buffer, only_if: Condition) -> bool:
+        """Whether the phi may take the buffer over where the condition holds."""
+        g = self._state.t.g
+        others = [c for c, end in options_of(phi.end) if buffer not in buffers_in(end)]
+        is_apart = g.both(only_if, g.negate(g.any_of(others))) is False
+        return buffer in buffers_in(phi.end) and not is_apart
 
     def finish(self, trips: Index) -> None:
         """After the loop, write back the arrays of each cycle, and retire the private ones."""
@@ -162,9 +172,17 @@ class BufferSwaps:
 
     def _require_new_ends(self, phi: ArrayPhi) -> None:
         """Require that each array which the phi takes over is the body's, and goes to it alone."""
+        logged = self._state.t.part(Identities).logged
         for end in arrays_of(phi.end):
             made_here = end.view.is_owner and end.buffer.depth == self._scope.depth
-            if not made_here or end.buffer.frozen or self._ends[end.buffer] > 1:
+            # An array may be appended where the phi lets go of it.
+            is_logged = end.buffer.frozen == APPENDED
+            is_frozen = (
+                self._may_take(phi, end.buffer, logged[end.buffer])
+                if is_logged
+                else end.buffer.frozen
+            )
+            if not made_here or is_frozen or self._ends[end.buffer] > 1:
                 raise self._shared(phi)
 
     def _check_private(self, group: Sequence[ArrayPhi]) -> None:

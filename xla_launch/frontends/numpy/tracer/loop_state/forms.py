@@ -188,8 +188,8 @@ def _recipe(t: Trace, value: Value) -> _Recipe:
         raise Formless
     if (step := t.guards.step_of(host)) is None:
         return host
-    function, operands = step
-    return _Read(function, tuple(_recipe(t, x) for x in operands), t.heap.has_loaded(host))
+    reader, operands = step
+    return _Read(reader, tuple(_recipe(t, x) for x in operands), t.heap.has_loaded(host))
 
 
 def _found(t: Trace, recipe: _Recipe) -> Value:

@@ -176,8 +176,7 @@ class LiveOuts:
     def _array(self, buffer: Buffer, only_if: Condition) -> LiveOut:
         """Carry out the array that owns one of the body's buffers."""
         swaps, origins, phi = self._swaps, self._origins, self._swaps.phi_of(buffer)
-        is_changed = bool(phi and phi not in swaps.read_only)
-        if only_if is not True and (is_changed or swaps.is_changed_later(buffer)):
+        if only_if is not True and swaps.is_changed_later(buffer, only_if):
             raise aliasing(
                 "a variable keeps an array that another one may still refer to",
                 "assign a `.copy()` where two variables get one array",
@@ -190,7 +189,7 @@ class LiveOuts:
         copy.made = origins.made(buffer, or_earlier=only_if is not True)
         if phi and phi in swaps.retained:
             return self._retained(phi, copy)
-        if phi and not is_changed:
+        if phi in swaps.read_only:
             # A loop that may well be shorter than this is better off with run-time numbers.
             is_long = self._state.scope.has_fixed_trips or self._state.scope.is_launched_loop
             trips = origins.trips_until_new(buffer) if only_if is True and is_long else None
@@ -223,7 +222,7 @@ class LiveOuts:
             new.buffer.owns_memory = flags.pop()
         if copy.is_logged and copy.number:
             new.buffer.frozen = new.buffer.frozen or row_logs.APPENDED
-            self._identities.logged.add(new.buffer)
+            self._identities.note_logged(new.buffer)
             self._identities.carried[new.buffer] = copy.number()
         return new
 
@@ -244,13 +243,19 @@ class LiveOuts:
         return paths.choose(t, options)
 
     def _retained(self, phi: ArrayPhi, copy: _Copy) -> LiveOut:
-        """Carry out the array that a retained phi had when the last iteration began."""
-        t, is_new = self._state.t, self._state.export(self._swaps.retained[phi].is_replaced)
-        if values.buffers_in(phi.entry)[0].is_blank:
-            return lambda trips: copy.make()
-        return lambda trips: paths.choose(
-            t, [(is_new(), copy.make()), (t.g.negate(is_new()), phi.entry)]
+        """Carry out the array that a retained phi had when an iteration began."""
+        t, is_new = (
+            self._state.t,
+            self._state.export(self._swaps.retained[phi].is_replaced, copy.only_if),
         )
+
+        def result(trips: Index) -> Value:
+            new = self._identified(copy)
+            if values.buffers_in(phi.entry)[0].is_blank:
+                return new
+            return paths.choose(t, [(is_new(), new), (t.g.negate(is_new()), phi.entry)])
+
+        return result
 
     def _layout(self, view: View, only_if: Condition) -> Callable[[], View]:
         symbols = {x: self._state.export(x, only_if) for x in view.symbols()}

@@ -15,8 +15,10 @@ from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.identities import Identities, Object, object_of
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.values import ArrayValue, Buffer, Value
+from xla_launch.frontends.numpy.tracer.loop_state.buffer_swaps import BufferSwaps
 from xla_launch.frontends.numpy.tracer.loop_state.carries import LoopState
-from xla_launch.frontends.numpy.tracer.loop_state.phis import ArrayPhi, arrays_of
+from xla_launch.frontends.numpy.tracer.loop_state.patterns import arrays_of
+from xla_launch.frontends.numpy.tracer.loop_state.phis import ArrayPhi
 from xla_launch.ops.builder import Symbol
 
 
@@ -30,14 +32,15 @@ class Made(NamedTuple):
 class Origins:
     """The flow of objects through the array phis of one loop. It is made at the end of the body."""
 
-    def __init__(
-        self, state: LoopState, phis: Sequence[ArrayPhi], read_only: Sequence[ArrayPhi]
-    ) -> None:
+    def __init__(self, state: LoopState, phis: Sequence[ArrayPhi], swaps: BufferSwaps) -> None:
         self._state, self._all_phis = state, phis
         self._identities = state.t.part(Identities)
-        self._phis: dict[Object, ArrayPhi] = {phi.buffer: phi for phi in read_only}
-        self._oldest = len(read_only) + 1
-        self._exposed: dict[ArrayPhi, None] = {}
+        self._phis: dict[Object, ArrayPhi] = {phi.buffer: phi for phi in swaps.read_only}
+        self._oldest = len(swaps.read_only) + 1
+        # The phis whose first arrays a log may hold copies of.
+        self._exposed = {
+            phi: None for phi in swaps.retained if phi.buffer in self._identities.logged
+        }
 
     def made(self, x: Object, *, or_earlier: bool = False) -> set[Made]:
         """Return the body's objects that `x` can be in the last iteration, or in any."""

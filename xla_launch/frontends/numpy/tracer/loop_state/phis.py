@@ -12,6 +12,7 @@ from functools import partial
 from types import NoneType
 
 from xla_launch.frontends.numpy.rules.numeric.operands import data_of, read
+from xla_launch.frontends.numpy.rules.output import texts
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.identities import Identities
 from xla_launch.frontends.numpy.state.trace import type_of
@@ -24,13 +25,21 @@ from xla_launch.frontends.numpy.symbolic.values import NONE, STORAGE, ArrayValue
 from xla_launch.frontends.numpy.symbolic.views import Axis, View, dense_strides, memory_order
 from xla_launch.frontends.numpy.tracer.loop_state import forms
 from xla_launch.frontends.numpy.tracer.loop_state.carries import LoopState
+from xla_launch.frontends.numpy.tracer.loop_state.patterns import (
+    array_options,
+    array_pattern,
+    arrays_of,
+    can_slide,
+    is_arrays,
+    kind_of,
+    kinds_of,
+    window_pattern,
+)
 from xla_launch.metrics.events import Reason
 from xla_launch.ops.builder import Symbol
 
 # The kinds that a `NumberPhi` can hold by their flags alone.
 _WITHOUT_DATA: dict[type, Value] = {NoneType: NONE, values.Marker: values.UNBOUND}
-# The least capacity of an array that a loop makes longer.
-MIN_GROWING_CAPACITY = 64
 # How many types or lengths of tuple one variable may hold.
 MAX_RECORD_FORMS = 2
 
@@ -41,74 +50,6 @@ class UnfitArray(NeedsPeeling):
     def __init__(self, phis: Sequence[ArrayPhi], reason: Reason, detail: str, advice: str) -> None:
         super().__init__(reason, detail, advice)
         self.phis = phis
-
-
-def kinds_of(value: Value) -> frozenset[type] | None:
-    """Return the types that a number can have, or None if the value may be something else.
-
-    None and `UNBOUND` count as numbers here, since a variable often starts as one of them.
-    """
-    kinds = [_kind(option) for _, option in values.options_of(value)]
-    return frozenset(filter(None, kinds)) if all(kinds) else None
-
-
-def _kind(value: Value) -> type | None:
-    if value is values.UNBOUND:
-        return values.Marker
-    return NoneType if values.is_none(value) else values.number_kind(value)
-
-
-def _array_pattern(arrays: Sequence[ArrayValue], current: Pattern) -> Pattern:
-    """Return the pattern that covers these arrays. An axis that is ragged in any has a capacity.
-
-    An array that outgrows even the capacity which was chosen for it is given room to grow, once.
-    """
-    rank = len(arrays[0].shape)
-    old = current if isinstance(current, Ragged) else Ragged((None,) * rank)
-    if any(len(array.shape) != rank for array in arrays) or len(old.capacity) != rank:
-        return "array"
-    capacity, has_room = list(old.capacity), old.has_room
-    for axis, limit in enumerate(old.capacity):
-        most = max(array.shape[axis] for array in arrays)
-        if limit is None:
-            capacity[axis] = most if any(x.view.lengths[axis] for x in arrays) else None
-        elif most > limit and not old.has_room:
-            capacity[axis], has_room = max(2 * limit, most, MIN_GROWING_CAPACITY), True
-    is_ragged = any(limit is not None for limit in capacity)
-    return Ragged(tuple(capacity), has_room) if is_ragged else "array"
-
-
-def _window_pattern(start: Value, end: Value, current: Pattern) -> Window | None:
-    """Return the pattern for a view that is cut from the same buffer again, if its size changes."""
-    if not (values.is_array(start) and _is_arrays(end)) or not isinstance(current, Window | None):
-        return None
-    own, moving = start.view, set(current.moving if current else ())
-    for array in arrays_of(end):
-        view = array.view
-        if (array.buffer, array.part) != (start.buffer, start.part) or _course(view) != _course(
-            own
-        ):
-            return None
-        moving |= {k for k, x in enumerate(view.starts) if x != own.starts[k]}
-        moving |= {x.source for x, y in zip(view.axes, own.axes, strict=True) if x != y}
-    window = Window(frozenset(moving))
-    sizes = {(x.shape, x.view.lengths) for x in (start, *arrays_of(end))}
-    return window if (current or len(sizes) > 1) and _can_slide(start, window) else None
-
-
-def _course(view: View) -> object:
-    """Return all that describes a view, apart from where it starts and how long it is."""
-    return view.frame, view.base, view.remap, view.strides, [(x.source, x.step) for x in view.axes]
-
-
-def _can_slide(array: ArrayValue, window: Window) -> bool:
-    view = array.view
-    sources = {axis.source for axis in view.axes if axis.step == 1}
-    return window.moving <= sources - {None} and not (view.base or view.remap)
-
-
-def _is_arrays(value: Value) -> bool:
-    return all(values.is_array(option) for _, option in values.options_of(value))
 
 
 class Phi:
@@ -132,10 +73,10 @@ class Phi:
             return self.pattern
         if (first := kinds_of(start)) and (second := kinds_of(end)):
             return first | second
-        if (window := _window_pattern(start, end, self.pattern)) is not None:
+        if (window := window_pattern(start, end, self.pattern)) is not None:
             return window
-        if _is_arrays(start) and _is_arrays(end):
-            return _array_pattern([*arrays_of(start), *arrays_of(end)], self.pattern)
+        if is_arrays(start) and is_arrays(end):
+            return array_pattern([*arrays_of(start), *arrays_of(end)], self.pattern)
         if values.are_alike(start, end):
             pairs = zip(self._inner(), values.inner_of(end), strict=True)
             return tuple(phi.widened(item, may_peel) for phi, item in pairs)
@@ -159,9 +100,22 @@ class Phi:
 
 
 def _replaced(start: Value, end: Value) -> NeedsPeeling:
+    if all(texts.is_text(x) for value in (start, end) for _, x in values.options_of(value)):
+        return NeedsPeeling(
+            Reason.UNSTABLE_TYPE,
+            "a string grows, or is formatted anew, in each iteration",
+            "append the pieces to a list, and join them after the loop",
+        )
+    old, new = values.describe(start), values.describe(end)
+    if old == new:
+        return NeedsPeeling(
+            Reason.UNSTABLE_TYPE,
+            f"each iteration makes {new} that is longer or otherwise unlike the last",
+            "collect the parts in a list, and put them together after the loop",
+        )
     return NeedsPeeling(
         Reason.UNSTABLE_TYPE,
-        f"{values.describe(start)} is replaced by {values.describe(end)}",
+        f"{old} is replaced by {new}",
         "give the variable its final type before the loop",
     )
 
@@ -172,9 +126,9 @@ def open_phi(state: LoopState, entry: Value, pattern: Pattern) -> Phi:
         return VariantPhi(state, entry, pattern)
     if isinstance(pattern, frozenset) and (kinds := kinds_of(entry)):
         return NumberPhi(state, entry, pattern | kinds)
-    if (pattern == "array" or isinstance(pattern, Ragged)) and _is_arrays(entry):
-        return ArrayPhi(state, entry, _array_pattern(arrays_of(entry), pattern))
-    if isinstance(pattern, Window) and values.is_array(entry) and _can_slide(entry, pattern):
+    if (pattern == "array" or isinstance(pattern, Ragged)) and is_arrays(entry):
+        return ArrayPhi(state, entry, array_pattern(arrays_of(entry), pattern))
+    if isinstance(pattern, Window) and values.is_array(entry) and can_slide(entry, pattern):
         return WindowPhi(state, entry, pattern)
     inner = values.inner_of(entry) if values.is_record(entry) else None
     if isinstance(pattern, tuple) and inner is not None and len(pattern) == len(inner):
@@ -339,7 +293,7 @@ class NumberPhi(Phi):
         t, options = self._state.t, values.options_of(value)
         if position >= len(self._dtypes):
             flagged = self._kinds[position - len(self._dtypes)]
-            return t.g.symbol(t.g.any_of(c for c, option in options if _kind(option) is flagged))
+            return t.g.symbol(t.g.any_of(c for c, option in options if kind_of(option) is flagged))
         dtype = self._dtypes[position]
         for _, option in options:
             t.note_merged(option)
@@ -379,12 +333,15 @@ class WindowPhi(Phi):
         self._view = replace(view, starts=tuple(starts), axes=tuple(axes))
         self.value = values.with_view(entry, self._view)
         state.windows.append(self.value)
+        state.t.depths[self.value] = state.scope.depth
 
     def close(self, end: Value) -> list[ArrayPhi]:
         def carry(phi: Symbol, size: int, part: Callable[[View], Index]) -> None:
             def of(value: Value) -> Symbol:
                 t = self._state.t
-                x = paths.select(t, [(c, t.g.symbol(part(x.view))) for c, x in _options(value)])
+                x = paths.select(
+                    t, [(c, t.g.symbol(part(x.view))) for c, x in array_options(value)]
+                )
                 # A path that is not taken computes any number, and the range must always hold.
                 return t.g.symbol(t.ints.maximum(t.ints.minimum(x, size), 0))
 
@@ -491,12 +448,14 @@ class ArrayPhi(Phi):
 
     def _contents(self, value: Value) -> Symbol:
         t, shape = self._state.t, self.buffer.type.shape
-        return paths.select(t, [(c, t.g.resized(read(t, x), shape)) for c, x in _options(value)])
+        return paths.select(
+            t, [(c, t.g.resized(read(t, x), shape)) for c, x in array_options(value)]
+        )
 
     def _length(self, value: Value, axis: int) -> Symbol:
         """Return the value's length along a ragged axis. Beyond the capacity, Python takes over."""
         t, capacity = self._state.t, self.buffer.type.shape[axis]
-        axes = [(c, x.view.axes[axis]) for c, x in _options(value)]
+        axes = [(c, x.view.axes[axis]) for c, x in array_options(value)]
         length = paths.select(t, [(c, x.length or t.g.symbol(x.size)) for c, x in axes])
         if any(x.size > capacity for _, x in axes):
             t.deopt_if(t.ints.less(capacity, length), "an array grows too long")
@@ -508,12 +467,3 @@ def _layout(view: View) -> list[int] | None:
     if (strides := view.strides) is None:
         return None
     return [x if size > 1 else x < 0 for x, size in zip(strides, view.shape, strict=True)]
-
-
-def arrays_of(value: Value) -> list[ArrayValue]:
-    """Return the options of the value that are arrays."""
-    return [array for _, array in _options(value)]
-
-
-def _options(value: Value) -> list[tuple[Condition, ArrayValue]]:
-    return [(c, x) for c, x in values.options_of(value) if values.is_array(x)]

@@ -23,6 +23,7 @@ from xla_launch.frontends.numpy.tracer.loop_state.buffer_swaps import BufferSwap
 from xla_launch.frontends.numpy.tracer.loop_state.carries import LoopState
 from xla_launch.frontends.numpy.tracer.loop_state.live_outs import LiveOut, LiveOuts
 from xla_launch.frontends.numpy.tracer.loop_state.origins import Origins
+from xla_launch.frontends.numpy.tracer.loop_state.patterns import arrays_of, kinds_of
 from xla_launch.frontends.numpy.tracer.loop_state.phis import ArrayPhi, Phi
 
 # A variable that holds more of the script's instances than this refers to them through a table.
@@ -51,7 +52,7 @@ class Variables:
 
     def open(self, slot: Slot, entry: Value) -> Value:
         """Make the slot's phi from its value before the loop, and return what the body reads."""
-        guess = phis.kinds_of(entry) if slot in self._assigned else None
+        guess = kinds_of(entry) if slot in self._assigned else None
         phi = phis.open_phi(self._state, entry, self._patterns.get(slot.stable_key, guess))
         self._phis[slot] = phi
         return phi.value
@@ -66,9 +67,9 @@ class Variables:
             if isinstance(part, values.Compound):
                 part.outlive(t)
         self._widen_patterns(ends, may_peel)
-        arrays = self._close_phis(ends, may_peel)
+        arrays = self._close_phis(ends)
         every = [phi for listed in arrays.values() for phi in listed]
-        self._origins = Origins(state, every, self._swaps.read_only)
+        self._origins = Origins(state, every, self._swaps)
         self._live_outs = LiveOuts(state, self._swaps, self._origins)
         self._references = Counter(part for x in kept.values() for part in values.mutable_parts(x))
         for slot, value in kept.items():
@@ -83,7 +84,7 @@ class Variables:
         self._origins.finish()
         return {slot: result(trips) for slot, result in self._results.items()}
 
-    def _close_phis(self, ends: dict[Slot, Value], may_peel: bool) -> dict[Slot, list[ArrayPhi]]:
+    def _close_phis(self, ends: dict[Slot, Value]) -> dict[Slot, list[ArrayPhi]]:
         """Connect the back edges, analyse the aliases, and return each slot's array phis."""
         arrays: dict[Slot, list[ArrayPhi]] = {}
         try:
@@ -96,7 +97,7 @@ class Variables:
             unfit = [
                 x for x in ends if buffers.intersection(values.buffers_in(self._phis[x].value))
             ]
-            self._hold_by_reference({slot: ends[slot] for slot in unfit}, may_peel)
+            self._hold_by_reference({slot: ends[slot] for slot in unfit})
             if len(arrays) == len(ends):
                 refusal.about(*(slot.key for slot in unfit))
             raise
@@ -139,16 +140,16 @@ class Variables:
             if isinstance(part, values.Selection):
                 pack_from_the_start(self._state.t, part)
 
-    def _hold_by_reference(self, ends: dict[Slot, Value], may_peel: bool) -> None:
+    def _hold_by_reference(self, ends: dict[Slot, Value]) -> None:
         """Restart so that these slots leave older arrays where they are, if that may help."""
         depth, changed = self._state.scope.depth, False
         for slot, end in ends.items():
             phi = self._phis[slot]
-            own = [x.buffer for x in phis.arrays_of(phi.value)]
+            own = [x.buffer for x in arrays_of(phi.value)]
             # Peeling does not get rid of an array that a later iteration may still have.
-            stays = any(x.buffer.depth < depth or x.buffer in own for x in phis.arrays_of(end))
+            stays = any(x.buffer.depth < depth or x.buffer in own for x in arrays_of(end))
             is_done = isinstance(phi.pattern, Variants) and phi.pattern.by_reference
-            if own and not is_done and (stays or not may_peel):
+            if own and not is_done and stays:
                 self._patterns[slot.stable_key] = Variants(by_reference=True)
                 changed = True
         if changed:
