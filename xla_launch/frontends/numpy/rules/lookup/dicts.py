@@ -7,7 +7,9 @@ The entry for a constant key is a slot, like a variable. A few keys are compared
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from functools import partial
+from types import NoneType
 from typing import Any
 
 from xla_launch.frontends.numpy.rules.access import iteration
@@ -27,7 +29,7 @@ from xla_launch.frontends.numpy.rules.lookup.tables import DICTS, SETS
 from xla_launch.frontends.numpy.rules.numeric import comparisons
 from xla_launch.frontends.numpy.rules.numeric.comparisons import type_of
 from xla_launch.frontends.numpy.rules.numeric.operands import ZERO, is_host
-from xla_launch.frontends.numpy.rules.registry import Handler, function, method
+from xla_launch.frontends.numpy.rules.registry import H, function, method
 from xla_launch.frontends.numpy.rules.structures import made_dicts
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.structures import FixedDict, may_be_unbound
@@ -113,21 +115,21 @@ def _find(t: Trace, container: Value, key: Value) -> Found:
     return entries_of(t, container, is_searched=True).find(t, key)
 
 
-def _dict_method(name: str, *kinds: type) -> Any:
-    """Register a method of dicts. `MadeTable` also stands for sets, which have other methods."""
+def methods(name: str, *kinds: type) -> Callable[[H], H]:
+    """Register a rule, which takes gated values, for the method of each of these kinds."""
 
-    def register(handler: Handler) -> Handler:
-        def checked(t: Trace, receiver: Value, /, *args: Value, **keywords: Value) -> Any:
-            if type_of(receiver) in SETS:
-                raise would_raise(f"a set has no such `{name}`")
-            return handler(t, receiver, *args, **keywords)
-
-        checked.__wrapped__ = handler  # type: ignore[attr-defined]  # For its signature.
-        for kind in kinds or _ALL_DICTS:
-            method(kind, name, takes_gated=True)(checked)
+    def register(handler: H) -> H:
+        for kind in kinds:
+            method(kind, name, takes_gated=True)(handler)
         return handler
 
     return register
+
+
+@implements("attribute", MadeTable, ContainerRef)
+def _absent_attribute(t: Trace, container: Compound, name: str) -> Any:
+    """These classes stand for both dicts and sets, and have the rules for the methods of both."""
+    return NotImplemented if hasattr(container.kind, name) else UNBOUND
 
 
 @implements("len", *_ALL_DICTS, *SETS)
@@ -175,7 +177,7 @@ def _default(t: Trace, factory: Value) -> Value:
     return t.call(factory, [], {})
 
 
-@_dict_method("get")
+@methods("get", *_ALL_DICTS)
 def _get(t: Trace, mapping: Value, key: Value, default: Value = NONE, /) -> Value:
     found = _find(t, mapping, key)
     return paths.branch(t, found.is_present, found.read, lambda: default)
@@ -197,7 +199,7 @@ def _setitem(t: Trace, mapping: Value, key: Value, value: Value) -> None:
         table_of(t, mapping).put(t, key, value)
 
 
-@_dict_method("setdefault", *_TABLES)
+@methods("setdefault", *_TABLES)
 def _setdefault(t: Trace, mapping: Value, key: Value, default: Value = NONE, /) -> Value:
     if (slots := _slots(t, mapping, key)) and not may_be_unbound(value := _load(t, slots)):
         return value
@@ -211,8 +213,10 @@ def _delitem(t: Trace, mapping: Value, key: Value) -> None:
     _pop(t, mapping, key, NONE if type_of(mapping) is Counter else UNBOUND)
 
 
-@_dict_method("pop", *_TABLES)
+@methods("pop", *_TABLES)
 def _pop(t: Trace, mapping: Value, key: Value, default: Value = UNBOUND, /) -> Value:
+    if type_of(mapping) in SETS:
+        raise would_raise("`pop` of a set takes no argument")
     table = table_of(t, mapping)
     found = table.find(t, key)
 
@@ -226,23 +230,33 @@ def _pop(t: Trace, mapping: Value, key: Value, default: Value = UNBOUND, /) -> V
     )
 
 
-@_dict_method("update")
+@methods("update", *_ALL_DICTS, set)
 def _update(t: Trace, mapping: Value, other: Value | None = None, /, **named: Value) -> None:
-    if type_of(mapping) is not Counter:
+    kind = type_of(mapping)
+    if kind in (dict, defaultdict):
         made_dicts.update(t, mapping, other, **named)
-    elif named or not other or any(_is_mapping(x) for _, x in values.options_of(other)):
-        raise unsupported_type("a Counter is updated from a dict", "add the counts in a loop")
+    elif named or not other or not is_taken_one_by_one(other):
+        raise unsupported_type(
+            f"{values.describe(mapping)} is updated from a dict or a set", "add the items in a loop"
+        )
     else:
-        t.call(HostValue(filling.count), [mapping, other], {})
+        t.call(HostValue(filling.count if kind is Counter else filling.add), [mapping, other], {})
 
 
-def _is_mapping(value: Value) -> bool:
-    return values.is_none(value) or hasattr(type_of(value), "keys")
+def is_taken_one_by_one(iterable: Value) -> bool:
+    """Whether a set or a Counter takes its items as a loop would.
+
+    A Counter adds up a dict's values. A set makes room for a dict or a set at once, which affects
+    its order.
+    """
+    kinds = (type_of(x) or object for _, x in values.options_of(iterable))
+    return not any(issubclass(x, (*SETS, NoneType)) or hasattr(x, "keys") for x in kinds)
 
 
-@method(dict, "copy")
-@method(FixedDict, "copy")
+@methods("copy", dict, FixedDict, MadeTable, ContainerRef)
 def _copy(t: Trace, mapping: Value, /) -> Value:
+    if type_of(mapping) is not dict:
+        raise unsupported_type(f"{values.describe(mapping)} is copied", "use a plain dict")
     made_dicts.merge(t, copy := made_dicts.new(t), mapping)
     return copy
 
@@ -265,16 +279,20 @@ def _defaultdict(t: Trace, factory: Value, /) -> Value:
     return made.make(t, made.next_site(t), defaultdict, factory)
 
 
+class _DictClass(Compound):
+    """The class `dict`, as the receiver of `fromkeys`."""
+
+    kind = type
+
+
 @implements("attribute", type)
-def _fromkeys(t: Trace, cls: HostValue, name: str) -> Any:
+def _class_method(t: Trace, cls: HostValue, name: str) -> Any:
     is_covered = cls.sample is dict and name == "fromkeys"
-    return values.Method(cls, name) if is_covered else NotImplemented
+    return values.Method(_DictClass(), name) if is_covered else NotImplemented
 
 
-@method(type, "fromkeys", takes_gated=True)
-def _from_keys(t: Trace, cls: HostValue, iterable: Value, value: Value = NONE, /) -> Value:
-    if cls.sample is not dict:
-        raise unsupported_type("`fromkeys` is called on a class other than dict", "use a dict")
+@methods("fromkeys", _DictClass)
+def _from_keys(t: Trace, cls: Value, iterable: Value, value: Value = NONE, /) -> Value:
     t.call(HostValue(filling.assign), [mapping := made_dicts.new(t), iterable, value], {})
     return mapping
 
@@ -296,7 +314,7 @@ def _view(part: Part, t: Trace, mapping: Value, /) -> Value:
 
 
 for _name in _VIEW_TYPES:
-    _dict_method(_name)(partial(_view, _name))  # type: ignore[arg-type]
+    methods(_name, *_ALL_DICTS)(partial(_view, _name))  # type: ignore[arg-type]
 
 
 @implements("iter", View)

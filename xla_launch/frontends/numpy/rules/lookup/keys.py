@@ -96,6 +96,16 @@ def layout_of(keys: Sequence[Any]) -> Layout:
     raise unsupported()
 
 
+def checked_layout_of(keys: Sequence[Any]) -> Layout:
+    """As `layout_of`, and refuse a NaN or an int that is too large for the layout."""
+    layout = layout_of(keys)
+    try:
+        encode(keys, layout)
+    except ValueError:
+        raise unsupported() from None
+    return layout
+
+
 def _of_objects(objects: Sequence[Any]) -> Layout:
     """A layout for these, and for the other members of their classes."""
     classes = dict.fromkeys(map(type, objects))
@@ -168,7 +178,7 @@ def layout_for(t: Trace, key: Value) -> Layout:
     if kind is tuple:
         return _of_tuples([layout_for(t, item) for item in comparisons.short_items(t, key)])
     if kind is str:
-        return Layout(str, len(strings.as_characters(t, key).words))
+        return Layout(str, strings.width_of(t, key) or characters.MAX_WIDTH)
     return (
         _of_objects([key.sample]) if isinstance(key, HostValue) and kind is object else Layout(kind)
     )
@@ -235,12 +245,8 @@ def equals(t: Trace, key: Value, constant: Any) -> Condition:
     """The condition that the value finds the entry with this constant key."""
     if type(constant) is str and len(constant) > characters.MAX_LENGTH:
         return comparisons.matches(t, key, HostValue(constant))
-    layout = layout_of([constant])
-    try:
-        words = encode([constant], layout)[0].tolist()
-    except ValueError:
-        raise unsupported() from None
-    return has_words(t, key_of(t, key, layout), words)
+    layout = checked_layout_of([constant])
+    return has_words(t, key_of(t, key, layout), encode([constant], layout)[0].tolist())
 
 
 VARYING = object()

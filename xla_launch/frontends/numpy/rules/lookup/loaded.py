@@ -45,23 +45,26 @@ class LoadedTable(Table):
     def value_list(self, t: Trace) -> ListRef:
         return lists.derived(t, Snapshot.value_list, self._snapshot)
 
+    def _size(self, t: Trace) -> HostValue:
+        return t.guards.read(getattr, self._snapshot, HostValue("size"))
+
     def count(self, t: Trace) -> Index:
         if self.plan.grows:
             return super().count(t)
-        count = t.feed(t.guards.read(len, self.source), type_of(INT))
+        count = t.feed(self._size(t), type_of(INT))
         return t.ints.bounded(count, (0, self.capacity(t)))
 
     def capacity(self, t: Trace) -> int:
         if self.plan.grows:
             return super().capacity(t)
-        return int(t.guards.pin(t.guards.read(_capacity_for, self.source)))
+        return int(t.guards.pin(t.guards.read(_capacity_for, self._size(t))))
 
     def factory(self, t: Trace) -> Value:
         return t.heap.read(t.heap.slot("member", self.source, "default_factory"))
 
     def _first_layout(self, t: Trace, key: Value) -> Layout:
-        own = [*self.source.sample]
-        return keys.layout_of(own) if own else keys.layout_for(t, key)
+        own = self._snapshot.sample.keys
+        return keys.checked_layout_of(own) if own else keys.layout_for(t, key)
 
     def _open(self, t: Trace, layout: Layout) -> list[Buffer]:
         return snapshots.load_hash_table(t, self._snapshot, layout, self.capacity(t))
@@ -95,8 +98,8 @@ class LoadedTable(Table):
         return write_back
 
 
-def _capacity_for(container: Any) -> int:
-    return max(1 << len(container).bit_length(), MIN_CAPACITY)
+def _capacity_for(size: int) -> int:
+    return max(1 << size.bit_length(), MIN_CAPACITY)
 
 
 class _Loaded(dict[int, LoadedTable]):

@@ -8,21 +8,19 @@ from typing import Any
 
 from xla_launch.frontends.numpy.rules.definitions import filling
 from xla_launch.frontends.numpy.rules.lookup import dicts, keys, made
-from xla_launch.frontends.numpy.rules.lookup.entries import Changeable
 from xla_launch.frontends.numpy.rules.lookup.made import MadeTable
-from xla_launch.frontends.numpy.rules.numeric import comparisons
-from xla_launch.frontends.numpy.rules.registry import function, method
+from xla_launch.frontends.numpy.rules.registry import function
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.tables.references import ContainerRef
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
 from xla_launch.frontends.numpy.symbolic.protocols import implements
-from xla_launch.frontends.numpy.symbolic.refusal import would_raise
 from xla_launch.frontends.numpy.symbolic.values import Compound, HostValue, Value
 
 # Python makes a display of this many constants from a frozenset, whose order may differ.
 _LEAST_FOLDED_ITEMS = 3
+_SETS = (set, MadeTable, ContainerRef)
 
 
 class Display(Compound):
@@ -80,36 +78,23 @@ def new(t: Trace, iterable: Value | None = None, /) -> Value:
     result = made.make(t, made.next_site(t), set)
     if iterable is not None:
         t.call(HostValue(filling.add), [result, iterable], {})
-        result.storage.has_known_order = not _is_presized(iterable)
+        result.storage.has_known_order = dicts.is_taken_one_by_one(iterable)
     return result
 
 
-def _is_presized(iterable: Value) -> bool:
-    """Whether a set makes room for all of these at once, which affects its order."""
-    return issubclass(comparisons.type_of(iterable) or object, set | frozenset | dict)
-
-
-def _table(t: Trace, container: Value) -> Changeable:
-    if comparisons.type_of(container) is not set:
-        raise would_raise(f"{values.describe(container)} is changed as a set")
-    return dicts.table_of(t, container)
-
-
+@dicts.methods("add", *_SETS)
 def _add(t: Trace, container: Value, item: Value, /) -> None:
-    _table(t, container).put(t, item, None)
+    dicts.table_of(t, container).put(t, item, None)
 
 
+@dicts.methods("remove", *_SETS)
 def _remove(t: Trace, container: Value, item: Value, /) -> None:
-    table = _table(t, container)
+    table = dicts.table_of(t, container)
     t.deopt_if(t.g.negate(table.find(t, item).is_present), "the item is missing")
     table.remove(t, item)
 
 
+@dicts.methods("discard", *_SETS)
 def _discard(t: Trace, container: Value, item: Value, /) -> None:
-    table = _table(t, container)
+    table = dicts.table_of(t, container)
     paths.branch(t, table.find(t, item).is_present, partial(table.remove, t, item), lambda: None)
-
-
-for _kind in (set, MadeTable, ContainerRef):
-    for _handler in (_add, _remove, _discard):
-        method(_kind, _handler.__name__[1:], takes_gated=True)(_handler)

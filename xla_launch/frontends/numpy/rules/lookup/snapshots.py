@@ -103,10 +103,6 @@ def load_hash_table(t: Trace, snapshot: HostValue, layout: Layout, capacity: int
     """Return the buffers of a hash table that each launch builds from its snapshot."""
     types = hashing.types_of(capacity, layout.width)
     builder = _Builder(layout, types)
-    try:
-        keys.encode(snapshot.sample.keys, layout)
-    except ValueError:
-        raise keys.unsupported() from None
     inputs = [t.g.placeholder(type_, 0) for type_ in types]
     cost = snapshot.sample.size * layout.width * _KEY_BYTES + sum(x.nbytes for x in types)
     t.part(Loaders).append(Loader(snapshot, inputs, builder.load, cost))

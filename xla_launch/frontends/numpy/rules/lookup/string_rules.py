@@ -33,6 +33,7 @@ from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.protocols import implements
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_call, would_raise
 from xla_launch.frontends.numpy.symbolic.values import HostValue, IterableValue, SliceValue, Value
+from xla_launch.graph import TensorType
 from xla_launch.ops.builder import Symbol
 
 KINDS = (str, Characters, Substring, Numeral, ItemString)
@@ -40,8 +41,8 @@ KINDS = (str, Characters, Substring, Numeral, ItemString)
 MAX_UNPACKED_LENGTH = 4
 # A longer slice of a number's digits is not computed until it is read.
 MAX_COPIED_SLICE = 3
-# The methods that classify characters know those below this: Latin, Greek and Cyrillic.
-CLASSIFIED_CODE_POINTS = 0x500
+# The methods that classify characters know those below this: alphabets and punctuation.
+CLASSIFIED_CODE_POINTS = 0x2200
 _COMPARISONS: dict[object, Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le,
     ast.Gt: operator.gt, ast.GtE: operator.ge,
@@ -168,11 +169,6 @@ def _extended(t: Trace, string: Value, symbol: object, operand: Value) -> Any:
     return texts.apply_operator(t, operator.add, string, operand) if is_text else NotImplemented
 
 
-@implements("reference", Substring, Numeral)
-def _as_item(t: Trace, string: Value) -> Value:
-    return strings.as_characters(t, string)
-
-
 @implements("simplify", values.Gated)
 def _merged(t: Trace, many: values.Gated) -> Any:
     options = strings.made_alike(t, many.options)
@@ -224,7 +220,11 @@ def _first_positions(string: str) -> np.ndarray | None:
 def _classified(t: Trace, table: np.ndarray, letter: Index) -> Symbol:
     if isinstance(letter, int):
         return t.g.symbol(int(table[min(letter, len(table) - 1)]))
-    return t.g.cast(strings.element(t, t.g.const(table), letter), INT)
+    if len(table) <= strings.MAX_EMBEDDED_LETTERS:
+        vector = t.g.const(table)
+    else:
+        vector = t.feed(t.guards.read(np.asarray, HostValue(table)), TensorType.of(table))
+    return t.g.cast(strings.element(t, vector, letter), INT)
 
 
 @implements("contains", *KINDS)

@@ -20,6 +20,7 @@ from xla_launch.frontends.numpy.rules.lookup.hashing import HashTable
 from xla_launch.frontends.numpy.rules.lookup.keys import Key, Layout
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.scope import Scope
+from xla_launch.frontends.numpy.state.tables.references import ItemString
 from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.symbolic.emitter import INT, Condition
 from xla_launch.frontends.numpy.symbolic.hints import Restart
@@ -203,7 +204,7 @@ class Table(Changeable):
         self.plan.require(layout=layout)
         (hash_table, words), end = self._search(t, key), self.count(t)
         t.deopt_if(t.g.negate(words.fits), "the key is a NaN, or a very long string")
-        if isinstance(key, strings.Substring):
+        if isinstance(key, strings.Computed | ItemString):
             key = strings.as_characters(t, key, layout.width)
         self._note_change(t)
         entry = [(self.key_list(t), key), *([(self.value_list(t), value)] if value else [])]
