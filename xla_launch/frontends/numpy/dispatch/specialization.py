@@ -94,7 +94,8 @@ class Specialization:
         tables, loaders = t.part(Tables), t.part(Loaders)
         self._loaders = [(outputs.position_of(x.source), x.load) for x in loaders]
         self._tables = TableTransfer(tables, outputs) if tables.by_key else None
-        self._schema, self._revised = tables.schema, False
+        self._schema: Schema = tables.schema
+        self._revised = False
 
         fetches = outputs.symbols()
         used = {step.outputs[0] for step in body_slice(fetches, 0)[0] if not step.inputs}

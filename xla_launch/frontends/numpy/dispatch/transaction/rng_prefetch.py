@@ -18,13 +18,13 @@ from xla_launch.backend.host_memory import aligned_zeros
 from xla_launch.frontends.numpy.dispatch.transaction import table_filling
 from xla_launch.frontends.numpy.dispatch.transaction.commit import Commit, CommitStep
 from xla_launch.frontends.numpy.dispatch.transaction.outputs import LaunchOutputs, Results
-from xla_launch.frontends.numpy.dispatch.transaction.transfers import UnfitInput
 from xla_launch.frontends.numpy.dispatch.transaction.validation import Writers
 from xla_launch.frontends.numpy.rules.drawing import states
 from xla_launch.frontends.numpy.rules.drawing.calls import Copy
 from xla_launch.frontends.numpy.rules.drawing.decoding.engines import Mersenne
 from xla_launch.frontends.numpy.rules.drawing.streams import Stream
 from xla_launch.frontends.numpy.rules.drawing.tables import Family
+from xla_launch.frontends.numpy.state.loaders import UnfitInput
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.ops.builder import Symbol
 

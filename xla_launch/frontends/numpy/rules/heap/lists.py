@@ -377,7 +377,7 @@ def _getitem(t: Trace, xs: ListRef, index: Value) -> Any:
 def _setitem(t: Trace, xs: ListRef, index: Value, value: Value) -> Any:
     if isinstance(index, values.SliceValue):
         return NotImplemented
-    return put(t, xs, position(t, xs, index), value)  # type: ignore[func-returns-value]
+    return put(t, xs, position(t, xs, index), value)
 
 
 @method(ListRef, "pop")

@@ -36,12 +36,14 @@ class Extent:
     - `is_resized_in_walk`: whether it does so in a loop over one of the table's lists.
     - `room`: the length up to which a list can grow, if that is more than it has at first.
     - `attributes`: those of the instances that the region makes, in their order.
+    - `added`: the attributes that it may add to an instance later.
     """
 
     loaded = spare = least_spare = room = 0
     lengths: tuple[int, int] | None = None
     is_resized = is_resized_in_walk = False
     attributes: tuple[str, ...] = ()
+    added: tuple[str, ...] = ()
 
     def cover(self, least: int, most: int) -> None:
         """Admit lists with lengths in this range."""
@@ -106,6 +108,11 @@ class Schema:
         extent = self.extent(key)
         least, most = extent.lengths or (0, 0)
         return most if least == most and not extent.is_resized else None
+
+    def attribute_order(self, key: Key) -> tuple[str, ...]:
+        """Return the order in which a commit gives an instance its new attributes."""
+        extent = self.extent(key)
+        return tuple(dict.fromkeys([*extent.attributes, *extent.added]))
 
     def layout(self, cell: Cell) -> Layout:
         return self.resolved(self._layouts.get((self.find(cell[0]), cell[1]), ()))

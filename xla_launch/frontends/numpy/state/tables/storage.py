@@ -63,11 +63,11 @@ class Table:
     - `overflowed`: whether a list has outgrown the capacity.
     - `walks`: the lists that loops go over, each with the scope of the loop's body.
     - `hidden`: the lists that are being sorted, which CPython shows as empty meanwhile.
-    - `assigned`: the attributes that the region assigns, in order.
     """
 
     def __init__(self, tables: Tables, key: Key) -> None:
-        self.tables, self.key = tables, key
+        self.tables: Tables = tables
+        self.key = key
         self.roots: list[Root] = []
         self.cells: dict[str | None, list[Buffer]] = {}
         self.lengths: Buffer | None = None
@@ -76,7 +76,6 @@ class Table:
         self.overflowed: Buffer | None = None
         self.walks: list[tuple[Scope, Index]] = []
         self.hidden: list[Index] = []
-        self.assigned: dict[str, None] = {}
         # Whether lists are worked on as vectors, at a cost that grows with the room.
         self.prefers_little_room = False
         # Bounds on the rows taken in one call or launched iteration, and on how much a list grows.
@@ -245,7 +244,7 @@ class Tables:
     def __init__(self, t: Trace) -> None:
         self.t = t
         self.survey: Survey = t.hints.choices.setdefault(Survey, Survey(Schema()))
-        self.schema = self.survey.schema
+        self.schema: Schema = self.survey.schema
         self.by_key: dict[Key, Table] = {}
         self.kept: set[Key] = set()
         self.moved: dict[object, tuple[Condition, Value]] = {}

@@ -220,7 +220,8 @@ def attribute_of(kind: type, instances: Sequence[Any], name: str) -> list[Any]:
     if isinstance(name, Accessor):
         return name.read(instances)
     if not (slot := layouts.slot_of(kind, name)):
-        return [*map(dict.get, map(vars, instances), repeat(name), repeat(MISSING))]
+        namespaces: Iterable[Any] = map(vars, instances)
+        return [*map(dict.get, namespaces, repeat(name), repeat(MISSING))]
     try:
         return [*map(slot.__get__, instances)]
     except AttributeError:

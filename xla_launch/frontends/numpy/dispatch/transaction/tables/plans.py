@@ -64,14 +64,14 @@ class TablePlan:
             RootPlan(outputs.position_of(x.source), x.derive, argument(x.handle))
             for x in table.roots
         ]
-        order = dict.fromkeys([*schema.extent(key).attributes, *table.assigned, *table.cells])
+        order = dict.fromkeys([*schema.attribute_order(key), *table.cells])
         self.cells: dict[str | None, tuple[Layout, list[Column]]] = {
             name: (table.layout(name), [*map(column, table.cells[name])])
             for name in order
             if name in table.cells
         }
-        self.lengths = table.lengths and column(table.lengths)
-        self.arrays = table.arrays and column(table.arrays)
+        self.lengths = column(table.lengths) if table.lengths else None
+        self.arrays = column(table.arrays) if table.arrays else None
         own = (x for _, columns in self.cells.values() for x in columns)
         self.columns = [*own, *filter(None, (self.lengths, self.arrays))]
         self.may_overflow = bool(table.overflowed)

@@ -44,7 +44,7 @@ class Unloaded:
         self._loaded, self._plans = loaded, loaded.plans
         self._sentinels = [*sentinels, *loaded.sentinels]
         # The results refer to this object, so it takes its columns out of them and lets go.
-        self._after = {
+        self._after: dict[Column, np.ndarray] = {
             column: column.result(results)
             for plan in self._plans.values()
             for column in plan.columns
@@ -96,10 +96,10 @@ class Unloaded:
                 differs |= before.view(bits) != after.view(bits)
         return differs
 
-    def _lengths(self, plan: TablePlan, rows: Any, count: int) -> np.ndarray:
+    def _lengths(self, plan: TablePlan, rows: np.ndarray) -> np.ndarray:
         if plan.lengths:
-            return self._now(plan.lengths)[rows]
-        return np.full(count, plan.fixed_length or 0)
+            return self._now(plan.lengths).take(rows)
+        return np.full(len(rows), plan.fixed_length or 0)
 
     def _list_changes(self, plan: TablePlan, lists: list[Any]) -> Iterator[CommitStep]:
         rows = slice(len(lists))
@@ -185,7 +185,7 @@ class Unloaded:
             plan, handles = self._unfilled.popleft()
             objects, rows = self._objects_at(plan.key, handles), np.array(handles)
             if plan.key.sort == "list":
-                lengths = self._lengths(plan, rows, len(rows))
+                lengths = self._lengths(plan, rows)
                 exhaust(map(list.extend, objects, self._runs(plan, rows, 0 * rows, lengths)))
                 continue
             for name, (layout, columns) in plan.cells.items():
@@ -257,4 +257,5 @@ def _assignments(
         instances, new = [x for x, _ in pairs], [x for _, x in pairs]
     if slot := layouts.slot_of(kind, name):
         return map(slot.__set__, instances, new)
-    return map(dict.__setitem__, map(vars, instances), repeat(name), new)
+    namespaces: Iterator[Any] = map(vars, instances)
+    return map(dict.__setitem__, namespaces, repeat(name), new)
