@@ -14,8 +14,8 @@ HELD = "something else holds"
 @pytest.mark.parametrize(
     ("before", "body", "detail"),
     [
-        ("rows = [[3.0, 1.0], [2.0, 5.0]]", "y = sorted(rows)", "`sorted`"),
-        ("", "a, b = [s, 1.0], [0.5, 2.0]\ny = sorted((a, b))", "`sorted`"),
+        ("rows = [[3.0, 1.0], [2.0]]", "y = sorted(rows)", "is sorted by"),
+        ("", "a, b = [s, 1.0], [0.5]\ny = sorted((a, b))", "is sorted by"),
         ("D = sparse.dia_array((data[:1], [0]), shape=(12, 12))", "y = D.diagonal()", HELD),
         ("f = pure(lambda k: data[k])", "y = f(i)\ny += s", HELD),
         ("f = pure(lambda k: (k, grid))", "y = f(i)", HELD),

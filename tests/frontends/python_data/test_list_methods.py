@@ -71,6 +71,7 @@ def test_sorts_are_stable_in_both_directions():
             """
             log.append(mixed(sorted(range(7 * i), key=lambda k: xs[k] % 5, reverse=i % 2 == 0)))
             pairs.sort(key=lambda p: (p[0] % (i + 1), -p[1] if p[1] > 0.5 else 0))
+            log.append(sorted([[x % (i + 1), -x] for x in xs[:30]])[i][1])
             log.append(mixed(heapq.nlargest(3, (y for y in ys if y < 1 / (i + 1)))))
             """,
             setup="pairs = list(zip(xs, ys))",
@@ -190,3 +191,55 @@ def test_a_deep_copy_keeps_a_row_that_is_there_twice_as_one():
         grid[1] = grid[int(i < 2)]
     """
     assert run_both(each_step(body, 5, "grid = [*map(list, [xs[:5]] * 14)]")).launches
+
+
+SHORTEST_PATHS = """
+    import heapq, random
+    r, n = random.Random(1), 60
+    roads = [*map(lambda _: [(r.randrange(n), r.random()), (r.randrange(n), 0.5)], range(n))]
+
+    def times_from(source):
+        best = [math.inf] * len(roads)
+        best[source], queue = 0.0, [(0.0, source)]
+        while queue:
+            time, place = heapq.heappop(queue)
+            for other, minutes in roads[place]:
+                if time + minutes < best[other]:
+                    best[other] = time + minutes
+                    heapq.heappush(queue, (best[other], other))
+        return best
+
+    totals = []
+    for k in range(300):
+        totals.append(sum(time for time in times_from(k % n) if time < math.inf))
+"""
+
+
+def test_dijkstras_algorithm_is_one_launch_under_either_policy():
+    assert ("loop", 20) in compiled(SHORTEST_PATHS).regions
+    run_both(SHORTEST_PATHS, compile="auto")
+
+
+def random_statement(r):
+    """A change to one of two lists, which may be the same one, at positions that vary."""
+
+    def position():
+        return r.choice(["", "-i", str(r.randrange(-4, 5)), f"i * {r.randrange(90)} % 400 - 200"])
+
+    def part(steps=("", ":-1", ":3", ":i % 3 + 1")):
+        return f"{r.choice(['xs', 'zs'])}[{position()}:{position()}{r.choice(steps)}]"
+
+    target = r.choice(["xs", "zs"])
+    return r.choice([
+        f"{part([''])} = {part()}", f"del {part([''])}", f"{target} += {part()}",
+        f"{target} = {part()} + sorted({part()})", f"{target}.insert({position() or 0}, i)",
+        f"bisect.insort({target}, i)", f"log.append({part()} <= {part()})",
+    ])  # fmt: skip
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_changes_to_lists_leave_what_python_does(seed):
+    r = random.Random(seed)
+    body = "\n".join(random_statement(r) for _ in range(3))
+    setup = f"xs *= 2\nzs = {r.choice(['xs', 'xs[:3]'])}"
+    assert run_both(each_step(body, 4, setup)).launches

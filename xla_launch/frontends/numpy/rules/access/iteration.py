@@ -133,7 +133,10 @@ def pick(t: Trace, items: tuple[Value, ...], k: Index) -> Value:
     """`items[k]`, which is a gated value if `k` is known only at run time."""
     if isinstance(k, int):
         return items[k]
-    return paths.choose(t, [(t.g.negate(t.ints.differ(k, i)), x) for i, x in enumerate(items)])
+    options = [(t.g.negate(t.ints.differ(k, i)), x) for i, x in enumerate(items)]
+    # A position that is surely out of range comes from a loop that never runs.
+    is_reached = any(holds is not False for holds, _ in options)
+    return paths.choose(t, options) if is_reached else items[0]
 
 
 def _row(t: Trace, array: ArrayValue, k: Index) -> Value:

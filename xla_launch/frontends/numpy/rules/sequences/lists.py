@@ -95,6 +95,9 @@ class Span(NamedTuple):
     def count(self) -> Index:  # type: ignore[override]
         return self.positions.count
 
+    def position(self, t: Trace, k: Index) -> Index:
+        return index_of(t, self.positions.item(k))
+
 
 def clamped(t: Trace, index: Value, size: Index, low: Index, high: Index) -> Index:
     """The index counted from the front, and then moved into a range."""
@@ -183,9 +186,10 @@ def _get_slice(t: Trace, source: Value, index: Value) -> Any:
     span = span_of(t, index, length_of(t, source))
     if span.is_plain and isinstance(source, ListRef):
         return part_of(t, source, span.start, span.count)
-    if length_of(t, source) == 0:
+    whole = iteration.iterable_of(t, source)
+    if whole.count == 0:
         return TupleValue((), list)
-    return run(t, loops.picked, source, span.positions)
+    return copied(t, IterableValue(span.count, lambda k: whole.item(span.position(t, k))))
 
 
 @implements("getitem", range, IterableValue)
@@ -220,7 +224,8 @@ def _assign(t: Trace, target: ListRef, piece: SliceValue, value: Value) -> None:
         t.deopt_if(t.ints.differ(size, lists.length(t, target)))
     count = length_of(t, value)
     if not span.is_plain:
-        run(t, loops.assign, target, span.positions, value)
+        t.deopt_if(t.ints.differ(span.count, count), "the slice has another length")
+        _store(t, target, partial(span.position, t), iteration.iterable_of(t, value))
         return
     _make_room(t, target, span.start, span.count, count)
     _fill(t, target, span.start, value, iteration.iterable_of(t, value))
@@ -361,14 +366,22 @@ def _joined(t: Trace, parts: Sequence[tuple[Value, IterableValue | None]]) -> Li
 
 def _fill(t: Trace, target: ListRef, start: Index, value: Value, source: IterableValue) -> None:
     """Store the items of `value`, which `source` goes over, from a position on."""
-
-    def store(k: Index) -> Value:
-        lists.put(t, target, t.ints.add(start, k), source.item(k))
-        return NONE
-
     if isinstance(value, ListRef):
         _move(t, target, start, value, 0, source.count)
-    elif source.indexable:
+    else:
+        _store(t, target, partial(t.ints.add, start), source)
+
+
+def _store(
+    t: Trace, target: ListRef, place: Callable[[Index], Index], source: IterableValue
+) -> None:
+    """Store each item at the place for its position."""
+
+    def store(k: Index) -> Value:
+        lists.put(t, target, place(k), source.item(k))
+        return NONE
+
+    if source.indexable:
         repeat(t, source.count, store)
     else:
         for k in range(static_int(t, t.scalar(source.count, int))):

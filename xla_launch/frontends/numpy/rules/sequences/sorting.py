@@ -24,6 +24,8 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
     FALSE,
     index_of,
     is_host,
+    is_list,
+    items_of,
     number_as,
     truth,
 )
@@ -53,6 +55,7 @@ from xla_launch.ops.builder import Symbol
 
 # Up to this many numbers are sorted without a loop.
 MAX_EXCHANGED_ITEMS = 8
+MAX_KEY_ITEMS = 8
 _ADVICE = "give a `key` that returns a number, or a tuple of numbers"
 
 
@@ -174,16 +177,26 @@ class _Keys:
 
 def _leaves(t: Trace, key: Value, layout: list[object]) -> Iterator[Value]:
     """The parts of a key that are compared in turn. Its nesting is added to `layout`."""
-    is_tuple = isinstance(key, TupleValue) and all(
-        members.special_method(t, key.kind, name) is getattr(tuple, name)
-        for name in ("__eq__", "__lt__", "__gt__")
-    )
-    if not (is_tuple and isinstance(key, TupleValue)):
+    if (items := _compared_items(t, key)) is None:
         yield key
         return
-    layout.append((tuple, len(key.items)))
-    for item in key.items:
+    layout.append((is_list(key), len(items)))
+    for item in items:
         yield from _leaves(t, item, layout)
+
+
+def _compared_items(t: Trace, key: Value) -> Sequence[Value] | None:
+    """The items of a tuple or a list of a fixed, small length that compares as usual."""
+    if isinstance(key, ListRef):
+        size, is_flat = lists.length(t, key), lists.item_kinds(t, key).isdisjoint({list, tuple})
+        is_short = isinstance(size, int) and size <= MAX_KEY_ITEMS
+        return items_of(t, key) if is_short and is_flat else None
+    if not isinstance(key, TupleValue):
+        return None
+    base = list if key.kind is list else tuple
+    names = "__eq__", "__lt__", "__gt__"
+    is_usual = all(members.special_method(t, key.kind, x) is getattr(base, x) for x in names)
+    return key.items if is_usual else None
 
 
 def _ordered_numbers(t: Trace, value: Value) -> list[Symbol]:

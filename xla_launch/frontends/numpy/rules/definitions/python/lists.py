@@ -12,10 +12,6 @@ def nested(array: Any) -> list[Any]:
     return [row.tolist() for row in array]
 
 
-def picked(items: Any, positions: Any) -> list[Any]:
-    return [items[k] for k in positions]
-
-
 def extend(target: list[Any], items: Any) -> None:
     for item in items:
         target.append(item)
@@ -24,11 +20,6 @@ def extend(target: list[Any], items: Any) -> None:
 def extend_often(target: list[Any], items: list[Any], times: int) -> None:
     for _ in range(times):
         target.extend(items)
-
-
-def assign(target: list[Any], positions: Any, items: Any) -> None:
-    for k, item in zip(positions, items, strict=True):
-        target[k] = item
 
 
 def reverse(items: list[Any]) -> None:
