@@ -76,6 +76,8 @@ def test_folds_with_a_function():
             "math.dist((i, 1.5), rows[i, :2])",
             "sum(map(operator.mul, floats, ints))",
             "sum(map(abs, filter(None, ints)))",
+            "isinstance(filter(None, ints), filter)",
+            "isinstance(enumerate(n for n in ints), enumerate)",
         )
     )
 

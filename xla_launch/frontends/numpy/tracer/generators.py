@@ -275,7 +275,10 @@ def adapt(
         given = [before, args[place], after]
     else:
         return None
-    return calls.call(t, frame, node, HostValue(function), given, {})
+    adapted = calls.call(t, frame, node, HostValue(function), given, {})
+    assert isinstance(adapted, Generator)
+    adapted.kind = callee.sample
+    return adapted
 
 
 class _Zipped(values.Compound):

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import itertools
 import operator
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.definitions.python import iterators
 from xla_launch.frontends.numpy.rules.heap import lists, roots
 from xla_launch.frontends.numpy.rules.heap.lists import ListRef
 from xla_launch.frontends.numpy.rules.numeric.operands import (
-    FALSE,
-    TRUE,
     data_of,
     index_of,
     is_host,
@@ -91,6 +91,14 @@ def _argument(t: Trace, iterable: Value) -> Value:
     return iteration.passed(t, iterable)
 
 
+def _lazy(t: Trace, kind: type, definition: Callable[..., Any], *args: Value) -> Value:
+    """An iterator of this class, whose items a generator function gives."""
+    generator = run(t, definition, *args)
+    assert isinstance(generator, Generator)
+    generator.kind = kind
+    return generator
+
+
 @function(iter)
 def _iter(t: Trace, iterable: Value, /) -> Value:
     if isinstance(iterable, Generator | Counter):
@@ -102,14 +110,13 @@ def _iter(t: Trace, iterable: Value, /) -> Value:
 @function(map)
 def _map(t: Trace, callee: Value, first: Value, /, *others: Value) -> Value:
     if isinstance(first, Generator) and not others:
-        return run(t, iterators.mapped, callee, first)
-    return _starmap(t, callee, run(t, zip, first, *others))
+        return _lazy(t, map, iterators.mapped, callee, first)
+    return _starmap(map, t, callee, run(t, zip, first, *others))
 
 
-@standard(itertools, "starmap")
-def _starmap(t: Trace, callee: Value, iterable: Value, /) -> Value:
+def _starmap(kind: type, t: Trace, callee: Value, iterable: Value, /) -> Value:
     if isinstance(iterable, Generator):
-        return run(t, iterators.starmapped, callee, iterable)
+        return _lazy(t, kind, iterators.starmapped, callee, iterable)
     source, call = iteration.iterable_of(t, iterable), t.call
 
     def item(k: Index) -> Value:
@@ -118,33 +125,37 @@ def _starmap(t: Trace, callee: Value, iterable: Value, /) -> Value:
     return iteration.Computed(source.count, item, source.indexable)
 
 
-def _filter(wanted: Value, t: Trace, test: Value, iterable: Value, /) -> Value:
-    return run(t, iterators.filtered, wanted, test, _argument(t, iterable))
+def _filter(kind: type, t: Trace, test: Value, iterable: Value, /) -> Value:
+    wanted = HostValue(kind is filter)
+    return _lazy(t, kind, iterators.filtered, wanted, test, _argument(t, iterable))
 
 
-function(filter)(partial(_filter, TRUE))
-standard(itertools, "filterfalse")(partial(_filter, FALSE))
+standard(itertools, "starmap")(partial(_starmap, itertools.starmap))
+function(filter)(partial(_filter, filter))
+standard(itertools, "filterfalse")(partial(_filter, itertools.filterfalse))
 
 
 @standard(itertools, "takewhile")
 def _takewhile(t: Trace, test: Value, iterable: Value, /) -> Value:
-    return run(t, iterators.taken_while, test, _argument(t, iterable))
+    return _lazy(t, itertools.takewhile, iterators.taken_while, test, _argument(t, iterable))
 
 
 @standard(itertools, "dropwhile")
 def _dropwhile(t: Trace, test: Value, iterable: Value, /) -> Value:
-    return run(t, iterators.dropped_while, test, _argument(t, iterable))
+    return _lazy(t, itertools.dropwhile, iterators.dropped_while, test, _argument(t, iterable))
 
 
 @standard(itertools, "compress")
 def _compress(t: Trace, data: Value, selectors: Value) -> Value:
-    return run(t, iterators.compressed, _argument(t, run(t, zip, data, selectors)))
+    return _lazy(
+        t, itertools.compress, iterators.compressed, _argument(t, run(t, zip, data, selectors))
+    )
 
 
 @standard(itertools, "chain")
 def _chain(t: Trace, /, *iterables: Value) -> Value:
     parts = [iteration.passed(t, x) for x in iterables]
-    return run(t, iterators.chained, TupleValue(tuple(parts)))
+    return _lazy(t, itertools.chain, iterators.chained, TupleValue(tuple(parts)))
 
 
 # Each lookup makes a new bound method, and rules go by identity.
@@ -159,21 +170,21 @@ def _from_iterable_of(t: Trace, cls: HostValue) -> Value | None:
 
 @function(*filter(None, [_FROM_ITERABLE]))
 def _from_iterable(t: Trace, iterable: Value, /) -> Value:
-    return run(t, iterators.chained, _argument(t, iterable))
+    return _lazy(t, itertools.chain, iterators.chained, _argument(t, iterable))
 
 
 @standard(itertools, "accumulate")
 def _accumulate(t: Trace, iterable: Value, func: Value = NONE, *, initial: Value = NONE) -> Value:
     step, items = HostValue(operator.add) if is_none(func) else func, _argument(t, iterable)
     if is_none(initial):
-        return run(t, iterators.accumulated, step, items)
-    return run(t, iterators.accumulated_from, initial, step, items)
+        return _lazy(t, itertools.accumulate, iterators.accumulated, step, items)
+    return _lazy(t, itertools.accumulate, iterators.accumulated_from, initial, step, items)
 
 
 @standard(itertools, "pairwise")
 def _pairwise(t: Trace, iterable: Value, /) -> Value:
     if not _is_fixed(iterable):
-        return run(t, iterators.paired, _argument(t, iterable))
+        return _lazy(t, itertools.pairwise, iterators.paired, _argument(t, iterable))
     source = iteration.iterable_of(t, iterable)
     rest = iteration.after_first(t, source)
     return iteration.like([rest], rest.count, lambda k: TupleValue((source.item(k), rest.item(k))))
@@ -197,7 +208,7 @@ def _islice(
     t.deopt_if(t.g.either(ints.less(low, 0), ints.less(high, 0)), "a bound of `islice` is negative")
     if isinstance(iterable, Generator | iteration.Computed):
         bounds = (t.scalar(x, int) for x in (low, high, stride))
-        return run(t, iterators.sliced, iteration.passed(t, iterable), *bounds)
+        return _lazy(t, itertools.islice, iterators.sliced, iteration.passed(t, iterable), *bounds)
     source = iteration.iterable_of(t, iterable)
     positions = iteration.range_of(t, low, ints.minimum(high, source.count), stride)
     return iteration.like(
