@@ -95,7 +95,8 @@ class Account:
             assert place.block
             place.cause = causes.left_alone(place.block, [*regions], place.seconds, settings)
         self.seconds = sum(self.parts.values())
-        places = [*_without_repeats([*self._refused.values()]), *self._others.values()]
+        refused = _without_repeats([*self._refused.values()], self.is_sampled)
+        places = [*refused, *self._others.values()]
         self.places = sorted(places, key=lambda place: -place.seconds)
 
     def seconds_as_written(self, region: RegionRecord | None) -> float:
@@ -303,12 +304,12 @@ def _regions_by_file(snapshot: Snapshot) -> dict[str, list[tuple[Block, RegionRe
     return by_file
 
 
-def _without_repeats(places: list[Place]) -> list[Place]:
+def _without_repeats(places: list[Place], has_own_times: bool) -> list[Place]:
     """Fold each refused place into the costliest other one that has just the same refusals."""
     kept: dict[frozenset[Refusal], Place] = {}
     for place in sorted(places, key=lambda x: (-x.seconds, x.block is None)):
         first = kept.setdefault(frozenset(place.refusals), place)
-        if first is not place and place.lines:
+        if first is not place and has_own_times:
             first.seconds += place.seconds
             first.lines.update(place.lines)
     return [*kept.values()]
