@@ -83,7 +83,7 @@ def test_following_the_advice_compiles_the_loop(advice, program, edits):
     [
         ("x[0] += len(rng.bytes(4))", "move the call out of the loop"),
         ("pair = rng.choice(['a', 'b'], 2)", "work with numbers"),
-        ("text += str(i)", "collect the parts in a list"),
+        ("text += str(i)", "append the pieces to a list"),
     ],
 )
 def test_advice_comes_from_the_cause_and_not_from_the_reason(statement, advice):
