@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.frontends.differential import compiled
+from tests.frontends.differential import compiled, run_both
+from tests.frontends.python_data.object_programs import program
 
 VECTOR = """
     class Vec:
@@ -261,3 +262,188 @@ COMPILED = {
 @pytest.mark.parametrize("name", COMPILED)
 def test_compiles(name):
     compiled(COMPILED[name])
+
+
+STATE = """
+    class State:
+        def __init__(self, x, f=0.0):
+            self.x, self.f = x, f
+    xs, total = np.sin(np.arange(60.0)), 0.0
+"""
+
+IDENTITY = {
+    "accepted or rejected": """
+    current = best = State(0.0, 5.0)
+    chain, record = [], None
+    for i in range(40):
+        proposal = State(current.x + xs[i], xs[i] * 3)
+        if proposal.f < current.f + 1:
+            current = proposal
+        if current.f < best.f:
+            best = current
+        if record is None or current.x > record["x"]:
+            record = {"i": i, "x": current.x}
+        chain.append(current)
+    """,
+    "through an inner loop": """
+    def search(n):
+        settings = {"scale": 1.0}
+        current = best = State(np.zeros(2), 5.0)
+        for i in range(n):
+            wrapper = State(settings)
+            wrapper.x["scale"] *= 0.9
+            proposal = State(current.x + xs[i], xs[i] * 3)
+            if proposal.f < current.f + 1:
+                current = proposal
+            if current.f < best.f:
+                best = current
+        return current, best, current is best, wrapper, settings
+    results = search(40), search(37), search(36)
+    """,
+    "two names, and two lists": """
+    out, more, holder = [], [], State(None)
+    for i in range(30):
+        a, b = State(1, {"a": xs[i], "l": [1, i]}), State(2)
+        either = a if xs[i] > 0 else b
+        either.x += 10
+        if xs[i] > 0.5:
+            a.extra = 1
+            holder.x = b
+        b.f = xs[i]
+        total += a.x * 3 + b.x + (either is a)
+        out.append(a)
+        if i % 3:
+            more.append((a, a.f))
+        rows, fresh = [[0.0] * 2] * 2, [[0.0] * 2 for _ in range(2)]
+        rows[0][1] = xs[i]
+        fresh[1][0] = rows[1][1] + (rows[0] is rows[1]) + (fresh[0] is fresh[1])
+    """,
+    "an array that a chosen callee keeps": """
+    class Layer:
+        def __call__(self, x):
+            self.out = x * 2
+            return self.out
+    a, b = Layer(), Layer()
+    a.out = b.out = xs[:2].copy()
+    for i in range(30):
+        y = (a if xs[i] > 0 else b)(xs[:2] + i)
+        y += 1
+    """,
+    "one of many": """
+    for i in range(10):
+        best = State(-9.0)
+        for k in (0, 1.0, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15):
+            if xs[i] * k > best.x:
+                best = State(xs[i] * k, 1.0)
+    """,
+    "a NumPy scalar on the left": """
+    class Scaled(State):
+        def __rmul__(self, k):
+            return Scaled(self.x * k)
+        def __radd__(self, k):
+            return k, self.x
+    for i in range(20):
+        product, pair = xs[i] * Scaled(2.0), np.int64(i) + Scaled(1)
+    """,
+}
+
+
+@pytest.mark.parametrize("name", IDENTITY)
+def test_identity_and_types_are_kept(name):
+    compiled(STATE + IDENTITY[name])
+
+
+LEFT_TO_PYTHON = {
+    "`a` is added": """
+    for i in range(30):
+        d = {}
+        if xs[i] > 0:
+            d["a"] = 1
+        d["b"] = 2
+        d["a"] = 3
+    """,
+    "`b` is added": """
+    for i in range(30):
+        d = {"a": xs[i] * 2 + 1}
+        for key in d:
+            if i > 20:
+                d["b"] = 1
+    """,
+    "`always` is first assigned": """
+    state = State(0)
+    for i in range(30):
+        if i > 10:
+            state.late = i
+        state.always = xs[i] * 2 + 1
+    """,
+    "changed after it was appended": """
+    out = []
+    for i in range(20):
+        state = State({"a": 1})
+        out.append(state)
+        state.x["a"] = xs[i] * 2 + 1
+    """,
+    "`__del__`": """
+    ended = []
+    class Noisy:
+        def __del__(self):
+            ended.append(1)
+    for i in range(20):
+        Noisy()
+        total += i * 2 + 1
+    """,
+    "metaclass": """
+    class Once(type):
+        def __call__(cls):
+            return xs
+    class Single(metaclass=Once):
+        pass
+    for i in range(20):
+        total += Single()[i] * 2
+    del Once, Single
+    """,
+    "`import json.missing`": """
+    for i in range(20):
+        total += xs[i] * 2
+        if i == 15:
+            import json.missing
+    """,
+}
+
+
+@pytest.mark.parametrize("cause", LEFT_TO_PYTHON)
+def test_what_fields_cannot_follow_is_left_to_python(cause):
+    report = run_both(STATE + LEFT_TO_PYTHON[cause])
+    assert any(cause in refusal.detail for refusal in report.refusals), report.refusals
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "holder.x = state = State(i); state.f = 1 / (i - 20); state.late = 2",
+        "state = State(i)\n        if i < 20: state.g = 1\n        total += state.g * 2",
+        "u = xs[i] * 2\n        if i == 20: del u\n        total += u",
+    ],
+)
+def test_an_exception_leaves_what_python_would(body):
+    report = run_both(f"{STATE}    holder = State(0)\n    for i in range(30):\n        {body}")
+    assert report.launches
+    assert report.variables["i"] == 20
+
+
+def test_the_default_policy_gives_the_same_objects():
+    run_both(
+        VECTOR
+        + """
+    p, v = Vec(1.0, 0.0), Vec(0.0, 1.0)
+    for i in range(40_000):
+        v = v + p * (-0.001 / abs(p) ** 3)
+        p = p + v * 0.001
+    """,
+        compile="auto",
+    )
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 4, 5, 6])
+def test_random_programs(seed):
+    assert run_both(program(seed)).launches

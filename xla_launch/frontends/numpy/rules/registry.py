@@ -61,8 +61,9 @@ def function(*targets: Any, takes_gated: bool = False) -> Callable[[H], H]:
 
     def register(handler: H) -> H:
         for target in targets:
-            module = getattr(target, "__module__", None) or "numpy"
-            name = f"{module}.{target.__name__}".removeprefix("builtins.")
+            owner = getattr(target, "__objclass__", None)
+            home = owner.__name__ if owner else getattr(target, "__module__", None) or "numpy"
+            name = f"{home}.{target.__name__}".removeprefix("builtins.").lstrip("_")
             FUNCTIONS[id(target)] = Rule(handler, name, takes_gated)
         return handler
 
@@ -83,8 +84,10 @@ def _member(
     table: dict[tuple[type, str], Rule], owner: type, names: Sequence[str], takes_gated: bool
 ) -> Callable[[H], H]:
     def register(handler: H) -> H:
+        kind = list if owner in (values.TupleValue, values.Rows) else getattr(owner, "kind", None)
+        spelled = (kind if isinstance(kind, type) else owner).__name__
         for name in names:
-            table[owner, name] = Rule(handler, f"{owner.__name__}.{name}", takes_gated)
+            table[owner, name] = Rule(handler, f"{spelled}.{name}", takes_gated)
         return handler
 
     return register

@@ -11,6 +11,7 @@ copies stand for one object.
 from __future__ import annotations
 
 import copy
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,7 @@ from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
 from xla_launch.frontends.numpy.symbolic.frames import Slot
 from xla_launch.frontends.numpy.symbolic.hints import Restart
+from xla_launch.frontends.numpy.symbolic.protocols import implements
 from xla_launch.frontends.numpy.symbolic.refusal import aliasing, unstable_type
 from xla_launch.frontends.numpy.symbolic.values import UNBOUND, Compound, Value, describe
 
@@ -52,6 +54,11 @@ class Structures:
         self.iterated: list[Structure] = []
         self.carried: set[Hashable] = t.hints.choices.setdefault("carried structures", set())
         self.numbered: set[type] = t.hints.choices.setdefault("numbered structures", set())
+
+    def carry(self, structures: Sequence[Structure]) -> None:
+        """Have the next trace merge objects like these where branches meet or a loop repeats."""
+        self.carried.update(x.layout for x in structures)
+        self.numbered.update(x.kind for x in structures)
 
 
 class Structure(Compound):
@@ -152,9 +159,11 @@ class Structure(Compound):
     def _admit(self, t: Trace, new: Sequence[Value]) -> None:
         """Refuse a change that its copies would miss, or that makes a cycle."""
         if self.frozen:
+            t.heap.keep_in_table(self)
             raise aliasing(self.frozen, _MAKE_A_NEW_ONE)
         for value in new:
             if self in _reached(value):
+                t.heap.keep_in_table(self)
                 raise aliasing(
                     f"{describe(self)} that is made here refers to itself",
                     "make it before the loop, or leave out the reference",
@@ -233,6 +242,7 @@ class Structure(Compound):
         if self.is_private(t):
             self.absorb(t)
         if self.assigned:
+            t.heap.keep_in_table(self)
             raise aliasing(
                 f"{describe(self)} is changed under a condition or in a loop, and is also kept",
                 _MAKE_A_NEW_ONE,
@@ -279,6 +289,7 @@ class FixedList(Structure):
     `site` is the expression that made it.
     """
 
+    kind = list
     site: Hashable = None
 
     @staticmethod
@@ -288,6 +299,8 @@ class FixedList(Structure):
 
 class FixedDict(Structure):
     """A dict whose keys are constants."""
+
+    kind = dict
 
     @staticmethod
     def build(kind: Any, fields: dict[Any, Any]) -> Any:
@@ -348,13 +361,24 @@ def settle(t: Trace) -> None:
             continue
         involved = [*_reached(start), *_reached(end)]
         if any(x.depth >= t.scope.depth for x in involved):
-            shared.carried.update(x.layout for x in involved)
-            shared.numbered.update(x.kind for x in involved)
+            shared.carry(involved)
         for structure in involved:
             if structure.identity and structure.layout in shared.carried:
                 structure.merged(t)
     if len(shared.carried) > known:
         raise Restart
+
+
+@implements("simplify", values.Gated)
+def _merge_like_ones(t: Trace, value: values.Gated) -> Any:
+    """Restart, so that the many like objects that a variable may hold are merged into one."""
+    shared = t.part(Structures)
+    made = [x for _, option in value.options for x in _reached(option)]
+    counts = Counter(x.layout for x in made)
+    if new := [x for x in made if counts[x.layout] > 1 and x.layout not in shared.carried]:
+        shared.carry(new)
+        raise Restart
+    return NotImplemented
 
 
 def _reached(value: Value) -> Iterator[Structure]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import io
+import operator
 from functools import partial
 from types import (
     FunctionType,
@@ -16,6 +17,8 @@ from types import (
     WrapperDescriptorType,
 )
 from typing import cast
+
+import numpy as np
 
 from xla_launch.frontends.numpy.rules import registry
 from xla_launch.frontends.numpy.rules.output import progress_bars, streams
@@ -79,9 +82,39 @@ def put_plainly(t: Trace, holder: Value, name: str, value: Value) -> None:
     if isinstance(holder, HostValue):
         if in_slots and not has_one_of(t, cls, "__setattr__", _PLAIN_STORES):
             raise _not_assigned(holder, name)
-        t.store(_slot(t, holder, name, in_slots=in_slots), value)
+        slot = _slot(t, holder, name, in_slots=in_slots)
+        if not in_slots and cls is not ModuleType:
+            _require_fixed_order(t, slot)
+        t.store(slot, value)
     elif protocols.apply(t, "set_field", holder, name, value) is NotImplemented:
         raise _not_assigned(holder, name)
+
+
+class _Skippable(dict[Slot, bool]):
+    """A part of the trace: whether a launch may skip the first assignment of each attribute."""
+
+    def __init__(self, t: Trace) -> None:
+        super().__init__()
+
+
+def _require_fixed_order(t: Trace, slot: Slot) -> None:
+    """Refuse a new attribute that may come before or after another. A commit has one order."""
+
+    def is_new(attribute: Slot) -> bool:
+        namespace = t.heap.holders[attribute.holder]
+        return not t.guards.pin(
+            t.guards.read(operator.contains, namespace, HostValue(attribute.key))
+        )
+
+    skippable = t.part(_Skippable)
+    others = [x for x in skippable if x.holder == slot.holder and x != slot and skippable[x]]
+    if others and skippable.get(slot, True) and is_new(slot) and any(map(is_new, others)):
+        raise unsupported_type(
+            f"when the attribute `{slot.key}` is first assigned depends on the data",
+            "assign it in `__init__`",
+        )
+    is_outermost = t.scope.parent is None or t.scope.is_launched_loop
+    skippable.setdefault(slot, not is_outermost or t.path.condition is not True)
 
 
 def delete(t: Trace, holder: Value, name: str) -> None:
@@ -330,7 +363,16 @@ def _slot(t: Trace, holder: HostValue, name: str, *, in_slots: bool = False) -> 
 
 
 def _not_read(holder: Value, name: str) -> Refused:
-    return unsupported_type(f"`.{name}` of {describe(holder)} is not compiled", _USE_A_VARIABLE)
+    owner = (
+        type(holder.sample) if hasattr(holder, "sample") else getattr(holder, "kind", np.ndarray)
+    )
+    is_method = any(callable(vars(base).get(name)) for base in (owner or object).__mro__)
+    return unsupported_type(
+        f"`.{name}` of {describe(holder)} is not compiled",
+        "move the call out of the loop, or make it only now and then"
+        if is_method
+        else _USE_A_VARIABLE,
+    )
 
 
 def _not_assigned(holder: Value, name: str) -> Refused:

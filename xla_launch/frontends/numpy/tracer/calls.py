@@ -114,8 +114,6 @@ def keyword_arguments(t: Trace, frame: Frame, node: ast.Call) -> Keywords:
 
 def _entries(t: Trace, mapping: Value) -> Keywords:
     """Return the entries of a dict that is unpacked with `**`."""
-    if (keywords := constructed.entries_of(mapping)) is not None:
-        return keywords
     entries = made_dicts.entries_of(t, mapping)
     if not all(type(key) is str for key in entries):
         raise refusal.would_raise("keywords must be strings")

@@ -25,6 +25,7 @@ from xla_launch.frontends.numpy.rules.calling import purity, reviewed
 from xla_launch.frontends.numpy.rules.calling.purity import PureFunction
 from xla_launch.frontends.numpy.rules.numeric.operands import is_host
 from xla_launch.frontends.numpy.state.heap import may_meet
+from xla_launch.frontends.numpy.state.structures import FixedList
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.refusal import aliasing, unsupported_call
@@ -114,8 +115,13 @@ def freeze(t: Trace, value: Value, cause: str) -> None:
     for part in values.parts(value):
         if isinstance(part, ArrayValue):
             part.buffer.frozen = f"an array is changed after {cause}"
-        elif isinstance(part, values.Compound) and part.kind is list:
+        elif isinstance(part, FixedList):
             part.freeze(t, f"a list is changed after {cause}")
+        elif isinstance(part, values.Compound) and part.kind is list:
+            raise aliasing(
+                f"a list that the loop changes may be read after {cause}",
+                "pass `np.array(...)` of the list",
+            )
         elif is_host(part, list, tuple):
             t.call_sites.held.append(part)
 

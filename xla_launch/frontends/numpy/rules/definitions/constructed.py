@@ -42,15 +42,5 @@ def constructed(
 def keep(t: Trace, value: Value) -> None:
     """Forbid changes to the arguments of an object that is kept. It may have computed from them."""
     for _, x in options_of(value):
-        if isinstance(x, Constructed) and x.function is not dict:
+        if isinstance(x, Constructed):
             opaque.freeze(t, x, f"a {type(x.sample).__name__} has taken it")
-
-
-def keyword_dict(keywords: Mapping[str, Value]) -> Constructed:
-    """The dict of a `**` parameter."""
-    return constructed(dict, (), keywords, {})
-
-
-def entries_of(value: Value) -> dict[str, Value] | None:
-    """The entries of such a dict, or None for any other value."""
-    return value.keywords if isinstance(value, Constructed) and value.function is dict else None

@@ -16,7 +16,7 @@ from xla_launch.frontends.numpy.rules.access import iteration, slicing
 from xla_launch.frontends.numpy.rules.definitions import filling
 from xla_launch.frontends.numpy.rules.heap import lists
 from xla_launch.frontends.numpy.rules.numeric import operators
-from xla_launch.frontends.numpy.rules.numeric.operands import LAST, index_of, is_integer
+from xla_launch.frontends.numpy.rules.numeric.operands import LAST, index_of, is_integer, is_list
 from xla_launch.frontends.numpy.rules.registry import method
 from xla_launch.frontends.numpy.state import list_forms, paths, structures
 from xla_launch.frontends.numpy.state.list_forms import Form
@@ -78,6 +78,15 @@ for _kind in (TupleValue, values.Rows):
 @implements("in_place", TupleValue, values.Rows)
 def _first_change_in_place(t: Trace, value: TupleValue, *_: object) -> Any:
     return _first_change(t, value) if value.kind is list else NotImplemented
+
+
+@implements("operator", TupleValue)
+def _is(t: Trace, value: TupleValue, symbol: object, *operands: Value) -> Any:
+    """Only a list that may be changed keeps its identity through loops."""
+    are_lists = all(map(is_list, operands)) and operands[0] is not operands[-1]
+    if symbol in (ast.Is, ast.IsNot) and are_lists and value in t.part(list_forms.Sites):
+        _first_change(t, value)
+    return NotImplemented
 
 
 def _outgrown(t: Trace, target: FixedList, new: Sequence[Value]) -> NoReturn:
