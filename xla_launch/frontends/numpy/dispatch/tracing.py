@@ -63,7 +63,7 @@ def specialize(
         except NothingToRun:
             return FailedTrace(None, t.guards.build([]))
         except Refused as refusal:
-            if roots.give_up_preference(t):
+            if roots.give_up_preference(t, refusal):
                 continue
             return FailedTrace(refusal.record(place), t.guards.build([]), reads_jax(t))
     unsettled = unstable_type(

@@ -53,7 +53,7 @@ def _position_or_key(t: Trace, container: Value, index: Value) -> Value:
 def _get(t: Trace, container: Value, index: Value) -> Value:
     index = _position_or_key(t, container, index)
     if _is_too_long_to_pick(t, container, index):
-        list_forms.restart_as(t, container, "dynamic")
+        t.heap.keep_in_table(container)
     if (result := protocols.apply(t, "getitem", container, index)) is not NotImplemented:
         return cast(Value, result)
     if isinstance(container, ArrayValue):

@@ -12,7 +12,7 @@ from typing import TypeAlias
 from xla_launch.frontends.numpy.rules.heap import moving, roots
 from xla_launch.frontends.numpy.rules.lookup import strings
 from xla_launch.frontends.numpy.rules.numeric import operands
-from xla_launch.frontends.numpy.state import list_forms, paths
+from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.heap import MISSING
 from xla_launch.frontends.numpy.state.structures import Instance
 from xla_launch.frontends.numpy.state.tables import layouts, survey
@@ -106,8 +106,10 @@ def _storable(t: Trace, expected: Layout, value: Value) -> Value:
         alike = (x for x in expected if isinstance(x, Record) and len(x.items) == len(value.items))
         inner = next(alike, Record(tuple, ((),) * len(value.items))).items
         return TupleValue(tuple(map(partial(_storable, t), inner, value.items)), value.kind)
+    if isinstance(value, strings.Computed):
+        return strings.as_characters(t, value)
     if operands.is_list(value):
-        list_forms.restart_as(t, value, "dynamic")
+        t.heap.keep_in_table(value)
     if isinstance(value, Instance) and layouts.is_plain_class(value.kind):
         return move_instance(t, value)
     raise unsupported_type(

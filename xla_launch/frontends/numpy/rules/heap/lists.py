@@ -27,7 +27,7 @@ from xla_launch.frontends.numpy.symbolic.hints import Restart
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.protocols import implements
 from xla_launch.frontends.numpy.symbolic.refusal import varying_shape
-from xla_launch.frontends.numpy.symbolic.values import HostValue, IterableValue, Value
+from xla_launch.frontends.numpy.symbolic.values import HostValue, IterableValue, TupleValue, Value
 from xla_launch.frontends.numpy.symbolic.views import Axis, View
 from xla_launch.ops.builder import Symbol
 
@@ -44,7 +44,18 @@ def as_list(t: Trace, value: Value) -> ListRef:
         return value
     if operands.is_host(value, list):
         roots.keep_in_table(t, value)
+    sites, forms = t.part(list_forms.Sites), t.hints.list_forms
+    if value not in sites:  # A loop may have carried it, as a copy of one of the same length.
+        alike = [x for x in sites if _may_be_copy(value, x) and forms.get(sites[x]) != "dynamic"]
+        value = alike[0] if alike else value
+    # Each of the lists inside it would otherwise need a restart of its own.
+    inner = (sites[x] for x in values.parts(value) if x in sites and x is not value)
+    forms.update(dict.fromkeys({*inner} - {sites.get(value)}, "dynamic"))
     list_forms.restart_as(t, value, "dynamic")
+
+
+def _may_be_copy(a: Value, b: Value) -> bool:
+    return isinstance(a, TupleValue) and isinstance(b, TupleValue) and len(a.items) == len(b.items)
 
 
 def as_dynamic(t: Trace, fresh: Value, site: object) -> ListRef:
@@ -217,14 +228,21 @@ def _allow_resizing(t: Trace, xs: ListRef) -> None:
         extent.room = max(extent.room, 2 * longest, least)
         table.tables.check()
     scopes = t.scopes()
+    table.resizes += 1
     for scope, handle in table.walks:
         if scope in scopes:
-            if not extent.is_resized_in_walk:
-                extent.is_resized_in_walk = True
-                raise Restart
+            _walk_as_generator(table)
             if (is_other := t.ints.differ(handle, xs.handle)) is False:
                 raise _resized_in_loop()
             t.deopt_if(t.g.negate(is_other))
+
+
+def _walk_as_generator(table: Table) -> None:
+    """Restart so that a `for` over one of the table's lists sees its length change, if not yet."""
+    extent = table.tables.schema.extent(table.key)
+    if not extent.is_resized_in_walk:
+        extent.is_resized_in_walk = True
+        raise Restart
 
 
 def _resized_in_loop() -> Exception:
@@ -328,11 +346,12 @@ def _iterable(t: Trace, xs: ListRef) -> IterableValue:
         # An unrolled loop could not tell that its body changes the length.
         zero = t.ints.bounded(t.feed(HostValue(0), type_of(INT)), (-count, 0))
         count = t.ints.add(count, zero)
-    lengths = table.lengths and outer.written.get(table.lengths)
+    resizes = table.resizes
 
     def item(k: Index) -> Value:
         if isinstance(count, Symbol) and t.scope is not outer:
-            if table.lengths and outer.written.get(table.lengths) is not lengths:
+            if table.resizes != resizes:  # In an iteration that was peeled off, perhaps.
+                _walk_as_generator(table)
                 raise _resized_in_loop()
             table.walks.append((t.scope, xs.handle))
         return get(t, xs, k)

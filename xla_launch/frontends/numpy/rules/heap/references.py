@@ -56,9 +56,11 @@ def begin(t: Trace, learnt: Schema | None) -> None:
 
 
 def _keep_in_table(t: Trace, value: Value) -> None:
-    """Restart with the object in a table. For one that the region makes, return if that fails."""
+    """Restart with the object in a table. For an instance that the region makes, return if that fails."""
     if isinstance(value, HostValue):
         roots.keep_in_table(t, value)
+    if operands.is_list(value):
+        lists.as_list(t, value)
     if isinstance(value, Instance) and layouts.is_plain_class(kind := value.kind):
 
         def holds(x: Value) -> bool:
@@ -81,8 +83,9 @@ def settle(t: Trace, kept: Sequence[Value], is_launched: bool) -> None:
                     "an object is kept that is made from an array which is changed here",
                     "make it from a `.copy()` of the array",
                 )
-    for table in tables.by_key.values():
-        table.settle(is_launched)
+    reached = tables.reached_from(())
+    for key, table in tables.by_key.items():
+        table.settle(is_launched, key in reached)
     tables.check_survey()
 
 

@@ -80,17 +80,17 @@ def prefer_table(t: Trace, host: HostValue) -> None:
         keep_in_table(t, host)
 
 
-def give_up_preference(t: Trace, refusal: Refused | None = None) -> bool:
+def give_up_preference(t: Trace, refusal: Refused) -> bool:
     """After a refusal, forget the tables if they were only preferred. True if so.
 
     If the region is refused without them too, the first refusal is the one that helps.
     """
     choices = t.hints.choices
-    if refusal and (first := choices.get(_AVOIDED)):
+    if first := choices.get(_AVOIDED):
         vars(refusal).update(first)
     if not choices.get(_PREFERRED):
         return False
     for learnt in (choices, t.hints.patterns, t.hints.list_forms):
         learnt.clear()
-    choices[_AVOIDED] = refusal and vars(refusal)
+    choices[_AVOIDED] = vars(refusal)
     return True

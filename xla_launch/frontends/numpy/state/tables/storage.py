@@ -6,7 +6,7 @@ The trace notes each fact of the schema that it relies on, and restarts when one
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -19,7 +19,7 @@ from xla_launch.frontends.numpy.state.tables.survey import Survey
 from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.symbolic.emitter import BOOL, INT, Condition
 from xla_launch.frontends.numpy.symbolic.hints import Restart
-from xla_launch.frontends.numpy.symbolic.integers import Index
+from xla_launch.frontends.numpy.symbolic.integers import INT_MAX, Index
 from xla_launch.frontends.numpy.symbolic.refusal import too_large
 from xla_launch.frontends.numpy.symbolic.values import Buffer, HostValue, Value
 from xla_launch.frontends.numpy.symbolic.views import View
@@ -62,6 +62,7 @@ class Table:
     - `allocated`: counts the rows that the launch has taken. Nothing frees one.
     - `overflowed`: whether a list has outgrown the capacity.
     - `walks`: the lists that loops go over, each with the scope of the loop's body.
+    - `resizes`: how many changes of a length have been traced.
     - `hidden`: the lists that are being sorted, which CPython shows as empty meanwhile.
     """
 
@@ -75,6 +76,7 @@ class Table:
         self.allocated: Buffer | None = None
         self.overflowed: Buffer | None = None
         self.walks: list[tuple[Scope, Index]] = []
+        self.resizes = 0
         self.hidden: list[Index] = []
         # Whether lists are worked on as vectors, at a cost that grows with the room.
         self.prefers_little_room = False
@@ -153,7 +155,10 @@ class Table:
         self._rows_needed += guess if repetitions is None else max(repetitions, 1)
         self._allocation_depth = min(t.scope.depth, self._allocation_depth or t.scope.depth)
         if not extent.spare:
-            extent.spare = self._spare_rows(any(x.is_launched_loop for x in t.scopes()))
+            is_launched = any(x.is_launched_loop for x in t.scopes())
+            extent.spare = self._spare_rows(is_launched)
+            if is_launched and extent.loaded:
+                self._leave_room_for_survivors()
             self.tables.check()
         loaded, spare = self.tables.rely(schema.rows, self.key)
         self.allocated = self.allocated or t.new_counter()
@@ -211,18 +216,17 @@ class Table:
         extent = self.tables.schema.extent(self.key)
         lists = max(extent.loaded + self._rows_needed, 1)
         least = min(MIN_ROOM, max(MAX_ROOM // lists, 1))
-        if self.prefers_little_room:
-            return least
         if self._growth < math.inf:
             longest = extent.lengths[1] if extent.lengths else 0
             return min(longest + int(self._growth), MAX_ROOM // lists)
+        if self.prefers_little_room:
+            return least
         is_new_each_trip = is_launched and self._allocation_depth
         return max(least, (TRIP_ROOM if is_new_each_trip else LAUNCH_ROOM) // lists)
 
-    def settle(self, is_launched: bool) -> None:
-        """Fit the extent to what the finished trace demands."""
-        schema, t = self.tables.schema, self.tables.t
-        extent = schema.extent(self.key)
+    def settle(self, is_launched: bool, is_reached: bool) -> None:
+        """Fit the extent to the finished trace. A root may lead to a table that `is_reached`."""
+        extent = self.tables.schema.extent(self.key)
         if self.overflowed:
             extent.room = max(extent.room, self._room(is_launched))
         if self.allocated:
@@ -230,8 +234,19 @@ class Table:
             least = max(min(wanted, 4 * self._rows_needed), extent.least_spare)
             if not least <= extent.spare <= 4 * wanted + CHUNK_TRIPS:
                 extent.spare = wanted
-            if is_launched:
-                t.most_trips = min(t.most_trips, max(extent.spare // self._rows_needed, 4))
+            if is_launched and is_reached and not extent.loaded:
+                self._leave_room_for_survivors()
+
+    def _leave_room_for_survivors(self) -> None:
+        """Let the next launch load some of the objects that this one makes."""
+        extent = self.tables.schema.extent(self.key)
+        extent.loaded += min(max(3 * extent.loaded, GUESSED_ROWS), CHUNK_BYTES // self._row_bytes())
+
+    @property
+    def safe_trips(self) -> int:
+        """The iterations that the rows for new objects are expected to last, at worst."""
+        spare = self.tables.schema.extent(self.key).spare
+        return max(spare // self._rows_needed, 1) if self.allocated else INT_MAX
 
 
 class Tables:
@@ -255,6 +270,17 @@ class Tables:
         if key not in self.by_key:
             self.by_key[key] = Table(self, self.rely(self.schema.find, key))
         return self.by_key[key]
+
+    def reached_from(self, keys: Iterable[Key]) -> set[Key]:
+        """Return the tables that the cells in use lead to, from these and from the roots."""
+        reached: set[Key] = set()
+        pending = [*keys, *(key for key, table in self.by_key.items() if table.roots)]
+        while pending:
+            if (key := pending.pop()) not in reached:
+                reached.add(key)
+                table = self.table(key)
+                pending += [x for name in table.cells for x in layouts.keys_in(table.layout(name))]
+        return reached
 
     def rely(self, fact: Callable[[Any], Fact], subject: Any) -> Fact:
         """Return a fact of the schema, and have the trace restart if that changes."""

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from xla_launch.frontends.numpy.dispatch.transaction.outputs import Getter, LaunchOutputs
-from xla_launch.frontends.numpy.state.tables import layouts
 from xla_launch.frontends.numpy.state.tables.layouts import Key, Layout
 from xla_launch.frontends.numpy.state.tables.storage import Table, Tables
 from xla_launch.frontends.numpy.symbolic.values import Buffer
@@ -83,13 +82,7 @@ def plan_tables(
     tables: Tables, outputs: LaunchOutputs, parameters: list[Symbol]
 ) -> dict[Key, TablePlan]:
     """Plan all tables. Only those whose objects the script may see afterwards have results."""
-    needed: set[Key] = set()
-    pending = [*tables.kept, *(key for key, table in tables.by_key.items() if table.roots)]
-    while pending:
-        if (key := pending.pop()) not in needed:
-            needed.add(key)
-            table = tables.table(key)
-            pending += [x for name in table.cells for x in layouts.keys_in(table.layout(name))]
+    needed = tables.reached_from(tables.kept)
     return {
         key: TablePlan(table, outputs, parameters, key in needed)
         for key, table in tables.by_key.items()

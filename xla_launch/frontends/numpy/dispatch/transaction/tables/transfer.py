@@ -15,7 +15,6 @@ from xla_launch.frontends.numpy.dispatch.transaction.validation import Writers
 from xla_launch.frontends.numpy.state.loaders import UnfitInput
 from xla_launch.frontends.numpy.state.tables.schema import Schema
 from xla_launch.frontends.numpy.state.tables.storage import Tables
-from xla_launch.frontends.numpy.symbolic.integers import INT_MAX
 from xla_launch.frontends.numpy.symbolic.refusal import unsupported_type
 from xla_launch.ops.builder import Symbol
 
@@ -44,7 +43,8 @@ class TableTransfer:
         self._aliases = AliasCheck(tables.t.heap, outputs)
         merged = tables.t.merged_objects
         self._sentinels = [outputs.position_of(x) for x in merged if type(x.sample) is float]
-        self.most_trips, self.ran_out = INT_MAX, False
+        self.most_trips = min(table.safe_trips for table in tables.by_key.values())
+        self.ran_out = False
         loaded = self._try_loading([x.sample for x in outputs.wanted])
         self.converted_bytes = sum(
             ITEM_BYTES * sum(loaded.lengths[key]) + OBJECT_BYTES * len(objects)
