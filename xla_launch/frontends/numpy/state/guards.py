@@ -21,6 +21,8 @@ from xla_launch.runtime.process.signals import is_from_script
 
 # The most bits in an int that a guard computes.
 MAX_INT_BITS = 1 << 12
+# A longer access path is cut off. Repeating `x += x / 2` doubles it, and the time to hash it.
+MAX_PATH_SIZE = 200
 _FAILURES = (ArithmeticError, ValueError, LookupError, TypeError, AttributeError)
 
 # The parameters of a guard function, which are its first variables.
@@ -53,6 +55,7 @@ class Guards:
         self._steps: list[_GuardStep] = []
         self._done: dict[object, HostValue] = {}
         self._paths: list[object] = list(range(len(inputs)))
+        self._path_sizes: dict[int | None, int] = {}
         # For each computed variable, the variables read from the script that it depends on.
         self._origins: dict[int, tuple[HostValue, ...]] = {}
         self._pinned: set[int] = set()
@@ -65,7 +68,12 @@ class Guards:
         path = (function, *map(self.path, operands))
         if path not in self._done:
             result = HostValue(function(*(x.sample for x in operands)), len(self._paths))
-            self._paths.append(path)
+            size = 1 + sum(self._path_sizes.get(x.variable, 1) for x in operands)
+            if size <= MAX_PATH_SIZE:
+                self._path_sizes[result.variable] = size
+                self._paths.append(path)
+            else:
+                self._paths.append((function, ("object", -len(self._paths))))
             self._steps.append(_GuardStep(function, operands, result.variable))
             self._done[path] = result
         return self._done[path]

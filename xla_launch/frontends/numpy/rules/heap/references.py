@@ -56,7 +56,7 @@ def begin(t: Trace, learnt: Schema | None) -> None:
 
 
 def _keep_in_table(t: Trace, value: Value) -> None:
-    """Restart with the object in a table. For an instance that the region makes, return if that fails."""
+    """Restart with the object in a table. For a new instance, return if that cannot be."""
     if isinstance(value, HostValue):
         roots.keep_in_table(t, value)
     if operands.is_list(value):
