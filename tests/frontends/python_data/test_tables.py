@@ -106,6 +106,19 @@ def test_arrays_in_lists_are_changed_in_place_or_replaced_as_in_python():
     """)
 
 
+def test_rows_of_an_array_come_back_from_a_list_as_views():
+    compiled("""
+        X = np.random.default_rng(0).random((40, 2))
+        centres = X[:3].copy()
+        for step in range(12):
+            clusters = [[] for _ in range(3)]
+            for x in X:
+                clusters[np.argmin(((centres - x) ** 2).sum(axis=1))].append(x)
+            centres = np.array([np.mean(cluster, axis=0) for cluster in clusters])
+        is_last = any(map(lambda cluster: cluster[-1] is x, clusters))
+    """)
+
+
 def test_instances_are_one_object_however_they_are_reached():
     compiled("""
         from dataclasses import dataclass
@@ -222,7 +235,7 @@ def test_an_error_or_a_huge_int_half_way_is_left_to_python(setup, statement):
     [
         ("X = np.ones((20, 3)); xs = list(X)", "xs[i % 20] += X[0]", "overlaps"),
         ("xs = [np.ones(3)] * 20; xs[0].flags.writeable = False", "xs[i % 20] += 1", "read-only"),
-        ("X = np.ones((20, 3)); xs = [X[0]] * 20", "xs[i % 20] = X[i % 20]", "view"),
+        ("X = np.ones((20, 3)); xs = [X[0]] * 20", "xs[i % 20] = X[i % 20]; X += 1", "view"),
         ("xs = [0] * 20 + [2**70]", "xs[i % 20] += 1", "64 bits"),
         ("class A:\n def __del__(self): pass\nxs = [A()] * 20", "xs[i % 20] = None", "__del__"),
     ],

@@ -2,6 +2,8 @@
 
 Only an object that no variable refers to can move. If one does, the trace restarts, and the object
 moves as it is assigned to that variable. So every alias is a reference to the same row.
+
+A view of one of the script's arrays is copied, which is right while nothing writes to either.
 """
 
 from __future__ import annotations
@@ -14,13 +16,14 @@ from xla_launch.frontends.numpy.rules.numeric import operands
 from xla_launch.frontends.numpy.state import list_forms
 from xla_launch.frontends.numpy.state.tables.layouts import ArrayType, Key
 from xla_launch.frontends.numpy.state.tables.references import ArrayItem
-from xla_launch.frontends.numpy.state.tables.storage import Tables
-from xla_launch.frontends.numpy.state.trace import Trace
+from xla_launch.frontends.numpy.state.tables.storage import Borrowed, Tables
+from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.symbolic import values, views
 from xla_launch.frontends.numpy.symbolic.frames import Slot
 from xla_launch.frontends.numpy.symbolic.hints import Restart
 from xla_launch.frontends.numpy.symbolic.refusal import Refused, aliasing, unsupported_type
-from xla_launch.frontends.numpy.symbolic.values import ArrayValue, Value
+from xla_launch.frontends.numpy.symbolic.values import ArrayValue, Buffer, Value
+from xla_launch.ops.builder import Symbol
 
 
 def move_array(
@@ -37,9 +40,12 @@ def move_array(
         )
     if buffer.source and array.view.is_owner:
         roots.keep_in_table(t, buffer.source)
-    require_no_holders(t, key, lambda x: buffer in values.buffers_in(x), target)
-    if buffer.depth != t.scope.depth or buffer.frozen or not buffer.serial:
-        raise is_shared()
+    if buffer.source:
+        require_no_holders(t, key, lambda x: array in values.parts(x), target)
+    else:
+        require_no_holders(t, key, lambda x: buffer in values.buffers_in(x), target)
+        if buffer.depth != t.scope.depth or buffer.frozen or not buffer.serial:
+            raise is_shared()
     g, table, shape = t.g, tables.table(key), key.name.shape
     length, *sizes = operands.data_of(t, array).sizes
     is_other = (
@@ -56,10 +62,28 @@ def move_array(
             lengths, g.update_slice(t.contents(lengths), g.reshape(g.symbol(length), [1]), [handle])
         )
     item = ArrayItem(table, handle)
-    buffer.retired = True
-    t.scope.undo.append(partial(setattr, buffer, "retired", False))
+    if buffer.source:
+        _borrow(t, item, array)
+    else:
+        buffer.retired = True
+        t.scope.undo.append(partial(setattr, buffer, "retired", False))
     note_moved(t, identity(array), item)
     return item
+
+
+def _borrow(t: Trace, item: ArrayItem, original: ArrayValue) -> None:
+    """Record that a row is the copy of a view of the script's array, and where that view lies."""
+    g, rows = t.g, item.buffer.type.shape[:1]
+
+    def column(x: Symbol) -> Buffer:
+        buffer = t.hidden_buffer(type_of(x.dtype, rows))
+        old = g.slice(t.contents(buffer), [item.handle], [1])
+        new = g.select(t.path.condition, g.reshape(x, [1]), old)
+        t.write(buffer, g.update_slice(t.contents(buffer), new, [item.handle]))
+        return buffer
+
+    starts = {x: column(x) for x in original.view.symbols()}
+    item.table.borrowed.append(Borrowed(original, column(g.const(True)), starts))
 
 
 def note_moved(t: Trace, old: object, reference: Value) -> None:

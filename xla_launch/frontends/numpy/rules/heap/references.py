@@ -85,6 +85,11 @@ def settle(t: Trace, kept: Sequence[Value], is_launched: bool) -> None:
                 )
     reached = tables.reached_from(())
     for key, table in tables.by_key.items():
+        if any({x.original.buffer, table.arrays} & t.heap.written for x in table.borrowed):
+            raise aliasing(
+                "a list holds a view of an array, and such a view or the array is changed",
+                "put a `.copy()` of the view in the list",
+            )
         table.settle(is_launched, key in reached)
     tables.check_survey()
 
@@ -106,7 +111,7 @@ def _placed(t: Trace, slot: Slot, value: Value) -> Value:
             return x in tables.moved or Key("instance", x.kind) in keys
         if isinstance(x, Reference) or not isinstance(x, ArrayValue):
             return False
-        is_movable = x.view.is_owner or x.buffer.serial
+        is_movable = x.view.is_owner or x.buffer.serial or x.buffer.source
         return moving.identity(x) in tables.moved or bool(
             is_movable and moving.key_of(t, x, keys) in keys
         )

@@ -21,7 +21,7 @@ from xla_launch.frontends.numpy.symbolic.emitter import BOOL, INT, Condition
 from xla_launch.frontends.numpy.symbolic.hints import Restart
 from xla_launch.frontends.numpy.symbolic.integers import INT_MAX, Index
 from xla_launch.frontends.numpy.symbolic.refusal import too_large
-from xla_launch.frontends.numpy.symbolic.values import Buffer, HostValue, Value
+from xla_launch.frontends.numpy.symbolic.values import ArrayValue, Buffer, HostValue, Value
 from xla_launch.frontends.numpy.symbolic.views import View
 from xla_launch.ops.builder import Symbol
 
@@ -47,6 +47,14 @@ class Root(NamedTuple):
     source: HostValue
     derive: Callable[[Any], Any] | None
     handle: Symbol | None
+
+
+class Borrowed(NamedTuple):
+    """The rows that are copies of one view: which they are, and the view's symbols for each."""
+
+    original: ArrayValue
+    is_copy: Buffer
+    starts: dict[Symbol, Buffer]
 
 
 class ArrayRows(Buffer):
@@ -77,6 +85,7 @@ class Table:
         self.overflowed: Buffer | None = None
         self.walks: list[tuple[Scope, Index]] = []
         self.resizes = 0
+        self.borrowed: list[Borrowed] = []
         self.hidden: list[Index] = []
         # Whether lists are worked on as vectors, at a cost that grows with the room.
         self.prefers_little_room = False

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from xla_launch.frontends.numpy.dispatch.transaction.outputs import Getter, LaunchOutputs
+from xla_launch.frontends.numpy.dispatch.transaction.outputs import Getter, LaunchOutputs, Results
 from xla_launch.frontends.numpy.state.tables.layouts import Key, Layout
-from xla_launch.frontends.numpy.state.tables.storage import Table, Tables
+from xla_launch.frontends.numpy.state.tables.storage import Borrowed, Table, Tables
+from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.values import Buffer
 from xla_launch.graph import TensorType
 from xla_launch.ops.builder import Symbol
@@ -33,6 +34,7 @@ class TablePlan:
     """One table's columns and limits. It adds its placeholders to `parameters`.
 
     - `loaded`: the first row for new objects, which limits the script's if `is_limited`.
+    - `views`: getters of functions that give the view in a row, or None if it has no such view.
     - `is_changed_in_place`: whether the region writes to the elements of its arrays.
     """
 
@@ -73,9 +75,24 @@ class TablePlan:
         self.arrays = column(table.arrays) if table.arrays else None
         own = (x for _, columns in self.cells.values() for x in columns)
         self.columns = [*own, *filter(None, (self.lengths, self.arrays))]
+        self.views = [_view_maker(t, outputs, x) for x in table.borrowed if is_needed]
         self.may_overflow = bool(table.overflowed)
         self.is_changed_in_place = table.arrays in t.heap.written
         self.allocated, self.overflowed = number(table.allocated), number(table.overflowed)
+
+
+def _view_maker(t: Trace, outputs: LaunchOutputs, borrowed: Borrowed) -> Getter:
+    view, source = borrowed.original.view, borrowed.original.buffer.source
+    assert source
+    owner, is_copy = outputs.host_value(source), outputs.array(t.contents(borrowed.is_copy))
+    starts = {x: outputs.array(t.contents(column)) for x, column in borrowed.starts.items()}
+
+    def get(results: Results) -> Callable[[int], Any]:
+        array, flags = owner(results), is_copy(results)
+        columns = {x: column(results) for x, column in starts.items()}
+        return lambda row: view.of(array, lambda x: int(columns[x][row])) if flags[row] else None
+
+    return get
 
 
 def plan_tables(

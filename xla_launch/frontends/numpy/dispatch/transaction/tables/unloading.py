@@ -50,6 +50,7 @@ class Unloaded:
             for column in plan.columns
             if column.result
         }
+        self._views = {key: [x(results) for x in plan.views] for key, plan in self._plans.items()}
         self._objects: dict[Key, dict[int, Any]] = {}
         self._unfilled: deque[tuple[TablePlan, list[int]]] = deque()
 
@@ -169,16 +170,19 @@ class Unloaded:
         known = self._objects[key]
         if new := [handle for handle in dict.fromkeys(handles) if handle not in known]:
             if plan.arrays:
-                rows, order = self._now(plan.arrays), key.name.order
-                ends = self._now(plan.lengths)[new].tolist() if plan.lengths else repeat(None)
-                known.update(
-                    {i: rows[i, :end].copy(order) for i, end in zip(new, ends, strict=False)}
-                )
+                known.update({handle: self._new_array(plan, plan.arrays, handle) for handle in new})
             else:
                 kind = layouts.kind_of(key)
                 known.update({handle: layouts.empty_instance(kind) for handle in new})
                 self._unfilled.append((plan, new))
         return [*map(known.__getitem__, handles)]
+
+    def _new_array(self, plan: TablePlan, rows: Column, handle: int) -> Any:
+        for make_view in self._views[plan.key]:
+            if (view := make_view(handle)) is not None:
+                return view
+        length = self._now(plan.lengths)[handle] if plan.lengths else None
+        return self._now(rows)[handle, :length].copy(plan.key.name.order)
 
     def _fill(self) -> None:
         while self._unfilled:
