@@ -33,11 +33,15 @@ def collected(rebuilder: Rebuilder, log: RowLog) -> Getter:
     if len(entries) == 1:
         count, rows = entries[0]
         return lambda results: rows(results, np.arange(count(results)))
-    places = [x.table(x.site.places) for x in sites]
+    places = [x.site.places and x.table(x.site.places) for x in sites]
 
     def get(results: Results) -> list[Any]:
         used = [np.arange(count(results)) for count, _ in entries]
-        positions = (table(results)[x] for table, x in zip(places, used, strict=True))
+        positions = [table(results)[x] for table, x in zip(places, used, strict=True) if table]
+        if len(positions) < len(used):
+            positions.insert(
+                0, np.delete(np.arange(sum(map(len, used))), np.concatenate(positions))
+            )
         items = (rows(results, x) for (_, rows), x in zip(entries, used, strict=True))
         return _interleaved(positions, items)
 

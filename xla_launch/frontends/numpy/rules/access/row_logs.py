@@ -76,11 +76,14 @@ Template: TypeAlias = Value | Numbers | Arrays | Views | Calls | Choices | Disti
 
 
 class LogSite(NamedTuple):
-    """The rows that one place adds. `places` has the position of each among all of the log's."""
+    """The rows that one place adds.
+
+    `places` has the position of each among all of the log's. The first site takes those left over.
+    """
 
     rows_used: Buffer
     columns: dict[Column, Buffer]
-    places: Column
+    places: Column | None
     template: Template
 
 
@@ -101,7 +104,8 @@ def add_row(
     """
     recorder = _Recorder(t, is_snapshot)
     template = recorder.template(value)
-    places = recorder.column(t.advance(log.count, 1))
+    place = t.advance(log.count, 1)
+    places = recorder.column(place) if log.entries else None
     capacity, count = _capacity(t, recorder.columns, repetitions), t.new_counter()
     row = t.advance(count, 1)
     t.deopt_if(t.ints.less(capacity - 1, row))
@@ -245,7 +249,7 @@ class _Recorder:
 
 def _capacity(t: Trace, columns: dict[Column, None], rows: int | None) -> int:
     """How many rows one launch may add here. It limits the launched loop's trips to fit."""
-    row_bytes = sum(x.type.nbytes for x in columns)
+    row_bytes = 8 + sum(x.type.nbytes for x in columns)  # A row takes at least its place in a list.
     rows = min(GUESSED_REPETITIONS, MAX_BYTES // row_bytes) if rows is None else max(rows, 1)
     if not 0 < rows * row_bytes <= MAX_BYTES:
         raise too_large(

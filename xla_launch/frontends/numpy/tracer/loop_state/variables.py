@@ -100,6 +100,8 @@ class Variables:
             self._hold_by_reference({slot: ends[slot] for slot in unfit})
             if len(arrays) == len(ends):
                 refusal.about(*(slot.key for slot in unfit))
+            if any(_is_by_reference(self._phis[slot]) for slot in unfit):  # Peeling would not help.
+                raise Refused(refusal.reason, refusal.detail, refusal.advice) from None
             raise
         return arrays
 
@@ -148,8 +150,7 @@ class Variables:
             own = [x.buffer for x in arrays_of(phi.value)]
             # Peeling does not get rid of an array that a later iteration may still have.
             stays = any(x.buffer.depth < depth or x.buffer in own for x in arrays_of(end))
-            is_done = isinstance(phi.pattern, Variants) and phi.pattern.by_reference
-            if own and not is_done and stays:
+            if own and stays and not _is_by_reference(phi):
                 self._patterns[slot.stable_key] = Variants(by_reference=True)
                 changed = True
         if changed:
@@ -204,6 +205,10 @@ def _naming(slot: Slot) -> Iterator[None]:
     except Refused as refusal:
         refusal.about(slot.key)
         raise
+
+
+def _is_by_reference(phi: Phi) -> bool:
+    return isinstance(phi.pattern, Variants) and phi.pattern.by_reference
 
 
 def _nesting(pattern: Pattern) -> int:
