@@ -195,7 +195,7 @@ def test_check_looks_inside_steps_that_make_many_writes():
     table = {"a": 1, "b": 2}
 
     def steps(value, removed):
-        return (exhaust, map(dict.__delitem__, [table], [removed])), (
+        return (exhaust, map(dict.pop, [table], [removed])), (
             dict.update,
             table,
             [("a", value)],

@@ -45,20 +45,22 @@ class PendingCheck:
         for value in self._returned:
             yield "the result", value, self._commit.value
         scratch = {*map(id, self._commit.scratch)}
-        # By container and key, whether the last step that names the key leaves it there.
-        members: dict[tuple[int, Any], tuple[Any, bool]] = {}
+        # By container and key, the last step that adds, assigns or removes that entry.
+        entries: dict[tuple[int, Any], tuple[Any, list[Any]]] = {}
         for function, *arguments in _single_steps(self._commit.steps):
             holder = arguments[0] if arguments else None
             if id(holder) in scratch:  # Later steps read it.
                 function(*arguments)
-            elif function in (dict.__delitem__, set.remove, set.add):
-                members[id(holder), arguments[1]] = holder, function is set.add
+            elif function in (dict.__setitem__, dict.pop, set.remove, set.add):
+                entries[id(holder), arguments[1]] = function, arguments
             else:
-                if function is dict.__setitem__:
-                    members.pop((id(holder), arguments[1]), None)
                 yield from self._written(function, arguments)
-        for (_, key), (holder, is_member) in members.items():
-            yield f"`{key}` in a {type(holder).__name__}", key in holder, is_member
+        for function, arguments in entries.values():
+            holder, key = arguments[:2]
+            if function is dict.__setitem__:
+                yield from self._written(function, arguments)
+            else:
+                yield f"`{key}` in a {type(holder).__name__}", key in holder, function is set.add
 
     def _written(self, function: Any, arguments: list[Any]) -> Iterator[Comparison]:
         """Yield the comparison for one step, if that stores something."""
