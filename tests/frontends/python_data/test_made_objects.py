@@ -285,6 +285,26 @@ IDENTITY = {
             record = {"i": i, "x": current.x}
         chain.append(current)
     """,
+    "copies": """
+    import copy
+    from dataclasses import dataclass, field
+    from functools import cached_property
+    @dataclass
+    class Walker:
+        x: float
+        steps: list = field(default_factory=list)
+        @cached_property
+        def energy(self):
+            return self.x * self.x
+    current = copy.copy(State(0.0, np.zeros(2)))
+    for i in range(30):
+        proposal, walker = copy.copy(current), Walker(xs[i])
+        walker.steps.append(walker.energy)
+        walker.x = 0.0
+        proposal.x += xs[i] * walker.energy + walker.steps[0]
+        if xs[i] > 0:
+            current = proposal
+    """,
     "through an inner loop": """
     def search(n):
         settings = {"scale": 1.0}

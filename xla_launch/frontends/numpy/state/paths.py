@@ -20,6 +20,7 @@ from xla_launch.frontends.numpy.symbolic.values import ArrayValue, Value, option
 from xla_launch.ops.builder import Symbol
 
 MAX_OPTIONS = 12
+MAX_CHANGEABLE_OPTIONS = 3
 
 Option = tuple[Condition, Value]
 # Traces one arm of a branch, and returns its value if it is an expression.
@@ -134,7 +135,13 @@ def _merge_alike(t: Trace, options: list[Option]) -> list[Option]:
             group.append(option)
         else:
             groups.append([option])
-    return [group[0] if len(group) == 1 else _merge_inner(t, group) for group in groups]
+    merged: list[Option] = []
+    for group in groups:
+        # A merged object is frozen, so a few that may yet be changed stay apart.
+        may_change = all(getattr(x, "changeable_in", None) is t.scope for _, x in group)
+        stays = len(group) == 1 or (may_change and len(group) <= MAX_CHANGEABLE_OPTIONS)
+        merged += group if stays else [_merge_inner(t, group)]
+    return merged
 
 
 def _merge_inner(t: Trace, group: list[Option]) -> Option:

@@ -75,7 +75,8 @@ class Structure(Compound):
     def __init__(self, t: Trace, kind: type, fields: Mapping[Any, Value]) -> None:
         self.shared = shared = t.part(Structures)
         shared.count += 1
-        self.kind, self.fields, self.serial = kind, dict(fields), shared.count
+        self.kind, self.serial = kind, shared.count
+        self.fields: Fields = dict(fields)
         self.scope: Scope = t.scope
         self.depth = t.scope.depth
         self.created_under: Condition = t.path.condition
@@ -198,6 +199,11 @@ class Structure(Compound):
         else:
             shared.numbered.add(self.kind)
             raise Restart
+
+    @property
+    def changeable_in(self) -> Scope | None:
+        """The loop body that made it, unless it is frozen."""
+        return None if self.frozen else self.scope
 
     @property
     def layout(self) -> Hashable:

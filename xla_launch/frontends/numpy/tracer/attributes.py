@@ -8,7 +8,7 @@ from __future__ import annotations
 import collections
 import io
 import operator
-from functools import partial
+from functools import cached_property, partial
 from types import (
     FunctionType,
     MemberDescriptorType,
@@ -44,6 +44,7 @@ _PLAIN_LOOKUPS = tuple(cls.__getattribute__ for cls in (object, SimpleNamespace,
 _PLAIN_STORES = (object.__setattr__, SimpleNamespace.__setattr__)
 _PLAIN_DELETES = (object.__delattr__, SimpleNamespace.__delattr__)
 _TupleField = type(vars(collections.namedtuple("Pair", "first"))["first"])
+_CACHED_AS = HostValue("attrname")
 _USE_A_VARIABLE = "keep what the loop needs of it in a variable, or in an instance of a plain class"
 
 
@@ -214,7 +215,12 @@ def bind(t: Trace, member: Value, instance: Value | None, cls: type, name: str) 
     if kind is _TupleField and isinstance(instance, HostValue):
         return t.heap.load(getattr, instance, HostValue(name))
     if kind is _TupleField and isinstance(instance, TupleValue):
-        return instance.items[t.guards.require_identity(member).sample.__reduce__()[1][0]]
+        position: int = t.guards.require_identity(member).sample.__reduce__()[1][0]
+        return instance.items[position]
+    if kind is cached_property and isinstance(instance, Instance) and cls.__dictoffset__:
+        result = t.call(t.heap.load(getattr, member, HostValue("func")), [instance], {})
+        instance.write(t, t.guards.pin(t.guards.read(getattr, member, _CACHED_AS)), result)
+        return result
     if kind is WrapperDescriptorType and instance and registry.covers(t, member):
         return Method(instance, member)
     if instance is None and not _may_change(cls):

@@ -20,7 +20,7 @@ from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.numeric import comparisons, operators
 from xla_launch.frontends.numpy.rules.numeric.operands import is_host, truth
 from xla_launch.frontends.numpy.rules.registry import function
-from xla_launch.frontends.numpy.rules.structures import made_dicts
+from xla_launch.frontends.numpy.rules.structures import made_dicts, made_lists
 from xla_launch.frontends.numpy.source import source_map
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.structures import Instance
@@ -46,7 +46,7 @@ from xla_launch.frontends.numpy.tracer import attributes, calls, names
 
 Keywords = dict[str, Value]
 
-_PLAIN_ALLOCATORS = (object.__new__, SimpleNamespace.__new__)
+_PLAIN_ALLOCATORS: tuple[object, ...] = (object.__new__, SimpleNamespace.__new__)
 _FACTORY = HostValue("default_factory")
 _COMPARISONS: dict[str, type] = {
     "__eq__": ast.Eq, "__lt__": ast.Lt, "__le__": ast.LtE, "__gt__": ast.Gt, "__ge__": ast.GtE,
@@ -109,6 +109,8 @@ def call_generated(
 ) -> Value | None:
     """Trace a call of a generated method of a dataclass or a named tuple. None for any other."""
     name = _dataclass_method(callee.sample) or named_tuples.generated_name(callee.sample)
+    if name in ("__setattr__", "__delattr__"):
+        raise unsupported_type("a frozen dataclass is changed", "use `dataclasses.replace`")
     if not args or name not in ("__init__", "_make", "_replace", "_asdict", *_COMPARISONS):
         return None
     t.guards.require_identity(callee)
@@ -191,6 +193,7 @@ def _initialize_dataclass(t: Trace, initializer: HostValue, given: Keywords, hol
         if field.default_factory is not dataclasses.MISSING:
             if value is None or _is_factory_mark(value):
                 value = t.call(t.heap.load(getattr, HostValue(field), _FACTORY), [], {})
+                value = made_lists.made(t, (owner, field.name), value)
         elif value is None and field.name in (*code.co_names, *code.co_consts):
             value = t.heap.load(getattr, HostValue(field), HostValue("default"))
         if value is not None:

@@ -13,6 +13,7 @@ from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.definitions import intrinsics
 from xla_launch.frontends.numpy.rules.numeric import comparisons, operators
 from xla_launch.frontends.numpy.rules.numeric.operands import index_of, truth
+from xla_launch.frontends.numpy.state import members
 from xla_launch.frontends.numpy.state.structures import Structure
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
@@ -167,7 +168,7 @@ def _inverts_equality(t: Trace, *operands: Value) -> bool:
         return False
     kinds = (comparisons.type_of(x) or np.ndarray for x in operands)
     plain = (object.__ne__, type(None).__ne__, *(x.__ne__ for x in values.PYTHON_NUMBERS))
-    return all(comparisons.special_method(t, kind, "__ne__") in plain for kind in kinds)
+    return all(members.special_method(t, kind, "__ne__") in plain for kind in kinds)
 
 
 def _attempts(t: Trace, symbol: object, left: Value, right: Value) -> Iterator[Value]:
@@ -197,7 +198,7 @@ def _declines(t: Trace, value: Value, name: str) -> bool:
         return True
     if kind is None or not instances.may_construct(kind) or name == "__ne__":
         return False
-    return comparisons.special_method(t, kind, name) is getattr(object, name, None)
+    return members.special_method(t, kind, name) is getattr(object, name, None)
 
 
 def _after_numpy_scalar(t: Trace, symbol: object, left: Value, right: Value) -> Value:

@@ -1,8 +1,9 @@
-"""`copy.copy` and `copy.deepcopy`, for numbers, arrays and lists."""
+"""`copy.copy` and `copy.deepcopy`, for numbers, arrays and lists, and shallow copies of objects."""
 
 from __future__ import annotations
 
 import copy
+import operator
 from types import NoneType
 
 import numpy as np
@@ -14,26 +15,53 @@ from xla_launch.frontends.numpy.rules.numeric.operands import is_list, items_of
 from xla_launch.frontends.numpy.rules.registry import function
 from xla_launch.frontends.numpy.rules.sequences.lists import copied, is_long
 from xla_launch.frontends.numpy.rules.sequences.standard import run
+from xla_launch.frontends.numpy.rules.structures import made_dicts
+from xla_launch.frontends.numpy.state.members import special_method
+from xla_launch.frontends.numpy.state.structures import Instance
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
 from xla_launch.frontends.numpy.symbolic.refusal import Refused, too_large, unsupported_call
-from xla_launch.frontends.numpy.symbolic.values import ArrayValue, TupleValue, Value
+from xla_launch.frontends.numpy.symbolic.values import ArrayValue, HostValue, TupleValue, Value
 
 # Nothing can tell an object of these types from its copy.
 _ATOMS = {*values.STORAGE, str, NoneType}
 # The rows of a list are compared pair by pair, to see that none is there twice.
 MAX_ROWS = 2048
+_STEERING_A_COPY = (
+    "__new__", "__del__", "__copy__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__",
+    "__getnewargs__", "__getnewargs_ex__", "__getattr__", "__getattribute__",
+)  # fmt: skip
 
 
 def _not_copied() -> Refused:
     return unsupported_call(
-        "copying is compiled only for numbers, arrays, lists of those, and lists of plain lists",
+        "a copy is compiled for numbers, arrays and lists, and a shallow one for plain objects too",
         "copy the lists and arrays inside it one by one",
+    )
+
+
+def _is_copied_by_attributes(t: Trace, cls: type) -> bool:
+    """Whether a copy of an instance is a new one with the same `__dict__`.
+
+    Python notes a class's slots in it at the first copy, which is therefore left to Python.
+    """
+    if vars(cls).get("__slotnames__") != [] or not cls.__dictoffset__:
+        return False
+    dispatch = HostValue(copy.dispatch_table)  # type: ignore[attr-defined]
+    is_registered = t.guards.pin(t.guards.read(operator.contains, dispatch, HostValue(cls)))
+    return not is_registered and all(
+        special_method(t, cls, name) is getattr(object, name, None) for name in _STEERING_A_COPY
     )
 
 
 @function(copy.copy)
 def _copy(t: Trace, x: Value) -> Value:
+    if type_of(x) is dict:
+        return made_dicts.new(t, made_dicts.entries_of(t, x))
+    if isinstance(x, Instance) and _is_copied_by_attributes(t, x.kind):
+        return Instance(t, x.kind, x.entries(t))
+    if isinstance(x, HostValue) and _is_copied_by_attributes(t, type(x.sample)):
+        return Instance(t, type(x.sample), made_dicts.entries_of(t, t.guards.read(vars, x)))
     if type_of(x) in _ATOMS:
         return x
     if isinstance(x, ArrayValue):
