@@ -136,7 +136,7 @@ def test_inputs_that_never_settle_are_left_alone():
             "underflow",
         ),
         ("for i in map(abs, [1, 2]):\n    x += x * i", Reason.UNSUPPORTED_TYPE, "map"),
-        ("for i in range(20):\n    x += len({i})", Reason.UNSUPPORTED_SYNTAX, "{i}"),
+        ("for i in range(20):\n    x += len({*x})", Reason.UNSUPPORTED_SYNTAX, "{*x}"),
         (
             "for i in range(40):\n    x += x[i::2].sum()",
             Reason.DATA_DEPENDENT_SHAPE,
