@@ -42,12 +42,16 @@ class ChunkSizer:
         """Unless it `is_adaptive`, the number of launches is independent of the machine's speed."""
         self.least, self._most = least, most
         self._launch_seconds, self._is_adaptive = launch_seconds, is_adaptive
+        # A shorter chunk than it takes to load a large container would never repay that.
+        self._target_seconds = max(cost_model.LAUNCH_CHUNK_SECONDS, launch_seconds)
         self._trial_seconds = min(
-            cost_model.trial_chunk_seconds(launch_seconds), cost_model.LAUNCH_CHUNK_SECONDS
+            cost_model.trial_chunk_seconds(launch_seconds), self._target_seconds
         )
+        unit_seconds = max(unit_seconds, 1e-6)
+        self._fixed_size = max(cost_model.FIXED_CHUNK, int(launch_seconds / unit_seconds))
         # The estimate may be far too low, so the first launch is short.
-        first = self._trial_seconds / cost_model.MAX_CHUNK_GROWTH / max(unit_seconds, 1e-6)
-        self._size = max(int(first), 1) if is_adaptive else cost_model.FIXED_CHUNK
+        first = self._trial_seconds / cost_model.MAX_CHUNK_GROWTH / unit_seconds
+        self._size = max(int(first), 1) if is_adaptive else self._fixed_size
         # The iteration of the last side exit, its distance from the one before, and that distance
         # again if it is taken to repeat.
         self._last_exit = -1
@@ -60,10 +64,14 @@ class ChunkSizer:
         self._ceiling, self._conflicts = most, 0
 
     def limit_first_chunk(self, plain_unit_seconds: float) -> None:
-        """Bound the first launch by Python's speed, since inner loops make estimates wild."""
+        """Bound the first launch by Python's speed, since inner loops make estimates wild.
+
+        It must still replace enough of Python's time to be judged fairly against its fixed cost.
+        """
         if self._is_adaptive and plain_unit_seconds:
             fitting = int(cost_model.LAUNCH_CHUNK_SECONDS / plain_unit_seconds)
-            self._size = min(self._size, max(fitting, 1))
+            repaying = int(2 * self._launch_seconds / plain_unit_seconds)
+            self._size = max(min(self._size, fitting), repaying, 1)
 
     def next_chunk(self, position: int, remaining: int | None) -> int:
         """The iterations to launch from `position`. Zero leaves the next one to Python."""
@@ -92,11 +100,11 @@ class ChunkSizer:
         seconds = max(seconds - self._launch_seconds, seconds / 2)
         self.backoff = 1
         if not self._is_adaptive:
-            self._size = cost_model.FIXED_CHUNK
-        elif seconds > cost_model.LAUNCH_CHUNK_SECONDS:
-            self._size = _resized(size, seconds, cost_model.LAUNCH_CHUNK_SECONDS)
+            self._size = self._fixed_size
+        elif seconds > self._target_seconds:
+            self._size = _resized(size, seconds, self._target_seconds)
         else:
-            target = self._trial_seconds if is_trial else cost_model.LAUNCH_CHUNK_SECONDS
+            target = self._trial_seconds if is_trial else self._target_seconds
             self._size = max(self._size, _resized(size, seconds, target))
 
     def stopped(self, position: int, achieved: int) -> None:

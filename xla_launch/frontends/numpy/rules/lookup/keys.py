@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import enum
+from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
-from operator import itemgetter
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -22,10 +23,12 @@ from xla_launch.frontends.numpy.symbolic.emitter import FLOAT, INT, Condition
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.refusal import Refused, unsupported_type, would_raise
 from xla_launch.frontends.numpy.symbolic.values import STORAGE, HostValue, Value
+from xla_launch.native import _calls
 
 MAX_ITEMS = 16
 # A longer string is no key that a guard compares.
 MAX_KNOWN_LENGTH = 256
+_SAMPLED_KEYS = 1000
 _ADVICE = "use numbers, short strings or enum members as keys, or tuples of those, all of one form"
 
 
@@ -61,15 +64,24 @@ def kind_of(cls: type) -> type | None:
 
 
 def _kinds(keys: Sequence[Any]) -> set[type | None]:
-    return set(map(kind_of, set(map(type, keys))))
+    first = type(keys[0])
+    return set(map(kind_of, [first] if _are_all(first, keys) else set(map(type, keys))))
 
 
 def _columns(keys: Sequence[Any]) -> list[list[Any]]:
     """The items of tuples, position by position. It is a `ValueError` if their lengths differ."""
-    (count,) = set(map(tuple.__len__, keys))
-    if set(map(type, keys)) != {tuple}:
+    if not _are_all(tuple, keys):
         keys = [*map(tuple, map(tuple.__iter__, keys))]
-    return [[*map(itemgetter(k), keys)] for k in range(count)]
+    (count,) = set(map(len, keys))
+    items: list[Any] = []
+    deque(map(items.extend, keys), 0)
+    return [items[k::count] for k in range(count)]
+
+
+def _are_all(kind: type, keys: Sequence[Any]) -> bool:
+    tags = np.empty(len(keys), np.int8)
+    _calls.tag_types(keys if type(keys) is list else [*keys], (kind,), tags)
+    return not tags.any()
 
 
 def _of_tuples(parts: Sequence[Layout]) -> Layout:
@@ -96,14 +108,12 @@ def layout_of(keys: Sequence[Any]) -> Layout:
     raise unsupported()
 
 
-def checked_layout_of(keys: Sequence[Any]) -> Layout:
-    """As `layout_of`, and refuse a NaN or an int that is too large for the layout."""
-    layout = layout_of(keys)
-    try:
-        encode(keys, layout)
-    except ValueError:
-        raise unsupported() from None
-    return layout
+def layout_and_words(keys: Sequence[Any]) -> tuple[Layout, np.ndarray]:
+    """A layout for the keys, and their words in it. A sample of many mostly tells the layout."""
+    for sample in (keys[:: len(keys) // _SAMPLED_KEYS + 1], keys):
+        with suppress(ValueError):
+            return (layout := layout_of(sample)), encode(keys, layout)
+    raise unsupported()
 
 
 def _of_objects(objects: Sequence[Any]) -> Layout:
@@ -131,6 +141,10 @@ def encode(keys: Sequence[Any], layout: Layout) -> np.ndarray:
     kind = layout.kind
     if not keys:
         return np.empty((0, layout.width), INT)
+    if kind is int and type(keys) is list:
+        words = np.empty(len(keys), INT)
+        if _calls.read_numbers(keys, int, words) == len(keys):
+            return words[:, None]
     if not _kinds(keys) <= ({int, float} if kind is float else {kind}):
         raise ValueError("a key is of another type")
     if kind is tuple:
@@ -245,8 +259,8 @@ def equals(t: Trace, key: Value, constant: Any) -> Condition:
     """The condition that the value finds the entry with this constant key."""
     if type(constant) is str and len(constant) > characters.MAX_LENGTH:
         return comparisons.matches(t, key, HostValue(constant))
-    layout = checked_layout_of([constant])
-    return has_words(t, key_of(t, key, layout), encode([constant], layout)[0].tolist())
+    layout, words = layout_and_words([constant])
+    return has_words(t, key_of(t, key, layout), words[0].tolist())
 
 
 VARYING = object()

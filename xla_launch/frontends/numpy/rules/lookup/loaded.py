@@ -64,7 +64,7 @@ class LoadedTable(Table):
 
     def _first_layout(self, t: Trace, key: Value) -> Layout:
         own = self._snapshot.sample.keys
-        return keys.checked_layout_of(own) if own else keys.layout_for(t, key)
+        return keys.layout_and_words(own)[0] if own else keys.layout_for(t, key)
 
     def _open(self, t: Trace, layout: Layout) -> list[Buffer]:
         return snapshots.load_hash_table(t, self._snapshot, layout, self.capacity(t))

@@ -66,24 +66,35 @@ class Snapshot:
         self, new_keys: Sequence[Any], new_values: Sequence[Any], marks: np.ndarray | None
     ) -> list[Step]:
         """The steps that write what has changed. `marks` is not 0 for the removed entries."""
-        steps: list[Step] = []
         is_changed = map(operator.is_not, new_values, chain(self.values, repeat(self)))
-        if marks is not None:
-            removed = compress(self.keys, marks.tolist())
-            steps.append((_exhaust, map(dict.__delitem__, repeat(self.container), removed)))
-            is_changed = map(operator.and_, is_changed, (marks == 0).tolist())
-        entries = compress(zip(new_keys, new_values, strict=False), is_changed)
-        return [*steps, (dict.update, self.container, entries)]
+        entries = zip(new_keys, new_values, strict=False)
+        if marks is None:
+            return [(dict.update, self.container, compress(entries, is_changed))]
+        is_changed = map(operator.and_, is_changed, (marks[: len(self.keys)] == 0).tolist())
+        is_added, positions = self._history(marks)
+        methods = map([dict.pop, dict.__setitem__].__getitem__, is_added)
+        arguments = (map(own.__getitem__, positions) for own in (new_keys, new_values))
+        return [
+            (dict.update, self.container, compress(entries, is_changed)),
+            (_exhaust, map(operator.call, methods, repeat(self.container), *arguments)),
+        ]
 
     def set_changes(self, new_keys: Sequence[Any], marks: np.ndarray | None) -> list[Step]:
-        """The steps that add and remove items in the script's order, on which the set's depends."""
         if marks is None:
             return [(set.update, self.container, islice(new_keys, len(self.keys), None))]
+        is_added, positions = self._history(marks)
+        methods = map([set.remove, set.add].__getitem__, is_added)
+        items = map(new_keys.__getitem__, positions)
+        return [(_exhaust, map(operator.call, methods, repeat(self.container), items))]
+
+    def _history(self, marks: np.ndarray) -> tuple[list[bool], list[int]]:
+        """Whether each change adds or removes an entry, and which, in the script's order.
+
+        A set's order depends on that, and so does what a suspended loop over a dict gets next.
+        """
         removed, added = np.flatnonzero(marks), np.arange(len(self.keys), len(marks))
         order = np.argsort(np.concatenate([marks[removed], added]), kind="stable")
-        methods = map([set.remove, set.add].__getitem__, (order >= len(removed)).tolist())
-        items = map(new_keys.__getitem__, np.concatenate([removed, added])[order].tolist())
-        return [(_exhaust, map(operator.call, methods, repeat(self.container), items))]
+        return (order >= len(removed)).tolist(), np.concatenate([removed, added])[order].tolist()
 
 
 def take(t: Trace, source: HostValue) -> HostValue:
