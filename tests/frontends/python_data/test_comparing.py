@@ -59,3 +59,14 @@ def test_enum_members_and_objects_have_their_identity():
             total += (level < 1) + level * 2 + bool(level) + (status.name == "ON")
             total += (thing is first) + (thing != second) + ((i > 3) is True) + len(Status)
     """)
+
+
+def test_a_tuple_of_any_items_takes_a_run_time_index():
+    compiled("""
+        import enum
+
+        Side = enum.IntEnum("Side", "LEFT RIGHT", start=0)
+        arrays, pairs = tuple(np.zeros(2) for _ in range(20)), tuple(enumerate("ab" * 50))
+        for i in range(40):
+            arrays[i % 20][Side(i % 2)] += pairs[-i][0] + (1, 2.5)[pairs[i][1] == "a"]
+    """)

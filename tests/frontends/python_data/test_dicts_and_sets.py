@@ -3,6 +3,10 @@
 import pytest
 
 from tests.frontends.differential import compiled, run_both
+from tests.frontends.python_data import lookup_programs
+from xla_launch.frontends.numpy.rules.lookup.snapshots import Snapshot
+from xla_launch.metrics.events import Reason
+from xla_launch.runtime.policy.chunking import ChunkSizer
 
 
 def test_few_keys_are_compared_one_by_one():
@@ -139,3 +143,93 @@ def test_a_dict_that_grows_under_a_loop_raises():
                 d[key + (step == 25)] = step
     """)
     assert report.launches
+
+
+def test_dicts_may_be_items():
+    compiled("""
+        people = [{"age": k, "cash": 1.5 * k, "knows": {k // 2, k % 3}} for k in range(20)]
+        first = people[0]
+        for i in range(50):
+            a, b = people[i % 20], people[i * 7 % 20]
+            if a["age"] in b["knows"] or a.get("bonus", 0):
+                a["cash"] += b["cash"] / 2
+            b["age"] += len(a) % 2 + first["age"] % 2
+
+        shared = {"L": 1, "R": 2}
+        Q = {s: {"R": 0.0, "L": s} if s % 5 else shared for s in range(20)}
+        for i in range(50):
+            action = max(Q[i % 20], key=Q[i % 20].get)
+            Q[i % 20][action] -= sum(value for _, value in Q[i * 3 % 20].items()) / shared["L"]
+    """)
+
+
+def test_a_dict_that_is_also_a_namespace_is_left_to_python():
+    report = run_both("""
+        import types
+
+        point = types.SimpleNamespace(x=1, y=2)
+        fields = vars(point)
+        for name in "xy" * 20:
+            fields[name] += 1
+            point.x += fields[name]
+    """)
+    assert report.reasons() == {Reason.ALIASING}
+
+
+def test_other_keys_and_aliases_are_noticed():
+    report = run_both("""
+        def move(a, b):
+            for i in range(20):
+                a[i % 13] += b.get(i, 0.5)
+
+        ints = dict.fromkeys(range(13), 1)
+        for other in dict(ints), ints, {**ints, 2**70: 1}, {**ints, math.nan: 1}:
+            move(ints, other)
+            print(list(ints.values()))
+        del other
+    """)
+    assert report.launches
+
+
+def test_check_follows_keys_that_come_and_go():
+    report = run_both(
+        """
+        d = {}
+        for i in range(50):
+            d[i % 7] = d.pop(i % 5, i)
+        """,
+        check=True,
+    )
+    assert report.launches
+
+
+def test_a_commit_notices_another_writer():
+    for change in (lambda d: d.update(a=2.0), lambda d: d.update(c=3), lambda d: d.pop("b")):
+        entries = {"a": 2, "b": 1}
+        unchanged, changed = Snapshot(entries).validation(), Snapshot(entries).validation()
+        assert all(unchanged)
+        change(entries)
+        assert not all(changed)
+
+
+@pytest.mark.parametrize("seed", [3, 5])
+def test_random_programs(seed):
+    assert run_both(lookup_programs.program(seed)).launches
+
+
+def test_the_default_policy_gives_the_same_results():
+    run_both(
+        """
+        counts, text = {}, "GATTACA" * 9000
+        for i in range(len(text)):
+            counts[text[i : i + 3]] = counts.get(text[i : i + 3], 0) + 1
+        """,
+        compile="auto",
+    )
+
+
+def test_chunks_do_not_dwindle_when_loading_takes_longer_than_one():
+    chunks = ChunkSizer(1, 10**9, unit_seconds=1e-6, launch_seconds=0.5)
+    for _ in range(20):
+        chunks.ran(trips := chunks.next_chunk(0, None), 0.5 + trips * 1e-6, is_trial=False)
+    assert chunks.next_chunk(0, None) == pytest.approx(500_000, rel=0.05)

@@ -87,3 +87,15 @@ def test_errors_are_raised_in_their_iteration(failure):
             found = {failure}
     """)
     assert report.launches
+
+
+def test_long_items_and_digits_are_read():
+    compiled("""
+        rows, kept = ["ACGT"[k % 4] * 20 + str(k) * 30 for k in range(12)], []
+        total = 0
+        for i in range(0, 3000, 101):
+            row, digits = rows[i % 12], str(i)
+            total += sum(a != b for a, b in zip(row, rows[0])) + (digits == digits[::-1])
+            total += int(digits[-1]) + bin(i).count("1")
+            kept.append((row[i % 50], row[3:], digits))
+    """)
