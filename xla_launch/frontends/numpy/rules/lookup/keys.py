@@ -51,7 +51,7 @@ class Key(NamedTuple):
     fits: Condition
 
 
-def kind_of(cls: type) -> type | None:
+def kind_of(cls: Any) -> type | None:
     """The kind of layout for keys of this class, or None if it has its own idea of equality."""
     if cls in STORAGE:
         return {"f": float, "c": None}.get(STORAGE[cls].kind, int)
@@ -205,8 +205,8 @@ def key_of(t: Trace, key: Value, layout: Layout) -> Key:
         *others, (_, result) = [(holds, key_of(t, x, layout)) for holds, x in key.options]
         for holds, other in others:
             pairs = zip(other.words, result.words, strict=True)
-            fits = g.select(holds, g.symbol(other.fits), g.symbol(result.fits))
-            result = Key(tuple(t.ints.select(holds, *pair) for pair in pairs), g.condition(fits))
+            either = g.select(holds, g.symbol(other.fits), g.symbol(result.fits))
+            result = Key(tuple(t.ints.select(holds, *pair) for pair in pairs), g.condition(either))
         return result
     kind, key = _plain(t, key)
     if kind is tuple:

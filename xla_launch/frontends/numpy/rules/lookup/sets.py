@@ -69,7 +69,7 @@ def _use_as_table(t: Trace, source: Display, *_: object) -> None:
 
 
 for _operation in ("attribute", "len", "bool", "iter"):
-    implements(_operation, Display)(_use_as_table)  # type: ignore[arg-type]
+    implements(_operation, Display)(_use_as_table)
 
 
 @function(set)

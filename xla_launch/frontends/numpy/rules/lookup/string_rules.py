@@ -101,7 +101,7 @@ def _getitem(t: Trace, string: Value, index: Value) -> Value:
         return strings.from_letters(t, part)
     if isinstance(string, Substring):
         first = t.ints.add(index_of(t, string.start), t.ints.multiply(first, string.step))
-        string, step = string.source, step * string.step
+        step, string = step * string.step, string.source
     if abs(step) > letters_of(t, string).most:
         raise unsupported_call("a slice of a string has a very large step", "take smaller steps")
     return Substring(string, t.scalar(first, int), t.scalar(length, int), step)

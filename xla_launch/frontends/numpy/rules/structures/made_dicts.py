@@ -110,7 +110,7 @@ class FixedEntries(ConstantKeys):
 
     def size(self, t: Trace) -> Index:
         present = (is_present(t, value) for value in self._source.entries(t).values())
-        return reduce(t.ints.add, (t.ints.select(holds, 1, 0) for holds in present), 0)
+        return reduce(t.ints.add, [0, *(t.ints.select(holds, 1, 0) for holds in present)])
 
     def cases(self, t: Trace, key: Value) -> list[tuple[Condition, Any]]:
         options = [(holds, keys.constant(t, x)) for holds, x in values.options_of(key)]
