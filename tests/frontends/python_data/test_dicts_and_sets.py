@@ -4,7 +4,7 @@ import pytest
 
 from tests.frontends.differential import compiled, run_both
 from tests.frontends.python_data import lookup_programs
-from xla_launch.frontends.numpy.rules.lookup.snapshots import Snapshot
+from xla_launch.frontends.numpy.rules.lookup.tables.snapshots import Snapshot
 from xla_launch.metrics.events import Reason
 from xla_launch.runtime.policy.chunking import ChunkSizer
 

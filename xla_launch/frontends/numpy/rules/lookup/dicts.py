@@ -1,7 +1,7 @@
 """The operators and methods that all dicts share, and the choice of how the script's are held.
 
 The entry for a constant key is a slot, like a variable. A few keys are compared one by one (see
-`small`). Any other use makes the dict a table (see `loaded`), from the start of the trace.
+`small`). Any other use makes the dict a table (see `tables`), from the start of the trace.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any
 from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.definitions import filling
 from xla_launch.frontends.numpy.rules.heap import lists
-from xla_launch.frontends.numpy.rules.lookup import keys, loaded, made, small, tuples  # noqa: F401
+from xla_launch.frontends.numpy.rules.lookup import keys, small, tuples  # noqa: F401
 from xla_launch.frontends.numpy.rules.lookup.entries import (
     Changeable,
     Entries,
@@ -23,9 +23,10 @@ from xla_launch.frontends.numpy.rules.lookup.entries import (
     Part,
     is_present,
 )
-from xla_launch.frontends.numpy.rules.lookup.made import MadeTable
-from xla_launch.frontends.numpy.rules.lookup.nested import Nested
-from xla_launch.frontends.numpy.rules.lookup.tables import DICTS, SETS
+from xla_launch.frontends.numpy.rules.lookup.tables import loaded, made
+from xla_launch.frontends.numpy.rules.lookup.tables.made import MadeTable
+from xla_launch.frontends.numpy.rules.lookup.tables.nested import Nested
+from xla_launch.frontends.numpy.rules.lookup.tables.table import DICTS, SETS
 from xla_launch.frontends.numpy.rules.numeric import comparisons
 from xla_launch.frontends.numpy.rules.numeric.comparisons import type_of
 from xla_launch.frontends.numpy.rules.numeric.operands import ZERO, is_host
@@ -33,7 +34,7 @@ from xla_launch.frontends.numpy.rules.registry import H, function, method
 from xla_launch.frontends.numpy.rules.structures import made_dicts
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.structures import FixedDict, may_be_unbound
-from xla_launch.frontends.numpy.state.tables import survey
+from xla_launch.frontends.numpy.state.tables import layouts, survey
 from xla_launch.frontends.numpy.state.tables.references import ContainerRef
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
@@ -86,7 +87,11 @@ def _most_known_keys(sample: Any, is_searched: bool) -> int:
         return 1
     if len(kinds) == 1 and kinds <= {list, *DICTS, *SETS}:
         return survey.MAX_CONSTANTS
-    return small.MAX_SEARCHED if is_searched or kinds <= STORAGE.keys() else small.MAX_ITERATED
+    are_alike = len(kinds) == 1 and all(
+        x in (str, tuple) or layouts.is_plain_class(x) for x in kinds
+    )
+    suit_table = are_alike or kinds <= STORAGE.keys()
+    return small.MAX_SEARCHED if is_searched or suit_table else small.MAX_ITERATED
 
 
 def _slots(t: Trace, mapping: Value, key: Value) -> list[tuple[Condition, Slot]] | None:

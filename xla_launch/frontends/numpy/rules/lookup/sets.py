@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any
 
 from xla_launch.frontends.numpy.rules.definitions import filling
-from xla_launch.frontends.numpy.rules.lookup import dicts, keys, made
-from xla_launch.frontends.numpy.rules.lookup.made import MadeTable
+from xla_launch.frontends.numpy.rules.lookup import dicts, keys
+from xla_launch.frontends.numpy.rules.lookup.tables import made
+from xla_launch.frontends.numpy.rules.lookup.tables.made import MadeTable
 from xla_launch.frontends.numpy.rules.registry import function
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.tables.references import ContainerRef

@@ -12,10 +12,11 @@ from typing import Any, NoReturn
 
 from xla_launch.frontends.numpy.rules.access import containers, iteration
 from xla_launch.frontends.numpy.rules.definitions import filling
-from xla_launch.frontends.numpy.rules.lookup import keys, made
+from xla_launch.frontends.numpy.rules.lookup import keys
 from xla_launch.frontends.numpy.rules.lookup.entries import ConstantKeys, Found, Part, is_present
-from xla_launch.frontends.numpy.rules.lookup.made import MadeTable
-from xla_launch.frontends.numpy.rules.lookup.tables import DICTS
+from xla_launch.frontends.numpy.rules.lookup.tables import made
+from xla_launch.frontends.numpy.rules.lookup.tables.made import MadeTable
+from xla_launch.frontends.numpy.rules.lookup.tables.table import DICTS
 from xla_launch.frontends.numpy.rules.numeric import comparisons
 from xla_launch.frontends.numpy.rules.numeric.operands import is_host
 from xla_launch.frontends.numpy.rules.registry import function, method

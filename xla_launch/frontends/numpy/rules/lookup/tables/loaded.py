@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from xla_launch.frontends.numpy.rules.heap import lists
 from xla_launch.frontends.numpy.rules.heap.lists import ListRef
-from xla_launch.frontends.numpy.rules.lookup import keys, snapshots
+from xla_launch.frontends.numpy.rules.lookup import keys
 from xla_launch.frontends.numpy.rules.lookup.keys import Layout
-from xla_launch.frontends.numpy.rules.lookup.snapshots import Snapshot
-from xla_launch.frontends.numpy.rules.lookup.tables import DICTS, Plan, Storage, Table
+from xla_launch.frontends.numpy.rules.lookup.tables import snapshots
+from xla_launch.frontends.numpy.rules.lookup.tables.snapshots import Snapshot
+from xla_launch.frontends.numpy.rules.lookup.tables.table import DICTS, Plan, Storage, Table
 from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.state.write_backs import WriteBack, WriteBacks
 from xla_launch.frontends.numpy.symbolic.emitter import INT

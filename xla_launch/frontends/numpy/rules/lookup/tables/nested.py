@@ -17,7 +17,7 @@ from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.heap import instances, lists
 from xla_launch.frontends.numpy.rules.lookup import keys, strings
 from xla_launch.frontends.numpy.rules.lookup.entries import Changeable, Found, Part, is_present
-from xla_launch.frontends.numpy.rules.lookup.tables import DICTS, Plan
+from xla_launch.frontends.numpy.rules.lookup.tables.table import DICTS, Plan
 from xla_launch.frontends.numpy.rules.numeric.operands import index_of
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.heap import MISSING

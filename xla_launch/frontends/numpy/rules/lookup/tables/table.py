@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING
 
 from xla_launch.frontends.numpy.rules.heap import items, lists
 from xla_launch.frontends.numpy.rules.heap.lists import ListRef
-from xla_launch.frontends.numpy.rules.lookup import hashing, keys, strings
+from xla_launch.frontends.numpy.rules.lookup import keys, strings
 from xla_launch.frontends.numpy.rules.lookup.entries import Changeable, Found, Part
-from xla_launch.frontends.numpy.rules.lookup.hashing import HashTable
 from xla_launch.frontends.numpy.rules.lookup.keys import Key, Layout
+from xla_launch.frontends.numpy.rules.lookup.tables import hashing
+from xla_launch.frontends.numpy.rules.lookup.tables.hashing import HashTable
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.scope import Scope
 from xla_launch.frontends.numpy.state.tables.references import ItemString

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from xla_launch.frontends.numpy.rules.heap import lists
 from xla_launch.frontends.numpy.rules.heap.lists import ListRef
-from xla_launch.frontends.numpy.rules.lookup.snapshots import Snapshot
-from xla_launch.frontends.numpy.rules.lookup.tables import DICTS, Plan, Storage, Table
+from xla_launch.frontends.numpy.rules.lookup.tables.snapshots import Snapshot
+from xla_launch.frontends.numpy.rules.lookup.tables.table import DICTS, Plan, Storage, Table
 from xla_launch.frontends.numpy.rules.numeric.operands import index_of
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
