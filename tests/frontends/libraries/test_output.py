@@ -205,7 +205,7 @@ def test_a_format_on_the_path_not_taken_is_not_made():
         ("y = f'{u:.2f}'", "would raise"),
         ("y = sys.stdout.write('a')", "is used"),
         ("write('a')", "called on its object"),
-        ("print(Shown())", "is not compiled"),
+        ("print(Shown())", "is formatted or printed"),
         ("print(endless)", "holds itself"),
         ("print(shown)", "formatted or printed"),
         ("print(i, file=Stream())", "is not compiled"),

@@ -233,3 +233,22 @@ def test_chunks_do_not_dwindle_when_loading_takes_longer_than_one():
     for _ in range(20):
         chunks.ran(trips := chunks.next_chunk(0, None), 0.5 + trips * 1e-6, is_trial=False)
     assert chunks.next_chunk(0, None) == pytest.approx(500_000, rel=0.05)
+
+
+@pytest.mark.parametrize("row", ["{0: k}", "[k]", "np.array([k])"])
+def test_a_pure_function_may_not_read_an_item_that_changes(row):
+    report = run_both(f"""
+        import xla_launch
+
+        rows = [{row} for k in range(20)]
+        first, total = rows[0], 0
+
+        @xla_launch.pure
+        def peek(i):
+            return float(first[0] + i)
+
+        for i in range(40):
+            rows[i % 20][0] += 1
+            total += peek(i)
+    """)
+    assert any("that the loop changes" in refusal.detail for refusal in report.refusals)

@@ -164,23 +164,28 @@ def settle(t: Trace) -> None:
             )
     written = [x.source for x in heap.buffers if x.source and x.dirty is not None]
     written += [heap.holders[x] for x in heap.changed_holders]
-    roots = [(x, True) for x in record.opaque] + [(x, False) for x in record.held]
-    for root, is_strict in roots:
+    for root, is_strict in read_by_callees(t):
         if written:
             _require_no_obstacle(t, root, is_strict, written)
+
+
+def read_by_callees(t: Trace) -> list[tuple[HostValue, bool]]:
+    """The objects that callees may look into, each with whether it must be all library."""
+    record = t.call_sites
+    return [(x, True) for x in record.opaque] + [(x, False) for x in record.held]
 
 
 def _require_no_obstacle(
     t: Trace, root: HostValue, is_strict: bool, written: Iterable[HostValue]
 ) -> None:
-    if obstacle := t.guards.pin(t.guards.read(_obstacle, root, HostValue(is_strict), *written)):
+    if obstacle := t.guards.pin(t.guards.read(find_obstacle, root, HostValue(is_strict), *written)):
         raise aliasing(
             f"{values.describe(root)} that a library call reads {obstacle}",
             "give the call plain arrays and numbers in its place",
         )
 
 
-def _obstacle(root: object, is_strict: bool, *written: object) -> str:
+def find_obstacle(root: object, is_strict: bool, *written: object) -> str:
     """Why a callee may not be given the object, or "". If `is_strict`, it must be all library."""
     arrays = [x for x in written if type(x) is np.ndarray]
     changed = set(map(id, written))

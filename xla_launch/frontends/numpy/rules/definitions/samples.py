@@ -275,7 +275,7 @@ def _shrunk(shapes: Sequence[Shape], limit: int) -> dict[int, int]:
 
 
 def _is_reviewed(x: object) -> bool:
-    return opaque.members_of(type(x)) is not None and not opaque._obstacle(x, True)
+    return opaque.members_of(type(x)) is not None and not opaque.find_obstacle(x, True)
 
 
 def _is_or_holds_function(value: Value) -> bool:

@@ -11,15 +11,21 @@ from numpy.lib.array_utils import byte_bounds
 
 from xla_launch.frontends.numpy.dispatch.transaction.outputs import LaunchOutputs
 from xla_launch.frontends.numpy.dispatch.transaction.tables.loading import Loaded
-from xla_launch.frontends.numpy.state.heap import Heap, is_private
+from xla_launch.frontends.numpy.rules.calling import opaque
+from xla_launch.frontends.numpy.state.heap import is_private
 from xla_launch.frontends.numpy.state.loaders import UnfitInput
+from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.values import STORAGE
 
 
 class AliasCheck:
     """Compares the objects in tables with each other, and with those that were read one by one."""
 
-    def __init__(self, heap: Heap, outputs: LaunchOutputs) -> None:
+    def __init__(self, t: Trace, outputs: LaunchOutputs) -> None:
+        heap = t.heap
+        self._read_by_callees = [
+            (outputs.position_of(x), is_strict) for x, is_strict in opaque.read_by_callees(t)
+        ]
         hosts = (*heap.admitted, *heap.holders.values())
         self._others = [outputs.position_of(x) for x in hosts if type(x.sample) not in STORAGE]
         self._arrays = [
@@ -48,6 +54,18 @@ class AliasCheck:
                     raise UnfitInput("an array in a list is read-only, or may be another process's")
         if len(arrays) > len(self._arrays) and _may_overlap(arrays, len(self._arrays)):
             raise UnfitInput("an array that is changed overlaps one in a list")
+        if self._read_by_callees and (written := _written(loaded)):
+            for position, is_strict in self._read_by_callees:
+                if obstacle := opaque.find_obstacle(host_values[position], is_strict, *written):
+                    raise UnfitInput(f"an object that a library call reads {obstacle}")
+
+
+def _written(loaded: Loaded) -> list[Any]:
+    """The objects that the launch may change. A dict among them changes through its lists too."""
+    changed = {key for key, plan in loaded.plans.items() if any(x.result for x in plan.columns)}
+    if changed:
+        changed.update(key for key, _ in loaded.accessed if issubclass(key.name, dict))
+    return [x for key in changed for x in loaded.objects[key]]
 
 
 def _may_be_written(array: np.ndarray) -> bool:

@@ -40,7 +40,7 @@ class TableTransfer:
         self.parameters: list[Symbol] = []
         self._plans = plan_tables(tables, outputs, self.parameters)
         self._types = [x.type for x in self.parameters]
-        self._aliases = AliasCheck(tables.t.heap, outputs)
+        self._aliases = AliasCheck(tables.t, outputs)
         merged = tables.t.merged_objects
         self._sentinels = [outputs.position_of(x) for x in merged if type(x.sample) is float]
         self.most_trips = min(table.safe_trips for table in tables.by_key.values())
