@@ -99,3 +99,15 @@ def test_long_items_and_digits_are_read():
             total += int(digits[-1]) + bin(i).count("1")
             kept.append((row[i % 50], row[3:], digits))
     """)
+
+
+def test_a_list_of_any_length_is_joined_as_it_is_then():
+    compiled("""
+        text, letters, kept = "the quick brown fox" * 5, ["-"], []
+        for i in range(30):
+            letters.append(text[i].upper())
+            joined = "".join(letters)
+            letters[i // 2] = "+"
+            kept.append(joined)
+            print(joined, text[i].join(letters), "".join(c for c in text[i:] if c != " "))
+    """)

@@ -153,7 +153,7 @@ def call(t: Trace, frame: Frame, node: ast.Call, *, is_statement: bool = False) 
                 ast.Attribute(ast.Constant(str()), "join"), [ast.GeneratorExp() as generator], []
             ):
                 join = evaluate(t, frame, node.func)
-                items = comprehensions.evaluate(t, frame, generator)
+                items = _listed(t, frame, generator)
                 return calls.call(t, frame, node, join, [items], {})
         return calls.evaluate(t, frame, node)
     finally:
@@ -170,10 +170,10 @@ def _dict(t: Trace, frame: Frame, node: ast.Dict) -> Value:
     return made
 
 
-def _listed(t: Trace, frame: Frame, node: ast.DictComp | ast.SetComp) -> Value:
+def _listed(t: Trace, frame: Frame, node: ast.DictComp | ast.SetComp | ast.GeneratorExp) -> Value:
     """Trace a comprehension as a list of its entries. Its node is kept, since hints go by that."""
     if "listed" not in vars(node):
-        if isinstance(node, ast.SetComp):
+        if not isinstance(node, ast.DictComp):
             entry = node.elt
         else:
             entry = ast.copy_location(ast.Tuple([node.key, node.value], ast.Load()), node)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 from xla_launch.frontends.numpy.rules.numeric.operands import pack_from_the_start
 from xla_launch.frontends.numpy.state import list_forms, paths
 from xla_launch.frontends.numpy.state.identities import Identities, object_of
+from xla_launch.frontends.numpy.state.tables.references import ListCopy
 from xla_launch.frontends.numpy.state.tables.storage import ArrayRows
 from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.symbolic import values
@@ -180,7 +181,8 @@ class _Recorder:
             list_forms.restart_as(t, value, "dynamic")
         if self._exists_once(value):
             return value
-        if isinstance(value, values.Compound) and (value.kind is str or not self._is_snapshot):
+        is_unchanging = isinstance(value, ListCopy) or getattr(value, "kind", None) is str
+        if isinstance(value, values.Compound) and (is_unchanging or not self._is_snapshot):
             value.freeze(t, f"{values.describe(value)} is changed after it was appended to a list")
             return Calls(value, tuple(map(self.template, value.inner)))
         if isinstance(value, TupleValue):

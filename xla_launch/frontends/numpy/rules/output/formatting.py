@@ -8,11 +8,22 @@ from string import Formatter
 from typing import Any
 
 from xla_launch.frontends.numpy.rules.access import iteration
+from xla_launch.frontends.numpy.rules.heap import lists
+from xla_launch.frontends.numpy.rules.heap.lists import ListRef
 from xla_launch.frontends.numpy.rules.lookup import numerals
-from xla_launch.frontends.numpy.rules.output.texts import is_text, spread, static_text, text
+from xla_launch.frontends.numpy.rules.output.texts import (
+    is_text,
+    snapshot,
+    spread,
+    static_text,
+    text,
+)
 from xla_launch.frontends.numpy.rules.registry import function, method
+from xla_launch.frontends.numpy.rules.sequences.lists import collected
+from xla_launch.frontends.numpy.state.tables.references import ListCopy
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import values
+from xla_launch.frontends.numpy.symbolic.characters import Characters
 from xla_launch.frontends.numpy.symbolic.refusal import (
     unsupported_call,
     would_raise,
@@ -46,8 +57,26 @@ def _format_method(t: Trace, template: Value, /, *args: Value, **keywords: Value
 
 
 @method(str, "join")
+@method(Characters, "join")
 def _join(t: Trace, separator: Value, items: Value, /) -> Value:
-    return text(t, _joined, separator, *iteration.unpack(t, items))
+    if not _may_be_long(t, items):
+        return text(t, _joined, separator, *iteration.unpack(t, items))
+    copy = collected(t, items)
+    if not lists.item_kinds(t, copy) <= {str}:
+        raise would_raise("`join` is given something other than strings")
+    arguments = snapshot(t, separator), ListCopy(copy.table, copy.handle)
+    return values.Deferred(partial(spread, str.join), arguments, "")
+
+
+def _may_be_long(t: Trace, items: Value) -> bool:
+    """Whether it has a number of items that varies, or too many to take one by one."""
+    if isinstance(items, ListRef):
+        count = lists.length(t, items)
+    elif isinstance(items, IterableValue):
+        count = items.count
+    else:
+        return False
+    return not isinstance(count, int) or count > iteration.MAX_UNPACKED_ITEMS
 
 
 def _joined(parts: Sequence[str]) -> str:

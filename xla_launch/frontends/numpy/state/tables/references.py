@@ -65,6 +65,10 @@ class ListRef(Reference):
     """A list whose length, or the positions at which it is used, may vary at run time."""
 
 
+class ListCopy(ListRef):
+    """A list that the script cannot reach, and whose items therefore stay as they are."""
+
+
 class InstanceRef(Reference):
     """An instance that is in such a list, or is reached from one."""
 
