@@ -300,3 +300,19 @@ def test_each_item_of_a_list_is_converted_alone(dtype, items):
         before=f"rows = np.zeros((12, 2, 2), np.{dtype})",
     )
     assert run_both(source).launches
+
+
+@pytest.mark.parametrize("loop", ["for start in range(0, 103, 8):", "for start in starts(103, 8):"])
+def test_a_short_last_batch_stays_in_the_launch(loop):
+    report = compiled(f"""
+        def starts(count, size):
+            yield from range(0, count, size)
+        rng = np.random.default_rng(0)
+        X, y, w = rng.normal(size=(103, 3)), rng.normal(size=103), np.zeros(3)
+        for epoch in range(12):
+            {loop}
+                rows = X[start : start + 8]
+                error = rows @ w - y[start : start + 8]
+                w -= 0.1 * rows.T @ error / len(rows)
+        """)
+    assert report.launches == 1

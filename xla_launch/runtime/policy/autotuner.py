@@ -178,7 +178,7 @@ class Autotuner:
         if not candidate.is_warm:  # The first launch pays for page faults and lazy set-up.
             candidate.is_warm = True
             loss = -saved - 2 * self.costs.launch_seconds
-            if loss < max(seconds / 2, cost_model.MAX_LOSS_SECONDS):
+            if loss < max(seconds / 2, cost_model.LOST_TRIAL_SECONDS):
                 return
         if launches > 1 and not candidate.has_run_batch:  # Its launches so far were slower ones.
             candidate.has_run_batch, candidate.timing = True, Timing()

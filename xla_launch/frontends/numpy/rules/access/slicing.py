@@ -78,6 +78,9 @@ def _sliced(t: Trace, piece: SliceValue, axis: Axis) -> tuple[Index, int, int, S
         span = ints.difference(stop, start)
         moving = isinstance(start, Symbol) and ints.bounds(start)[1] >= 0
         if moving and span is not None and 0 < span <= axis.size:
+            if step == 1 and _is_short_last_batch(t, start, span, count):
+                length = ints.minimum(ints.subtract(count, start), span)
+                return start, step, span, t.g.symbol(length)
             outside = t.g.either(ints.outside(start, 0, MAX_BOUND), ints.less(count, stop))
             t.deopt_if(outside, "a slice is cut short")
             return start, step, -(-span // step), None
@@ -89,6 +92,14 @@ def _sliced(t: Trace, piece: SliceValue, axis: Axis) -> tuple[Index, int, int, S
         t.deopt_if(ints.less(longest, length), "a slice is longer than any was")
         most, length = longest, ints.minimum(length, longest)
     return first, step, min(most, -(-axis.size // abs(step))), t.g.symbol(length)
+
+
+def _is_short_last_batch(t: Trace, start: Index, span: int, count: Index) -> bool:
+    """Whether a window is cut short at the end of an inner loop, and so in every launch."""
+    first, last = t.ints.bounds(start)
+    is_cut = isinstance(count, int) and first >= 0 and last < count < last + span
+    is_inner = t.scope.parent is not None and not t.scope.is_launched_loop
+    return is_cut and is_inner and t.scope.has_fixed_trips and t.path.condition is True
 
 
 def clamped(
