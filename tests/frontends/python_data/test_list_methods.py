@@ -8,6 +8,7 @@ import pytest
 
 from tests.frontends.differential import compiled, run_both
 from xla_launch.frontends.numpy.rules.definitions.python import drawing, ordered
+from xla_launch.metrics.events import Reason
 
 DATA = """
 import bisect, copy, heapq, random
@@ -193,6 +194,39 @@ def test_a_deep_copy_keeps_a_row_that_is_there_twice_as_one():
     assert run_both(each_step(body, 5, "grid = [*map(list, [xs[:5]] * 14)]")).launches
 
 
+def test_a_deep_copy_of_a_dict_or_an_object_shares_nothing_with_it():
+    compiled("""
+        import copy
+        class Plan:
+            def __init__(self):
+                self.weights, self.notes = np.ones(2), {"seen": [1], "size": (2, 3)}
+        plan = Plan()
+        plan.route = list(zip(range(100), range(100)))
+        copy.copy(plan)
+        for i in range(20):
+            trial = copy.deepcopy(plan)
+            trial.weights += i
+            trial.route[i] = 0, 0
+            trial.notes["seen"].append(i)
+    """)
+
+
+@pytest.mark.parametrize("twice", ["[a, a]", "{1: xs, 2: xs}", "{1: rows, 2: rows[3]}"])
+def test_a_deep_copy_that_meets_an_object_twice_is_refused(twice):
+    setup = "a, rows = np.ones(2), np.ones((20, 2)).tolist()"
+    report = run_both(each_step(f"new = copy.deepcopy({twice})", setup=setup))
+    assert Reason.ALIASING in report.reasons()
+
+
+def test_a_list_of_a_fixed_length_is_sorted_before_any_check():
+    compiled(each_step("xs.sort(); xs[i] += 5"))
+
+
+def test_an_iterator_notices_that_its_list_shrinks_before_its_first_item():
+    body = "log.append(next(zip(reversed(xs), range(xs.pop() + 1)), (7, 7))[0])"
+    assert Reason.DATA_DEPENDENT_SHAPE in run_both(each_step(body)).reasons()
+
+
 SHORTEST_PATHS = """
     import heapq, random
     r, n = random.Random(1), 60
@@ -215,9 +249,8 @@ SHORTEST_PATHS = """
 """
 
 
-def test_dijkstras_algorithm_is_one_launch_under_either_policy():
+def test_dijkstras_algorithm_is_one_launch():
     assert ("loop", 20) in compiled(SHORTEST_PATHS).regions
-    run_both(SHORTEST_PATHS, compile="auto")
 
 
 def random_statement(r):

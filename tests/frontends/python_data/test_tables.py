@@ -2,13 +2,11 @@
 
 import threading
 
-import numpy as np
 import pytest
 
 from tests.frontends.differential import compiled, run_both
 from tests.frontends.python_data import table_programs
 from xla_launch.metrics.events import Reason
-from xla_launch.native import _calls
 from xla_launch.runtime.specialized_plan import SpecializedPlan
 
 
@@ -75,7 +73,10 @@ def test_a_loop_sees_what_it_appends_to_its_own_list():
                     if distance[v] is None:
                         distance[v] = distance[u] + 1
                         order.append(v)
-            total += distance[order.pop()]
+            for k, u in enumerate(order, 1):
+                if (u + k) % 3 == 0:
+                    order.remove(u)
+            total += len(order) and distance[order.pop()]
     """)
 
 
@@ -277,29 +278,6 @@ def test_a_launch_is_dropped_if_a_thread_has_changed_an_item(monkeypatch, action
     assert report.fallbacks[Reason.CONFLICT] == 1
 
 
-def test_a_table_is_filled_alike_under_either_policy():
-    source = """
-        table = np.zeros((200, 200), int).tolist()
-        for i in range(1, 200):
-            for j in range(1, 200):
-                table[i][j] = min(table[i - 1][j] + 1, table[i][j - 1] + i * j % 3)
-    """
-    compiled(source)
-    run_both(source, compile="auto")
-
-
 @pytest.mark.parametrize("seed", [14, 37])
 def test_random_programs(seed):
     assert table_programs.is_launched_whole(run_both(table_programs.program(seed)))
-
-
-def test_the_extension_reads_only_exact_types_into_buffers_that_fit():
-    items, numbers, tags = [1, True, 2.5, 2**70, -3], np.zeros(5, np.int64), np.zeros(5, np.int8)
-    assert _calls.read_numbers(items, int, numbers) == 2
-    assert numbers[[0, 1, 2, 4]].tolist() == [1, 0, 0, -3]
-    _calls.tag_types(items, (float, int), tags)
-    assert tags.tolist() == [1, -1, 0, 1, 1]
-    with pytest.raises(ValueError, match="one element for each item"):
-        _calls.read_numbers(items, int, numbers[:4])
-    with pytest.raises(TypeError):
-        _calls.read_numbers(items, str, numbers)

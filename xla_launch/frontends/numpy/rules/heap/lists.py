@@ -349,10 +349,10 @@ def _iterable(t: Trace, xs: ListRef) -> IterableValue:
     resizes = table.resizes
 
     def item(k: Index) -> Value:
+        if table.resizes != resizes:  # Since the iterator was made, or in a peeled iteration.
+            _walk_as_generator(table)
+            raise _resized_in_loop()
         if isinstance(count, Symbol) and t.scope is not outer:
-            if table.resizes != resizes:  # In an iteration that was peeled off, perhaps.
-                _walk_as_generator(table)
-                raise _resized_in_loop()
             table.walks.append((t.scope, xs.handle))
         return get(t, xs, k)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from xla_launch.frontends.numpy.rules.access import appends, iteration
 from xla_launch.frontends.numpy.rules.access.slicing import MAX_BOUND
+from xla_launch.frontends.numpy.rules.heap import lists
 from xla_launch.frontends.numpy.rules.lookup import string_rules, strings
 from xla_launch.frontends.numpy.rules.numeric import operators
 from xla_launch.frontends.numpy.rules.numeric.operands import (
@@ -49,8 +50,14 @@ def _range(t: Trace, first: Value, stop: Value | None = None, step: Value = ONE,
 
 
 @function(enumerate)
-def enumerated(t: Trace, iterable: Value, start: Value = ZERO) -> IterableValue:
-    """The rule for `enumerate`."""
+def _enumerate(t: Trace, iterable: Value, start: Value = ZERO) -> Value:
+    if (generator := lists.walked(t, iterable)) is not iterable:
+        return t.call(values.HostValue(enumerate), [generator, start], {})
+    return enumerated(t, iterable, start)
+
+
+def enumerated(t: Trace, iterable: Value, start: Value) -> IterableValue:
+    """`enumerate`, for an iterable whose length stays as it is."""
     inner, first = iteration.iterable_of(t, iterable), index_of(t, start)
     t.deopt_if(t.ints.outside(first, -MAX_BOUND, MAX_BOUND))
 

@@ -64,6 +64,8 @@ class Reference(Compound):
 class ListRef(Reference):
     """A list whose length, or the positions at which it is used, may vary at run time."""
 
+    kind = list
+
 
 class ListCopy(ListRef):
     """A list that the script cannot reach, and whose items therefore stay as they are."""
@@ -79,6 +81,8 @@ class ContainerRef(Reference):
 
 class ItemString(Reference):
     """A long string that is in such a list."""
+
+    kind = str
 
     def recipe(self, t: Trace) -> Deferred:
         return Deferred(itemgetter(0), (self,), "")
