@@ -39,6 +39,23 @@ def test_items_that_cannot_be_ordered_raise_only_when_they_decide():
     assert report.launches
 
 
+def test_items_are_compared_only_until_the_answer_is_known():
+    compiled("""
+        class Counted:
+            def __init__(self, value):
+                self.value, self.calls = value, 0
+
+            def __eq__(self, other):
+                self.calls += 1
+                return self.value == other.value
+
+        a, b, sought, total = Counted(1), Counted(2), Counted(0), 0
+        for i in range(20):
+            sought.value = i % 3
+            total += ((i % 2, a) == (0, b)) + (sought in (a, b))
+    """)
+
+
 def test_enum_members_and_objects_have_their_identity():
     compiled("""
         import enum

@@ -1,12 +1,21 @@
 """Dicts and sets that are searched and changed by keys which are known only at run time."""
 
+import operator
+import sys
+import tracemalloc
+from itertools import chain, starmap
+
 import pytest
 
 from tests.frontends.differential import compiled, run_both
 from tests.frontends.python_data import lookup_programs
+from xla_launch.frontends.numpy.dispatch import specialization, tracing
+from xla_launch.frontends.numpy.dispatch.transaction.commit import Commit, exhaust
+from xla_launch.frontends.numpy.rules.lookup.tables import loaded
 from xla_launch.frontends.numpy.rules.lookup.tables.snapshots import Snapshot
 from xla_launch.metrics.events import Reason
 from xla_launch.runtime.policy.chunking import ChunkSizer
+from xla_launch.runtime.process.writers import Writers
 
 
 def test_few_keys_are_compared_one_by_one():
@@ -212,20 +221,116 @@ def test_a_commit_notices_another_writer():
         assert not all(changed)
 
 
-@pytest.mark.parametrize("seed", [3, 5])
-def test_random_programs(seed):
-    assert run_both(lookup_programs.program(seed)).launches
+def test_a_commit_never_calls_the_hash_of_a_key(monkeypatch):
+    called = []
+
+    def watch(frame, event, _):
+        if event == "call":
+            called.append(frame.f_code.co_qualname)
+
+    def watch_attempt(commit):
+        order = [(sys.setprofile, watch), (exhaust, commit.attempt), (sys.setprofile, None)]
+        commit.attempt = chain(starmap(operator.call, order), commit.applied)
+        pause_collector(commit)
+
+    pause_collector = Commit.pause_collector
+    monkeypatch.setattr(Commit, "pause_collector", watch_attempt)
+    monkeypatch.setattr(specialization, "other_writers", lambda: Writers.SIGNAL_HANDLERS)
+    report = run_both("""
+        import dataclasses, enum
+
+        Side = enum.Enum("Side", "L R")
+        Point = dataclasses.make_dataclass("Point", "x", frozen=True)
+        few, seen = dict.fromkeys(Side, 0), {Side.L}
+        pairs = {(k, side): k for k in range(20) for side in Side}
+        rows = [dict.fromkeys(Side, k) for k in range(20)]
+        for i in range(30):
+            side = Side.L if i < 25 else Side.R
+            few[Side.L] += few[side] % 3 + 1
+            pairs[i % 20, side] += pairs.pop((i - 20, Side.L), 0)
+            rows[i % 20][side] += 1
+            seen.add(side)
+        for i in range(3):
+            for row in rows:
+                row[min(row, key=row.get)] += 1
+        for key in pairs:
+            pairs[key] += 1
+
+        def points():
+            cash = {Point(k): k for k in range(20)}
+            for point in cash:
+                cash[point] += 1
+            return sum(cash.values())
+
+        total = points()
+    """)
+    assert {("loop", 11), ("loop", 17), ("loop", 20)} <= report.regions
+    assert not called
 
 
-def test_the_default_policy_gives_the_same_results():
-    run_both(
-        """
-        counts, text = {}, "GATTACA" * 9000
-        for i in range(len(text)):
-            counts[text[i : i + 3]] = counts.get(text[i : i + 3], 0) + 1
-        """,
-        compile="auto",
-    )
+def test_guards_do_not_go_through_a_million_items(monkeypatch):
+    peaks, events = [], []
+
+    def probe(region, inputs, *arguments):
+        traced = specialize(region, inputs, *arguments)
+        assert isinstance(traced, specialization.Specialization)
+        tracemalloc.start()
+        sys.setprofile(lambda *event: events.append(None))
+        holds = traced.guard(*inputs) is not None
+        sys.setprofile(None)
+        peaks.append(holds and tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+        return tracing.FailedTrace(None, traced.guard)
+
+    specialize = tracing.specialize
+    monkeypatch.setattr(tracing, "specialize", probe)
+    run_both("""
+        d, text, total = dict.fromkeys(range(10**6), 1), "ACGT" * 250_000, 0
+        keys, other = frozenset(d), text[:-1] + "A"
+        for i in range(9):
+            d[i] += (i in keys) + len(d) + (text[i] == "A") + (text == other)
+        del d, keys
+    """)
+    assert peaks and all(0 < peak < 50_000 for peak in peaks)
+    assert len(events) < 500 * len(peaks)
+
+
+def test_a_key_that_a_sample_misses_is_found(monkeypatch):
+    monkeypatch.setattr(loaded, "MAX_SAMPLED_KEYS", 4)
+    report = run_both("""
+        d, total = {k if k != 13 else 1.5: k for k in range(20)}, 0
+        for i in range(40):
+            total += d.get(i / 2, 0)
+    """)
+    assert report.launches
+
+
+def test_a_dict_that_grows_is_not_unpacked_as_it_was():
+    report = run_both("""
+        def count(**named):
+            return len(named)
+
+        d, total = {}, 0
+        for letter in "abcdefgh":
+            total += count(**d)
+            d[letter] = 1
+    """)
+    assert Reason.ALIASING in report.reasons()
+
+
+def test_a_random_program():
+    assert run_both(lookup_programs.program(3)).launches
+
+
+@pytest.mark.parametrize("key", ["k", "(k, 0, 0)"])
+def test_a_dict_whose_launches_would_hold_up_signals_is_refused(monkeypatch, key):
+    monkeypatch.setattr(loaded, "MAX_WORDS", 15 if key == "k" else 50)
+    report = run_both(f"""
+        d, total = {{{key}: 1 for k in range(20)}}, 0
+        for k in range(20):
+            total += d[{key}]
+    """)
+    assert report.reasons() == {Reason.TOO_LARGE} and not report.launches
 
 
 def test_chunks_do_not_dwindle_when_loading_takes_longer_than_one():

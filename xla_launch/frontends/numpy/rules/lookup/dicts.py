@@ -23,6 +23,7 @@ from xla_launch.frontends.numpy.rules.lookup.entries import (
     Part,
     is_present,
 )
+from xla_launch.frontends.numpy.rules.lookup.prehashed import stand_in
 from xla_launch.frontends.numpy.rules.lookup.tables import loaded, made
 from xla_launch.frontends.numpy.rules.lookup.tables.made import MadeTable
 from xla_launch.frontends.numpy.rules.lookup.tables.nested import Nested
@@ -106,7 +107,9 @@ def _slots(t: Trace, mapping: Value, key: Value) -> list[tuple[Condition, Slot]]
     options = [(holds, keys.constant(t, x)) for holds, x in values.options_of(key)]
     if any(constant is keys.VARYING for _, constant in options):
         return None
-    return [(holds, t.heap.slot("item", mapping, constant)) for holds, constant in options]
+    return [
+        (holds, t.heap.slot("item", mapping, stand_in(constant))) for holds, constant in options
+    ]
 
 
 def _load(t: Trace, slots: list[tuple[Condition, Slot]]) -> Value:
@@ -341,4 +344,4 @@ def _bool_of_view(t: Trace, view: View) -> Condition:
 def _in_view(t: Trace, view: View, item: Value) -> Condition:
     if view.part == "keys":
         return _contains(t, view.source, item)
-    return t.g.any_of(comparisons.matches(t, x, item) for x in iteration.unpack(t, view))
+    return comparisons.is_among(t, iteration.unpack(t, view), item)

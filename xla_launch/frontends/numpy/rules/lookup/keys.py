@@ -5,9 +5,8 @@ from __future__ import annotations
 import enum
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import reduce
-from types import NoneType
+from types import NoneType, WrapperDescriptorType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +27,6 @@ from xla_launch.native import _calls
 MAX_ITEMS = 16
 # A longer string is no key that a guard compares.
 MAX_KNOWN_LENGTH = 256
-_SAMPLED_KEYS = 1000
 _ADVICE = "use numbers, short strings or enum members as keys, or tuples of those, all of one form"
 
 
@@ -42,6 +40,13 @@ class Layout(NamedTuple):
     kind: type
     width: int = 1
     parts: tuple[Any, ...] = ()
+
+    @property
+    def has_members(self) -> bool:
+        """Whether a key may hold an enum member whose hash is Python code."""
+        if self.kind is tuple:
+            return any(part.has_members for part in self.parts)
+        return any(part is not None for part in self.parts)
 
 
 class Key(NamedTuple):
@@ -65,12 +70,12 @@ def kind_of(cls: Any) -> type | None:
 
 def _kinds(keys: Sequence[Any]) -> set[type | None]:
     first = type(keys[0])
-    return set(map(kind_of, [first] if _are_all(first, keys) else set(map(type, keys))))
+    return set(map(kind_of, [first] if are_all(first, keys) else set(map(type, keys))))
 
 
 def _columns(keys: Sequence[Any]) -> list[list[Any]]:
     """The items of tuples, position by position. It is a `ValueError` if their lengths differ."""
-    if not _are_all(tuple, keys):
+    if not are_all(tuple, keys):
         keys = [*map(tuple, map(tuple.__iter__, keys))]
     (count,) = set(map(len, keys))
     items: list[Any] = []
@@ -78,7 +83,7 @@ def _columns(keys: Sequence[Any]) -> list[list[Any]]:
     return [items[k::count] for k in range(count)]
 
 
-def _are_all(kind: type, keys: Sequence[Any]) -> bool:
+def are_all(kind: type, keys: Sequence[Any]) -> bool:
     tags = np.empty(len(keys), np.int8)
     _calls.tag_types(keys if type(keys) is list else [*keys], (kind,), tags)
     return not tags.any()
@@ -109,11 +114,11 @@ def layout_of(keys: Sequence[Any]) -> Layout:
 
 
 def layout_and_words(keys: Sequence[Any]) -> tuple[Layout, np.ndarray]:
-    """A layout for the keys, and their words in it. A sample of many mostly tells the layout."""
-    for sample in (keys[:: len(keys) // _SAMPLED_KEYS + 1], keys):
-        with suppress(ValueError):
-            return (layout := layout_of(sample)), encode(keys, layout)
-    raise unsupported()
+    """A layout for the keys, and their words in it."""
+    try:
+        return (layout := layout_of(keys)), encode(keys, layout)
+    except ValueError:
+        raise unsupported() from None
 
 
 def _of_objects(objects: Sequence[Any]) -> Layout:
@@ -232,6 +237,19 @@ def key_of(t: Trace, key: Value, layout: Layout) -> Key:
 def require_hashable(t: Trace, key: Value) -> None:
     """Refuse a key for which `hash` may raise, or run the user's code."""
     key_of(t, key, Layout(object))
+
+
+def is_hashed_natively(t: Trace, key: Value) -> bool:
+    """Whether the key is sure to be hashed and compared without any Python code."""
+    if isinstance(key, values.Gated):
+        return all(is_hashed_natively(t, x) for _, x in key.options)
+    cls = comparisons.type_of(key)
+    if not cls or (issubclass(cls, tuple) and not isinstance(key, values.TupleValue)):
+        return False
+    methods = (members.special_method(t, cls, name) for name in ("__eq__", "__hash__"))
+    items = key.items if isinstance(key, values.TupleValue) else ()
+    is_native = all(isinstance(x, WrapperDescriptorType) for x in methods)
+    return is_native and all(is_hashed_natively(t, item) for item in items)
 
 
 def _number(t: Trace, number: Value, kind: type) -> Key:

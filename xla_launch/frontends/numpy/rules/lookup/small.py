@@ -11,13 +11,10 @@ from typing import Any
 from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.lookup import keys
 from xla_launch.frontends.numpy.rules.lookup.entries import ConstantKeys
+from xla_launch.frontends.numpy.rules.lookup.prehashed import stand_in
 from xla_launch.frontends.numpy.state import paths
 from xla_launch.frontends.numpy.state.trace import Trace
-from xla_launch.frontends.numpy.symbolic.values import (
-    STORAGE,
-    HostValue,
-    Value,
-)
+from xla_launch.frontends.numpy.symbolic.values import STORAGE, HostValue, Value
 
 MAX_SEARCHED = paths.MAX_OPTIONS
 MAX_ITERATED = iteration.MAX_UNPACKED_ITEMS
@@ -33,7 +30,7 @@ class KnownKeys(ConstantKeys):
         self._holder = holder
 
     def value(self, t: Trace, key: Any) -> Value:
-        return paths.load(t, t.heap.slot("item", self._holder, key))
+        return paths.load(t, t.heap.slot("item", self._holder, stand_in(key)))
 
 
 def known_keys(t: Trace, holder: HostValue, most: int) -> KnownKeys | None:

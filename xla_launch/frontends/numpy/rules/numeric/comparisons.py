@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import enum
 import operator
+from collections.abc import Callable, Iterable
 from functools import partial
 from types import EllipsisType, NoneType
 from typing import Any, cast
@@ -51,6 +52,7 @@ _FAMILIES: dict[object, str] = {
     str.__eq__: "string", tuple.__eq__: "tuple", list.__eq__: "list",
     NoneType.__eq__: "object", object.__eq__: "object",
 }  # fmt: skip
+_INERT = (str.__eq__, NoneType.__eq__, object.__eq__)
 
 
 def type_of(value: Value) -> type | None:
@@ -138,7 +140,7 @@ def _compare_items(t: Trace, symbol: Any, a: Value, b: Value, depth: int) -> Val
         # Unlike a list, a tuple compares its items first, which may raise.
         if len(left) != len(right) and type_of(a) is list:
             return by_length
-        differs = t.g.any_of(t.g.negate(matches(t, x, y, depth + 1)) for x, y in pairs)
+        differs = _any_pair(t, pairs, lambda x, y: t.g.negate(matches(t, x, y, depth + 1)))
         differs = t.g.either(differs, len(left) != len(right))
         return t.scalar(differs if symbol is ast.NotEq else t.g.negate(differs), bool)
 
@@ -205,7 +207,38 @@ def contains(t: Trace, container: Value, item: Value) -> Condition:
         return cast(Condition, result)
     if type_of(container) is range:
         return _is_in_range(t, container, item)
-    return t.g.any_of(matches(t, option, item) for option in items_of(t, container))
+    return is_among(t, items_of(t, container), item)
+
+
+def is_among(t: Trace, options: Iterable[Value], item: Value) -> Condition:
+    return _any_pair(t, [(option, item) for option in options], partial(matches, t))
+
+
+def _any_pair(
+    t: Trace, pairs: Iterable[tuple[Value, Value]], holds: Callable[[Value, Value], Condition]
+) -> Condition:
+    """Whether the test holds for some pair. The script's `__eq__` runs only up to the first."""
+
+    def test(a: Value, b: Value) -> Value:
+        return t.scalar(holds(a, b), bool)
+
+    found: Condition = False
+    for a, b in pairs:
+        if _is_inert(a) and _is_inert(b):
+            found = t.g.either(found, holds(a, b))
+        else:
+            found = truth(t, paths.branch(t, found, partial(HostValue, True), partial(test, a, b)))
+    return found
+
+
+def _is_inert(value: Value) -> bool:
+    """Whether comparing the value is sure to have no effect, so that it needs no branch."""
+    if isinstance(value, values.Gated):
+        return all(_is_inert(x) for _, x in value.options)
+    if isinstance(value, TupleValue) and value.kind in (tuple, list):
+        return all(map(_is_inert, value.items))
+    kind = type_of(value)
+    return bool(number_kind(value) or (kind and kind.__eq__ in _INERT))
 
 
 def _is_in_range(t: Trace, numbers: Value, item: Value) -> Condition:

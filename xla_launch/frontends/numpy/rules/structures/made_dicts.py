@@ -14,7 +14,7 @@ from xla_launch.frontends.numpy.rules.access import containers, iteration
 from xla_launch.frontends.numpy.rules.definitions import filling
 from xla_launch.frontends.numpy.rules.lookup import keys
 from xla_launch.frontends.numpy.rules.lookup.entries import ConstantKeys, Found, Part, is_present
-from xla_launch.frontends.numpy.rules.lookup.tables import made
+from xla_launch.frontends.numpy.rules.lookup.tables import loaded, made
 from xla_launch.frontends.numpy.rules.lookup.tables.made import MadeTable
 from xla_launch.frontends.numpy.rules.lookup.tables.table import DICTS
 from xla_launch.frontends.numpy.rules.numeric import comparisons
@@ -28,6 +28,7 @@ from xla_launch.frontends.numpy.symbolic.emitter import Condition
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.protocols import implements
 from xla_launch.frontends.numpy.symbolic.refusal import (
+    aliasing,
     unstable_type,
     unsupported_type,
     would_raise,
@@ -81,6 +82,11 @@ def entries_of(t: Trace, mapping: Value) -> Fields:
     if isinstance(mapping, FixedDict):
         entries = mapping.entries(t)
     elif is_host(mapping, dict) and len(mapping.sample) <= MAX_ENTRIES:
+        if loaded.is_table(t, mapping):
+            raise aliasing(
+                "a dict is used with a key that varies, and is also unpacked with `**`",
+                "pass the dict itself",
+            )
         if not all(type(key) in (str, int) for key in mapping.sample):
             raise unsupported_type(
                 "a dict is copied whose keys are not strings or ints", "use it without a copy"

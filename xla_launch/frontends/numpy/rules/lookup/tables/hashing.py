@@ -63,7 +63,7 @@ def build(words: np.ndarray, rows: np.ndarray, heads: np.ndarray) -> None:
 
 
 class HashTable:
-    """The graph's side of a table. With `removed`, it passes over the entries marked there."""
+    """The graph's side of a table. With `removed`, the entries marked there count as absent."""
 
     def __init__(self, rows: Buffer, heads: Buffer, removed: Buffer | None) -> None:
         self.rows, self.heads, self._removed = rows, heads, removed
@@ -90,16 +90,14 @@ class HashTable:
 
     def _search(self, t: Trace, key: Key, base: Index) -> Index:
         g, ints = t.g, t.ints
-        rows, removed = t.contents(self.rows), self._removed and t.contents(self._removed)
-        offset = ints.add(base, 1)
+        rows, offset = t.contents(self.rows), ints.add(base, 1)
 
         def cell(k: Symbol, column: int) -> Symbol:
             return g.reshape(g.slice(rows, [k, column], [1, 1]), ())
 
         def is_other(k: Symbol) -> Any:
             differs = g.any_of(ints.differ(cell(k, i), x) for i, x in enumerate(key.words))
-            is_removed = bool(removed) and ints.differ(element(t, removed, k), 0)  # type: ignore[arg-type]
-            return g.both(ints.less(-1, k), g.either(differs, is_removed))
+            return g.both(ints.less(-1, k), differs)
 
         def follow(k: Symbol) -> list[Symbol]:
             # Links lead backwards. Saying so ends the search even after a failed check.
@@ -109,7 +107,12 @@ class HashTable:
         last = ints.subtract(element(t, t.contents(self.heads), self._bucket(t, key.words)), offset)
         first = ints.select(key.fits, ints.minimum(last, self._capacity - 1), -1)
         (found,) = emit_while(g, [g.symbol(first)], is_other, follow, _GUESSED_PROBES)
-        return ints.minimum(ints.maximum(found, -1), self._capacity - 1)
+        position = ints.minimum(ints.maximum(found, -1), self._capacity - 1)
+        if not self._removed:
+            return position
+        # This is the key's newest entry, so the search can stop there even if it was removed.
+        mark = element(t, t.contents(self._removed), position)
+        return ints.select(ints.differ(mark, 0), -1, position)
 
     def _bucket(self, t: Trace, words: Sequence[Index]) -> Index:
         g = t.g

@@ -2,32 +2,34 @@
 
 from __future__ import annotations
 
+import operator
 from typing import TYPE_CHECKING, Any
 
 from xla_launch.frontends.numpy.rules.heap import lists
 from xla_launch.frontends.numpy.rules.heap.lists import ListRef
 from xla_launch.frontends.numpy.rules.lookup import keys
 from xla_launch.frontends.numpy.rules.lookup.keys import Layout
+from xla_launch.frontends.numpy.rules.lookup.prehashed import Prehashed
 from xla_launch.frontends.numpy.rules.lookup.tables import snapshots
 from xla_launch.frontends.numpy.rules.lookup.tables.snapshots import Snapshot
 from xla_launch.frontends.numpy.rules.lookup.tables.table import DICTS, Plan, Storage, Table
+from xla_launch.frontends.numpy.state.tables.storage import Tables
 from xla_launch.frontends.numpy.state.trace import Trace, type_of
 from xla_launch.frontends.numpy.state.write_backs import WriteBack, WriteBacks
 from xla_launch.frontends.numpy.symbolic.emitter import INT
 from xla_launch.frontends.numpy.symbolic.hints import Restart
 from xla_launch.frontends.numpy.symbolic.integers import Index
-from xla_launch.frontends.numpy.symbolic.refusal import aliasing
-from xla_launch.frontends.numpy.symbolic.values import (
-    Buffer,
-    HostValue,
-    Value,
-)
+from xla_launch.frontends.numpy.symbolic.refusal import aliasing, too_large, unsupported_type
+from xla_launch.frontends.numpy.symbolic.values import Buffer, HostValue, Value
 
 if TYPE_CHECKING:
     from xla_launch.frontends.numpy.dispatch.transaction.outputs import Results
     from xla_launch.frontends.numpy.dispatch.transaction.rebuilding import Rebuilder
 
 MIN_CAPACITY = 16
+MAX_SAMPLED_KEYS = 10_000
+# Keys of so many words take a second to load. A launch must last as long, and signals wait for it.
+MAX_WORDS = 8_000_000
 
 
 class LoadedTable(Table):
@@ -37,6 +39,7 @@ class LoadedTable(Table):
         super().__init__(Storage(t, plan))
         self.source, self.kind = source, type(source.sample)
         self._snapshot = snapshots.take(t, source)
+        self._require_loadable(t, 1)
         self._is_changed = False
         t.part(WriteBacks).plans.append(self._write_back)
 
@@ -48,6 +51,14 @@ class LoadedTable(Table):
 
     def _size(self, t: Trace) -> HostValue:
         return t.guards.read(getattr, self._snapshot, HostValue("size"))
+
+    def _require_loadable(self, t: Trace, width: int) -> None:
+        most = HostValue(MAX_WORDS // max(width, 1))
+        if t.guards.pin(t.guards.read(operator.gt, self._size(t), most)):
+            raise too_large(
+                f"a {self.kind.__name__} has too many entries to copy for each launch",
+                "number the keys, and use an array",
+            )
 
     def count(self, t: Trace) -> Index:
         if self.plan.grows:
@@ -65,14 +76,29 @@ class LoadedTable(Table):
 
     def _first_layout(self, t: Trace, key: Value) -> Layout:
         own = self._snapshot.sample.keys
-        return keys.layout_and_words(own)[0] if own else keys.layout_for(t, key)
+        if not own:
+            return keys.layout_for(t, key)
+        # A launch checks all the keys, and has the region traced again if a sample has misled.
+        if len(own) > MAX_SAMPLED_KEYS and not t.part(Tables).schema.revisions:
+            # The longest word is seldom in a sample.
+            longest = [max(own, key=len)] if keys.are_all(str, own) else []
+            own = own[:: len(own) // MAX_SAMPLED_KEYS + 1] + longest
+        return keys.layout_and_words(own)[0]
 
     def _open(self, t: Trace, layout: Layout) -> list[Buffer]:
+        self._require_loadable(t, layout.width)
         return snapshots.load_hash_table(t, self._snapshot, layout, self.capacity(t))
 
     def _note_change(self, t: Trace) -> None:
         self._is_changed = True
         t.heap.changed_holders.add(id(self.source.sample))
+
+    def _allow_addition(self, layout: Layout) -> None:
+        if layout.has_members:
+            raise unsupported_type(
+                f"a {self.kind.__name__} gains a key with an enum member",
+                "use an `IntEnum`, or add all the keys before the loop",
+            )
 
     def _write_back(self, rebuilder: Rebuilder) -> WriteBack:
         t, outputs = rebuilder.t, rebuilder.outputs
@@ -88,10 +114,13 @@ class LoadedTable(Table):
         get_keys = rebuilder.getter(self.key_list(t)) if self.plan.grows else None
         get_values = rebuilder.getter(self.value_list(t)) if self.kind in DICTS else None
         get_marks = self.marks_getter(rebuilder)
+        has_members = bool(self.plan.layout and self.plan.layout.has_members)
 
         def write_back(results: Results) -> list[tuple[Any, ...]]:
             snapshot: Snapshot = get_snapshot(results)
             new_keys = get_keys(results) if get_keys else snapshot.keys
+            if has_members:
+                new_keys = [*map(Prehashed, snapshot.keys)]
             if get_values:
                 return snapshot.dict_changes(new_keys, get_values(results), get_marks(results))
             return snapshot.set_changes(new_keys, get_marks(results))

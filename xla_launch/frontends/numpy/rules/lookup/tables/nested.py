@@ -17,6 +17,7 @@ from xla_launch.frontends.numpy.rules.access import iteration
 from xla_launch.frontends.numpy.rules.heap import instances, lists
 from xla_launch.frontends.numpy.rules.lookup import keys, strings
 from xla_launch.frontends.numpy.rules.lookup.entries import Changeable, Found, Part, is_present
+from xla_launch.frontends.numpy.rules.lookup.prehashed import Prehashed, stand_in
 from xla_launch.frontends.numpy.rules.lookup.tables.table import DICTS, Plan
 from xla_launch.frontends.numpy.rules.numeric.operands import index_of
 from xla_launch.frontends.numpy.state import paths
@@ -83,7 +84,7 @@ class _Words(Accessor):
 
 
 class _Values(Accessor):
-    """The list of the values. Its argument tells whether the region assigns any."""
+    """The list of the values. Its argument is the layout of the keys, if the region assigns any."""
 
     def read(self, containers: Sequence[Any]) -> list[Any]:
         return [*map(list, map(dict.values, containers))]
@@ -94,7 +95,8 @@ class _Values(Accessor):
     def write_back(self, containers: Sequence[Any], found: Sequence[Any]) -> Iterator[Any] | None:
         if not self.argument:
             return None
-        return map(dict.update, containers, map(zip, [*map(list, containers)], found))
+        own = [[*(map(Prehashed, x) if self.argument.has_members else x)] for x in containers]
+        return map(dict.update, containers, map(zip, own, found))
 
 
 class _NestedPlan(Plan):
@@ -116,7 +118,7 @@ class Nested(Changeable):
 
     def _values(self, t: Trace) -> ListRef:
         self._plan.require(is_listed=True)
-        return self._list(t, _Values(self._plan.is_assigned))
+        return self._list(t, _Values(self._plan.layout if self._plan.is_assigned else None))
 
     def _columns(self, t: Trace, key: Value) -> list[tuple[Condition, _Entry]] | None:
         """The columns that the key may stand for, if it is one of a few constants."""
@@ -125,7 +127,7 @@ class Nested(Changeable):
         options = [(holds, keys.constant(t, x)) for holds, x in values.options_of(key)]
         if any(constant is keys.VARYING for _, constant in options):
             return None
-        return [(holds, _Entry(constant)) for holds, constant in options]
+        return [(holds, _Entry(stand_in(constant))) for holds, constant in options]
 
     def _position(self, t: Trace, key: Value) -> tuple[Condition, Index]:
         """Whether the key is present, and its position if so."""

@@ -115,6 +115,9 @@ class Table(Changeable):
     def _note_change(self, t: Trace) -> None:
         pass
 
+    def _allow_addition(self, layout: Layout) -> None:
+        """Refuse a new key of this layout, if a commit could not add it."""
+
     def size(self, t: Trace) -> Index:
         count, removals = self.count(t), self.storage.removals
         self._require_storage(t)
@@ -140,7 +143,7 @@ class Table(Changeable):
     def position(self, t: Trace, key: Value) -> Index:
         """The position of the key's entry, which is negative if it has none."""
         scope, position = self._visited.get(key, (None, 0))
-        if scope in t.scopes():
+        if scope in t.scopes() and keys.is_hashed_natively(t, key):
             return position
         hash_table, words = self._search(t, key)
         return hash_table.find(t, words, self.base(t))
@@ -200,8 +203,9 @@ class Table(Changeable):
         assert self.plan.layout
         if any(scope in self.storage.walks for scope in t.scopes()):
             raise _grows_in_loop()
-        self.storage.additions += 1
         layout = keys.widened(self.plan.layout, keys.layout_for(t, key))
+        self._allow_addition(layout)
+        self.storage.additions += 1
         self.plan.require(layout=layout)
         (hash_table, words), end = self._search(t, key), self.count(t)
         t.deopt_if(t.g.negate(words.fits), "the key is a NaN, or a very long string")
