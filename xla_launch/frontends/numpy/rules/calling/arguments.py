@@ -291,6 +291,20 @@ def _protected(make: Maker) -> Maker:
     return protected
 
 
+def split_arguments(
+    arguments: Sequence[Any], keywords: Sequence[str]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Split a flat list of arguments, of which the last go by these keywords."""
+    split = len(arguments) - len(keywords)
+    return tuple(arguments[:split]), dict(zip(keywords, arguments[split:], strict=True))
+
+
+def call_flat(function: Callable[..., Any], keywords: Sequence[str], flat: Sequence[Any]) -> Any:
+    """Call the function with a flat list of arguments."""
+    positional, named = split_arguments(flat, keywords)
+    return function(*positional, **named)
+
+
 def private_copy(array: np.ndarray) -> np.ndarray:
     """A writable copy with the same strides."""
     if array.flags.forc:

@@ -11,7 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xla_launch.frontends.numpy.rules.calling.arguments import Given, Maker, private_copy
+from xla_launch.frontends.numpy.rules.calling.arguments import (
+    Given,
+    Maker,
+    private_copy,
+    split_arguments,
+)
 from xla_launch.frontends.numpy.rules.calling.results import ResultType
 from xla_launch.frontends.pause import PAUSE
 from xla_launch.runtime.process.warning_filters import count_warning
@@ -44,11 +49,10 @@ class Invocation(NamedTuple):
         arguments = [make(given) for make in self.makers]
         if self.changes is not None:
             arguments[self.changes] = private_copy(arguments[self.changes])
-        split = len(arguments) - len(self.keywords)
-        named = dict(zip(self.keywords, arguments[split:], strict=False))
+        positional, named = split_arguments(arguments, self.keywords)
         PAUSE.depth += 1
         try:
-            result = self._context(given).copy().run(self.function, *arguments[:split], **named)
+            result = self._context(given).copy().run(self.function, *positional, **named)
         finally:
             PAUSE.depth -= 1
         for array, before in given.arrays:

@@ -8,7 +8,7 @@ from typing import Any
 
 from xla_launch.frontends.numpy.rules.access import stores
 from xla_launch.frontends.numpy.rules.calling import opaque, purity, trials
-from xla_launch.frontends.numpy.rules.calling.arguments import Arguments
+from xla_launch.frontends.numpy.rules.calling.arguments import Arguments, call_flat
 from xla_launch.frontends.numpy.rules.calling.invocation import Invocation
 from xla_launch.frontends.numpy.rules.calling.purity import PureFunction
 from xla_launch.frontends.numpy.rules.calling.results import ObjectType
@@ -145,9 +145,4 @@ def _deferred(
     """The object that a call returns. It may hold its arguments, so those must not change."""
     for value in given:
         opaque.freeze(t, value, f"`{pure.name}` has made an object of it")
-    function, split = pure.function, len(given) - len(keywords)
-
-    def build(arguments: Sequence[Any]) -> Any:
-        return function(*arguments[:split], **dict(zip(keywords, arguments[split:], strict=True)))
-
-    return Deferred(build, tuple(given), sample)
+    return Deferred(partial(call_flat, pure.function, keywords), tuple(given), sample)

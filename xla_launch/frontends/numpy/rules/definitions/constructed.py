@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from xla_launch.frontends.numpy.rules.calling import opaque
+from xla_launch.frontends.numpy.rules.calling.arguments import call_flat, split_arguments
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic.values import Deferred, Value, options_of
 
@@ -20,22 +22,19 @@ class Constructed(Deferred):
 
     @property
     def positional(self) -> tuple[Value, ...]:
-        return self.arguments[: len(self.arguments) - len(self.names)]
+        return split_arguments(self.arguments, self.names)[0]
 
     @property
     def keywords(self) -> dict[str, Value]:
-        return dict(zip(self.names, self.arguments[len(self.positional) :], strict=True))
+        return split_arguments(self.arguments, self.names)[1]
 
 
 def constructed(
     function: Callable[..., Any], args: Sequence[Value], keywords: Mapping[str, Value], sample: Any
 ) -> Constructed:
     """The result of a call that is certain to succeed, and to give an object like `sample`."""
-    split, names = len(args), tuple(keywords)
-
-    def build(arguments: Sequence[Any]) -> Any:
-        return function(*arguments[:split], **dict(zip(names, arguments[split:], strict=True)))
-
+    names = tuple(keywords)
+    build = partial(call_flat, function, names)
     return Constructed(build, (*args, *keywords.values()), sample, function, names)
 
 
