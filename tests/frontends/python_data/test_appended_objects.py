@@ -5,7 +5,6 @@ import pytest
 from tests.frontends.differential import compiled, run_both
 from tests.frontends.python_data import alias_programs
 from xla_launch.metrics.events import Reason
-from xla_launch.settings import Settings
 
 METROPOLIS = """
     rng = np.random.default_rng(1)
@@ -28,11 +27,6 @@ def test_a_chain_repeats_one_object_within_and_between_launches(monkeypatch):
     assert report.launches > 3 and report.compilations <= 2
     assert found["chain"][3] is found["start"] and found["chain"][-1] is found["theta"]
     assert 5 < len({*map(id, found["chain"])}) < 60
-
-
-def test_a_chain_is_the_same_under_the_default_policy():
-    found = run_both(METROPOLIS.format(steps=300), compile=Settings().compile).variables
-    assert len(found["chain"]) == 301
 
 
 def test_views_tuples_lists_and_selections_are_appended():

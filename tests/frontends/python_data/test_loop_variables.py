@@ -2,11 +2,13 @@
 
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from tests.frontends.differential import compiled, run_both
+from xla_launch.frontends.numpy.dispatch import tracing
 from xla_launch.frontends.numpy.dispatch.check import PendingCheck
 from xla_launch.frontends.numpy.dispatch.transaction.commit import Commit, exhaust
 from xla_launch.runtime.policy.check import agree
@@ -126,10 +128,58 @@ def test_a_loop_that_begins_with_its_exit():
                     return x, -n
                 x, n = x + 1.5, n - 1
             return x, n
-        out = []
+        class Counter:
+            def count(self, value):
+                self.n += 1
+            n, position = 0, property(None, count)
+        out, counter = [], Counter()
+        counter.n = 0
         for i in range(30):
             out.append((relax(np.ones(2), 4 / (i + 1), i % 7), climb(i % 8 * 1.0, i % 5)))
+            for counter.position in range(20):
+                if counter.n % 7 == 0:
+                    break
+                counter.n += i
         """)
+
+
+def test_a_string_comes_back_as_the_object_that_python_has():
+    compiled("""
+        RUN = "run"
+        state, word = "new", "".join(["r", "un"])
+        first, xs = word, np.arange(20.0)
+        for i in range(20):
+            if xs[i] > 5 and state != "run":
+                state = "run"
+            if xs[i] > 50 and word == "run":
+                word = "run"
+            xs[i] += word == state
+        are_same = state is RUN, word is first
+        """)
+
+
+@pytest.mark.parametrize(
+    ("update", "attempts"),
+    [
+        ("box.n += 1; box.v = 0.5 * box.v + j; d['a'] = d['a'] * 0.5", 1),
+        ("box.v = np.sqrt(box.v + 1); x = np.sqrt(x)", 2),
+    ],
+)
+def test_nested_loops_need_few_attempts(monkeypatch, update, attempts):
+    spy = mock.Mock(wraps=tracing._attempt)
+    monkeypatch.setattr(tracing, "_attempt", spy)
+    compiled(f"""
+        class Box:
+            pass
+        box, d, x, y = Box(), dict(a=np.ones(2)), np.ones(2), np.ones(2)
+        box.n, box.v = 0, np.ones(2)
+        for i in range(20):
+            y = y + 1
+            for j in range(20):
+                for k in range(20):
+                    {update}
+        """)
+    assert spy.call_count == attempts
 
 
 def test_a_refusal_names_the_variable():

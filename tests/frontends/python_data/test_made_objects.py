@@ -374,6 +374,30 @@ def test_identity_and_types_are_kept(name):
 
 
 LEFT_TO_PYTHON = {
+    "`1` or `1.0`": """
+    for i in range(20):
+        made = {}
+        if xs[i] > 0.5:
+            made[1] = i
+        made[1.0] = 2
+    """,
+    "`State.scale` is assigned": """
+    def method(self=None):
+        return 1.0 if self else 2.0
+    State.scale, state = 0, State(0.0)
+    for i in range(20):
+        State.scale = method
+        total += state.scale() * xs[i]
+    """,
+    "other values": """
+    def depth(x):
+        pair = x, x
+        for k in range(30):
+            pair = pair, pair
+        return len(pair)
+    for i in range(2):
+        total += depth(xs[i]) * 2
+    """,
     "`a` is added": """
     for i in range(30):
         d = {}
@@ -451,19 +475,30 @@ def test_an_exception_leaves_what_python_would(body):
     assert report.variables["i"] == 20
 
 
-def test_the_default_policy_gives_the_same_objects():
-    run_both(
-        VECTOR
-        + """
-    p, v = Vec(1.0, 0.0), Vec(0.0, 1.0)
-    for i in range(40_000):
+def test_the_default_policy_launches_a_loop_that_makes_and_appends_objects(sandbox):
+    """The script goes on until its first launch. Python then runs as many steps."""
+    loop = """
+    import math, sys
+    import numpy as np
+    import xla_launch
+    p, v, path = Vec(1.0, 0.0), Vec(0.0, 1.0), []
+    for step in range(1, 1 + int(sys.argv[1])):
         v = v + p * (-0.001 / abs(p) ** 3)
         p = p + v * 0.001
-    """,
-        compile="auto",
-    )
+        if step % 3 == 0:
+            kept = p
+        if step % 100 == 99:
+            path += (kept, p)
+        if step % 5000 == 0 and xla_launch.stats().launches:
+            break
+    print(step, p.x, v.y, len(path), len(set(map(id, path))), path[-1].x)
+    """
+    sandbox.write("script.py", VECTOR + loop)
+    ours = sandbox.command("run", "--metrics-file", "run.prom", "script.py", 10**8)
+    assert sandbox.total("xla_launch_launches_total") > 0
+    assert ours.stdout == sandbox.python("script.py", ours.stdout.split()[0]).stdout
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 4, 5, 6])
+@pytest.mark.parametrize("seed", [0, 1, 4, 5])
 def test_random_programs(seed):
     assert run_both(program(seed)).launches

@@ -10,6 +10,7 @@ import numpy as np
 
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
 from xla_launch.frontends.numpy.symbolic.frames import ControlPath, Slot
+from xla_launch.frontends.numpy.symbolic.hints import Pattern
 from xla_launch.frontends.numpy.symbolic.values import Buffer, Value
 from xla_launch.ops.builder import Symbol
 
@@ -40,6 +41,7 @@ class Scope:
 
     Its loop-carried values:
     - `open_variable`: makes a variable's phi node from its value before the loop.
+    - `expect_change`: takes the pattern that an inner loop needs for a variable with this value.
     - `variables`: the value, at the start of an iteration, of each variable read so far.
     - `phis`: the same for the contents of the buffers from outside the loop.
     - `written`: the current contents of each buffer that the body has written.
@@ -62,6 +64,7 @@ class Scope:
     is_launched_loop: bool = False
 
     open_variable: Callable[[Slot, Value], Value] = lambda slot, value: value
+    expect_change: Callable[[Slot, Value, Pattern], None] = lambda slot, value, pattern: None
     variables: dict[Slot, Value] = field(default_factory=dict)
     phis: dict[Buffer, Symbol] = field(default_factory=dict)
     written: dict[Buffer, Symbol] = field(default_factory=dict)

@@ -175,7 +175,12 @@ class Structure(Compound):
     def _make_room(self, t: Trace, key: Hashable) -> None:
         """Refuse a field that may be new, if its place among the others is not certain."""
         keys = list(self.fields)
-        later = keys[keys.index(key) + 1 :] if key in self.fields else ()
+        own, *later = keys[keys.index(key) :] if key in self.fields else [key]
+        if own is not key and repr(own) != repr(key):
+            raise unstable_type(
+                f"{describe(self)} gets the key `{own}` or `{key}`, depending on the data",
+                "write equal keys with one type",
+            )
         is_last = all(self.read(t, other) is UNBOUND for other in later)
         is_regular = t.scope is self.scope or is_in_every_iteration(t, self.scope)
         if not (is_last and is_regular) or self in self.shared.iterated:

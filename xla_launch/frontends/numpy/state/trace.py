@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
     from xla_launch.settings import Settings
 
 MAX_STEPS = 10_000
+# The most values inside one. A shared one counts each time, since the tracer visits it each time.
+MAX_PARTS = 10_000
 
 Part = TypeVar("Part")
 
@@ -353,7 +356,13 @@ class Trace:
     def note_kept(self, value: Value) -> None:
         """Record that a variable or an object refers to the value from now on."""
         self.keeps += 1
-        if any(isinstance(x, values.IterableValue) and not x.kind for x in values.parts(value)):
+        parts = [*islice(values.parts(value), MAX_PARTS + 1)]
+        if len(parts) > MAX_PARTS:
+            raise refusal.too_large(
+                f"{values.describe(value)} leads to more than {MAX_PARTS} other values",
+                "keep the numbers in arrays, and no references to earlier results",
+            )
+        if any(isinstance(x, values.IterableValue) and not x.kind for x in parts):
             raise refusal.unsupported_type(
                 "an iterator is kept in a variable",
                 "write it in the `for` statement, or make a list of it",

@@ -306,21 +306,19 @@ def options_of(value: Value) -> tuple[tuple[Condition, Value], ...]:
 
 def parts(value: Value) -> Iterator[Value]:
     """Yield the value and every value inside it."""
-    yield value
-    if isinstance(value, TupleValue):
-        for item in value.items:
-            yield from parts(item)
-    elif isinstance(value, Gated):
-        for _, option in value.options:
-            yield from parts(option)
-    elif isinstance(value, Method):
-        yield from parts(value.receiver)
-    elif isinstance(value, Deferred):
-        for argument in value.arguments:
-            yield from parts(argument)
-    elif isinstance(value, Compound):
-        for item in value.inner:
-            yield from parts(item)
+    pending = [value]
+    while pending:
+        yield (part := pending.pop())
+        if isinstance(part, TupleValue):
+            pending += reversed(part.items)
+        elif isinstance(part, Gated):
+            pending += (option for _, option in reversed(part.options))
+        elif isinstance(part, Method):
+            pending.append(part.receiver)
+        elif isinstance(part, Deferred):
+            pending += reversed(part.arguments)
+        elif isinstance(part, Compound):
+            pending += reversed(part.inner)
 
 
 def buffers_in(value: Value) -> list[Buffer]:

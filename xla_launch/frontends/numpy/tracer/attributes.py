@@ -61,7 +61,7 @@ def put(t: Trace, holder: Value, name: str, value: Value) -> None:
     def assign(option: Value) -> None:
         cls = _assignable_class(t, option, name)
         if isinstance(option, HostValue) and issubclass(cls, type):
-            t.store(_writable_class_slot(t, option, name), value)
+            t.store(_writable_class_slot(t, option, name, value), value)
         elif cls is ModuleType or has_one_of(t, cls, "__setattr__", _PLAIN_STORES):
             put_plainly(t, option, name, value)
         else:
@@ -248,11 +248,13 @@ def _number_slot(t: Trace, *where: HostValue) -> Slot | None:
     return t.heap.slot("member", owner, name)
 
 
-def _writable_class_slot(t: Trace, holder: HostValue, name: str) -> Slot:
+def _writable_class_slot(t: Trace, holder: HostValue, name: str, value: Value) -> Slot:
     cls = t.guards.require_identity(holder).sample
     slot = _number_slot(t, HostValue(cls), HostValue(name), values.NONE)
     is_plain = _may_change(cls) and has_one_of(t, type(cls), "__setattr__", (type.__setattr__,))
-    if not (slot and slot.holder == id(cls) and is_plain):
+    # Anything else may be a descriptor, such as a function, which changes how it is looked up.
+    is_number = all(values.number_kind(x) or values.is_none(x) for _, x in values.options_of(value))
+    if not (slot and slot.holder == id(cls) and is_plain and is_number):
         raise unsupported_type(
             f"`{cls.__name__}.{name}` is assigned, and is not a number in the class's own body",
             "keep it in an instance or in a variable",

@@ -33,6 +33,7 @@ from xla_launch.frontends.numpy.tracer import (
     names,
     special_methods,
 )
+from xla_launch.frontends.numpy.tracer.loop_state import guesses
 
 _MAKING_LISTS = (ast.List, ast.ListComp, ast.BinOp, ast.Call, ast.Subscript)
 # These may go on reading a container after their expression has ended.
@@ -44,7 +45,7 @@ def evaluate(t: Trace, frame: Frame, node: ast.expr) -> Value:
     if isinstance(node, ast.Name):
         return _checked(t, node, names.load(t, frame, node.id))
     if isinstance(node, ast.Constant):
-        return HostValue(node.value)
+        return HostValue(_as_compiled(node.value))
     outer, t.call = t.call, partial(calls.call, t, frame, node)
     iterated = t.part(Structures).iterated
     count = len(iterated)
@@ -57,6 +58,13 @@ def evaluate(t: Trace, frame: Frame, node: ast.expr) -> Value:
     if isinstance(node, _MAKING_LISTS):
         return made_lists.made(t, (frame.call_path, node), value)
     return value
+
+
+def _as_compiled(literal: object) -> object:
+    """Return the object that Python has for a literal. It interns a string that is like a name."""
+    if type(literal) is str and literal.isascii() and f"_{literal}".isidentifier():
+        return sys.intern(literal)
+    return literal
 
 
 def evaluate_to_keep(t: Trace, frame: Frame, node: ast.expr) -> Value:
@@ -88,15 +96,16 @@ def _evaluate(t: Trace, frame: Frame, node: ast.expr) -> Value:
             operands = evaluate_all(t, frame, (node.left, node.right))
             return operators.apply(t, type(node.op), *operands, since=since)
         case ast.Subscript():
-            return calls.subscript(
-                t, frame, node, *evaluate_all(t, frame, (node.value, node.slice))
-            )
+            container, index = evaluate_all(t, frame, (node.value, node.slice))
+            with guesses.reading(t, node, index):
+                return calls.subscript(t, frame, node, container, index)
         case ast.Slice():
             bounds = node.lower, node.upper, node.step
             return SliceValue(*(evaluate(t, frame, x) if x else values.NONE for x in bounds))
         case ast.Attribute():
-            holder = evaluate(t, frame, node.value)
-            return _checked(t, node, attributes.get(t, holder, names.mangled(frame, node.attr)))
+            holder, name = evaluate(t, frame, node.value), names.mangled(frame, node.attr)
+            with guesses.reading(t, node, name):
+                return _checked(t, node, attributes.get(t, holder, name))
         case ast.Call():
             return call(t, frame, node)
         case ast.JoinedStr():

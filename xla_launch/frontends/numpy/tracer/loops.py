@@ -21,7 +21,7 @@ from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.refusal import NeedsPeeling, Refused, too_large
 from xla_launch.frontends.numpy.symbolic.values import PREVIOUS, IterableValue, Value, options_of
 from xla_launch.frontends.numpy.tracer import expressions, generators, names, statements
-from xla_launch.frontends.numpy.tracer.loop_state import fuel
+from xla_launch.frontends.numpy.tracer.loop_state import fuel, guesses
 from xla_launch.frontends.numpy.tracer.loop_state.carries import LoopState
 from xla_launch.frontends.numpy.tracer.loop_state.variables import Variables
 from xla_launch.metrics.events import Reason
@@ -235,10 +235,10 @@ class LoopTracer:
         scope.has_fixed_trips = isinstance(count, int) and not ends_early(self.node)
         state = LoopState(t, scope)
         jumps = Jumps(self.kind)
-        bound = sorted(summary_of(self.node).bound)
-        assigned = {names.slot_of(t, self.frame, name) for name in bound}
+        bound = guesses.assigned_names(self.node)
+        assigned = {names.slot_of(t, self.frame, name): bound[name] for name in bound}
         variables = Variables(state, t.hints.patterns.setdefault(self.key, {}), assigned)
-        scope.open_variable = variables.open
+        scope.open_variable, scope.expect_change = variables.open, variables.expect_change
         g.enter_body()
         t.scope, t.path = scope, ControlPath(True, {})
         try:
@@ -325,6 +325,8 @@ def _leading_exit(node: LoopNode) -> ast.If | None:
     first = node.body[0]
     if not isinstance(first, ast.If) or first.orelse or len(node.body) == 1:
         return None
+    if isinstance(node, ast.For) and not isinstance(node.target, ast.Name):
+        return None  # Rotation assigns the target twice, which a setter would notice.
     leaves = isinstance(first.body[-1], ast.Break | ast.Return)
     is_plain = not summarize([first]).has(
         ast.For, ast.While, ast.Continue, ast.NamedExpr, ast.Yield

@@ -71,10 +71,10 @@ def _matches(
         case ast.MatchOr(alternatives) if not summary_of(pattern).bound:
             return each([(x, subject) for x in alternatives], until=True)
         case ast.MatchSequence(parts) if not any(isinstance(x, ast.MatchStar) for x in parts):
-            kind = comparisons.type_of(subject)
-            if kind in values.STORAGE or kind in (str, type(None)):
+            options = [(x, comparisons.type_of(x)) for _, x in values.options_of(subject)]
+            if all(kind in values.STORAGE or kind in (str, type(None)) for _, kind in options):
                 return False
-            if not isinstance(subject, TupleValue) and kind not in (list, tuple):
+            if not all(isinstance(x, TupleValue) or kind in (list, tuple) for x, kind in options):
                 raise _not_compiled(pattern)
             items = iteration.unpack(t, subject)
             return len(items) == len(parts) and each([*zip(parts, items, strict=True)], until=False)

@@ -31,6 +31,7 @@ from xla_launch.frontends.numpy.tracer import (
     patterns,
     special_methods,
 )
+from xla_launch.frontends.numpy.tracer.loop_state import guesses
 from xla_launch.graph import Location
 from xla_launch.ownership import is_our_file
 
@@ -70,10 +71,12 @@ def run(t: Trace, frame: Frame, body: Sequence[ast.stmt]) -> None:
 def _statement(t: Trace, frame: Frame, node: ast.stmt) -> None:
     match node:
         case ast.Assign():
+            guesses.note_update(t, node)
             value = expressions.evaluate_to_keep(t, frame, node.value)
             for target in node.targets:
                 assign(t, frame, target, value)
         case ast.AugAssign():
+            guesses.note_update(t, node)
             _augmented(t, frame, node)
         case ast.AnnAssign():
             _annotated(t, frame, node)
@@ -214,10 +217,13 @@ def _augmented(t: Trace, frame: Frame, node: ast.AugAssign) -> None:
     elif isinstance(target, ast.Attribute):
         holder = expressions.evaluate(t, frame, target.value)
         name = names.mangled(frame, target.attr)
-        attributes.put(t, holder, name, updated(attributes.get(t, holder, name)))
+        with guesses.reading(t, target, name):
+            current = attributes.get(t, holder, name)
+        attributes.put(t, holder, name, updated(current))
     else:
         container, index = expressions.evaluate_all(t, frame, (target.value, target.slice))
-        current = containers.get(t, container, index)
+        with guesses.reading(t, target, index):
+            current = containers.get(t, container, index)
         result = updated(current, is_copy=isinstance(container, ArrayValue))
         containers.put(t, container, index, result)
 

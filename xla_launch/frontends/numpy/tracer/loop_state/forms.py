@@ -137,8 +137,7 @@ def position_among(t: Trace, value: Value, objects: Mapping[int, Value]) -> Symb
     The guard finds it anew for each launch, so that all of them share one specialization.
     """
     hosts = {k: x for k, x in objects.items() if isinstance(x, HostValue)}
-    literals = {x.sample: k for k, x in hosts.items() if _is_literal(x)}
-    known = (HostValue(literals), HostValue(tuple(hosts)), *hosts.values())
+    known = (HostValue(tuple(hosts)), *hosts.values())
     if not isinstance(value, HostValue) or _key_of(*(x.sample for x in (value, *known))) is None:
         return None
     key = t.guards.read(_key_of, value, *known)
@@ -146,13 +145,8 @@ def position_among(t: Trace, value: Value, objects: Mapping[int, Value]) -> Symb
     return t.number(key, varying=True)
 
 
-def _key_of(
-    value: object, literals: dict[str, int], keys: tuple[int, ...], *objects: object
-) -> int | None:
-    for key, x in zip(keys, objects, strict=True):
-        if x is value:
-            return key
-    return literals.get(value) if type(value) is str else None
+def _key_of(value: object, keys: tuple[int, ...], *objects: object) -> int | None:
+    return next((key for key, x in zip(keys, objects, strict=True) if x is value), None)
 
 
 class _Read(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
@@ -18,12 +18,12 @@ from xla_launch.frontends.numpy.symbolic.hints import Pattern, Restart, Variants
 from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.refusal import Refused, unstable_type
 from xla_launch.frontends.numpy.symbolic.values import PREVIOUS, Gated, HostValue, Value
-from xla_launch.frontends.numpy.tracer.loop_state import phis
+from xla_launch.frontends.numpy.tracer.loop_state import guesses, phis
 from xla_launch.frontends.numpy.tracer.loop_state.buffer_swaps import BufferSwaps
 from xla_launch.frontends.numpy.tracer.loop_state.carries import LoopState
 from xla_launch.frontends.numpy.tracer.loop_state.live_outs import LiveOut, LiveOuts
 from xla_launch.frontends.numpy.tracer.loop_state.origins import Origins
-from xla_launch.frontends.numpy.tracer.loop_state.patterns import arrays_of, kinds_of
+from xla_launch.frontends.numpy.tracer.loop_state.patterns import arrays_of
 from xla_launch.frontends.numpy.tracer.loop_state.phis import ArrayPhi, Phi
 
 # A variable that holds more of the script's instances than this refers to them through a table.
@@ -41,7 +41,7 @@ class Variables:
     """
 
     def __init__(
-        self, state: LoopState, patterns: dict[object, Pattern], assigned: Collection[Slot]
+        self, state: LoopState, patterns: dict[object, Pattern], assigned: Mapping[Slot, bool]
     ) -> None:
         self._state = state
         self._patterns = patterns
@@ -52,10 +52,22 @@ class Variables:
 
     def open(self, slot: Slot, entry: Value) -> Value:
         """Make the slot's phi from its value before the loop, and return what the body reads."""
-        guess = kinds_of(entry) if slot in self._assigned else None
+        guess = guesses.guess(self._state.t, slot, entry, self._assigned)
         phi = phis.open_phi(self._state, entry, self._patterns.get(slot.stable_key, guess))
         self._phis[slot] = phi
         return phi.value
+
+    def expect_change(self, slot: Slot, value: Value, pattern: Pattern) -> None:
+        """Adopt an inner loop's pattern for a variable that was taken not to change here."""
+        phi = self._phis.get(slot)
+        if phi and phi.pattern is None and values.same(phi.value, value):
+            self._learn(slot, pattern)
+
+    def _learn(self, slot: Slot, pattern: Pattern) -> None:
+        """Keep a pattern for the next attempt. A plain one also serves the loops around this."""
+        self._patterns[slot.stable_key] = pattern
+        if _is_plain(pattern) and (outer := self._state.scope.parent):
+            outer.expect_change(slot, self._phis[slot].entry, pattern)
 
     def close(self, is_live: Callable[[Slot], bool], may_peel: bool) -> None:
         """Close the phis and add the live-outs, on the path that reaches the end of the body."""
@@ -121,7 +133,7 @@ class Variables:
                         "append the values to a list",
                     )
             if pattern != phi.pattern:
-                self._patterns[slot.stable_key] = pattern
+                self._learn(slot, pattern)
                 changed = True
         if changed:
             raise Restart
@@ -209,6 +221,13 @@ def _naming(slot: Slot) -> Iterator[None]:
 
 def _is_by_reference(phi: Phi) -> bool:
     return isinstance(phi.pattern, Variants) and phi.pattern.by_reference
+
+
+def _is_plain(pattern: Pattern) -> bool:
+    """Whether it covers only numbers, arrays of a fixed shape, and tuples of those."""
+    if isinstance(pattern, tuple):
+        return all(map(_is_plain, pattern))
+    return pattern is None or pattern == "array" or isinstance(pattern, frozenset)
 
 
 def _nesting(pattern: Pattern) -> int:
