@@ -333,6 +333,13 @@ def test_a_dict_whose_launches_would_hold_up_signals_is_refused(monkeypatch, key
     assert report.reasons() == {Reason.TOO_LARGE} and not report.launches
 
 
+def test_a_slow_first_load_leaves_the_trial_long_enough_to_repay_the_next():
+    chunks = ChunkSizer(1, 10**9, unit_seconds=1e-7, launch_seconds=0.5)
+    chunks.limit_first_chunk(plain_unit_seconds=2e-6)
+    chunks.ran(trips := chunks.next_chunk(0, None), 3.0, is_trial=True)
+    assert chunks.next_chunk(0, None) == trips == 500_000
+
+
 def test_chunks_do_not_dwindle_when_loading_takes_longer_than_one():
     chunks = ChunkSizer(1, 10**9, unit_seconds=1e-6, launch_seconds=0.5)
     for _ in range(20):

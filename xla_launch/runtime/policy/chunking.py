@@ -52,6 +52,8 @@ class ChunkSizer:
         # The estimate may be far too low, so the first launch is short.
         first = self._trial_seconds / cost_model.MAX_CHUNK_GROWTH / unit_seconds
         self._size = max(int(first), 1) if is_adaptive else self._fixed_size
+        # The fewest iterations on which a trial is fair to a launch's fixed cost.
+        self._repaying = 1
         # The iteration of the last side exit, its distance from the one before, and that distance
         # again if it is taken to repeat.
         self._last_exit = -1
@@ -70,8 +72,8 @@ class ChunkSizer:
         """
         if self._is_adaptive and plain_unit_seconds:
             fitting = int(cost_model.LAUNCH_CHUNK_SECONDS / plain_unit_seconds)
-            repaying = int(2 * self._launch_seconds / plain_unit_seconds)
-            self._size = max(min(self._size, fitting), repaying, 1)
+            self._repaying = max(int(2 * self._launch_seconds / plain_unit_seconds), 1)
+            self._size = max(min(self._size, fitting), self._repaying)
 
     def next_chunk(self, position: int, remaining: int | None) -> int:
         """The iterations to launch from `position`. Zero leaves the next one to Python."""
@@ -102,7 +104,9 @@ class ChunkSizer:
         if not self._is_adaptive:
             self._size = self._fixed_size
         elif seconds > self._target_seconds:
-            self._size = _resized(size, seconds, self._target_seconds)
+            # A first launch may be slow only because it has built a hash table.
+            least = min(self._repaying, size) if is_trial else 1
+            self._size = max(_resized(size, seconds, self._target_seconds), least)
         else:
             target = self._trial_seconds if is_trial else self._target_seconds
             self._size = max(self._size, _resized(size, seconds, target))
