@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import dropwhile
 from typing import TYPE_CHECKING, Literal, get_args
 
 from xla_launch.metrics.events import Reason, Refusal, RegionRecord
@@ -81,6 +82,8 @@ class Account:
         self._others: dict[object, Place] = {}
         self._running: defaultdict[Place, set[RegionRecord]] = defaultdict(set)
         self._sampled_in: defaultdict[RegionRecord, float] = defaultdict(float)
+        self._ran_in_compiled: set[RegionRecord] = set()
+        self._called_back: dict[Place, Line] = {}
         self.is_sampled = samples is not None
         self.parts: dict[Part, float] = dict.fromkeys(PARTS, 0.0)
         self.saved_seconds = _saved_seconds(snapshot)
@@ -93,9 +96,13 @@ class Account:
             self._share_out(samples)
         for place, regions in self._running.items():
             assert place.block
-            place.cause = causes.left_alone(place.block, [*regions], place.seconds, settings)
+            caller = self._called_back.get(place)
+            place.cause = causes.left_alone(
+                place.block, [*regions], place.seconds, settings, caller
+            )
         self.seconds = sum(self.parts.values())
-        refused = _without_repeats([*self._refused.values()], self.is_sampled)
+        refused = [x for region, x in self._refused.items() if not self._is_moot(region, x)]
+        refused = _without_repeats(refused, self.is_sampled)
         places = [*refused, *self._others.values()]
         self.places = sorted(places, key=lambda place: -place.seconds)
 
@@ -104,6 +111,11 @@ class Account:
         if region is None or _SIDE_EXITS in region.kind:
             return region.plain_seconds if region else 0.0
         return max(region.plain_seconds, self._sampled_in[region])
+
+    def _is_moot(self, region: RegionRecord | None, place: Place) -> bool:
+        """Whether a region was refused only by itself, and compiled as a part of one around it."""
+        is_partly_compiled = place.is_partly_compiled or place.compiled_inside
+        return region in self._ran_in_compiled and not (place.seconds or is_partly_compiled)
 
     def _refused_places(self) -> Iterator[tuple[RegionRecord | None, Place]]:
         """A place for each refused region, and one for the refusals that belong to no region."""
@@ -136,8 +148,10 @@ class Account:
                 self._add_overhead(stack.activity, times.seconds)
             else:
                 self._add(self._place_of(stack, times.is_waiting), stack, times.seconds)
-                for region in {*self._running_regions(stack)}:
+                regions = self._running_regions(stack)
+                for region in {*regions}:
                     self._sampled_in[region] += times.seconds
+                self._ran_in_compiled.update(dropwhile(lambda x: x not in self._compiled, regions))
         timed = _launch_seconds(self._snapshot)
         unplaced = sum(x for region, x in timed.items() if region not in executables or not region)
         executing = sum(
@@ -215,6 +229,8 @@ class Account:
             return self._other("libraries", None, causes.LONG_OPERATION, line)
         place = self._other("python", block, None)
         self._running[place].update(running)
+        if len(stack.lines) > 1 and stack.lines[-2].callee and not block.repeats:
+            self._called_back[place] = stack.lines[-2]
         return place
 
     def _judged_place(self, running: list[RegionRecord]) -> Place | None:

@@ -63,11 +63,16 @@ def in_compiled_code(region: RegionRecord) -> Cause:
 
 
 def left_alone(
-    block: Block, regions: Sequence[RegionRecord], seconds: float, settings: Settings
+    block: Block,
+    regions: Sequence[RegionRecord],
+    seconds: float,
+    settings: Settings,
+    caller: Line | None,
 ) -> Cause:
     """The cause for a block that was neither compiled nor refused.
 
     `regions` are those in it and around it that were running, and `seconds` is its time.
+    `caller` is the line in whose library call the block was called back, if it was.
     """
     stages = {region.stage for region in regions}
     own = [x for x in regions if x.file == block.file and _overlap(x, block)]
@@ -82,18 +87,24 @@ def left_alone(
         return Cause("it had ended before its compiled code was ready", advice)
     if "traced" in stages:
         return Cause("it can be compiled, but too little of it was left for that to pay", _TRY_IT)
-    return _timed(own, seconds) if own else _without_hook(block)
+    return _timed(own, seconds, caller) if own else _without_hook(block)
 
 
-def _timed(regions: Sequence[RegionRecord], seconds: float) -> Cause:
+def _timed(regions: Sequence[RegionRecord], seconds: float, caller: Line | None) -> Cause:
     """The cause for code that has a hook, and was never traced."""
     timed = max(regions, key=lambda region: region.plain_seconds)
     if not timed.plain_runs:
         advice = "run it without a debugger, and outside `outside_compilation` and `disable`"
         return Cause("compiling was paused while it ran", advice)
     if timed.plain_seconds < min(SAMPLED_VISIT_SECONDS * timed.plain_runs, seconds / 2):
+        detail = "each run of it is too short to gain by itself"
+        if caller:
+            advice = (
+                f"only a loop of your own in place of `{caller.callee}` can be compiled with it"
+            )
+            return Cause(f"{detail}, and `{caller.callee}` of {caller.package} calls it", advice)
         advice = "call it from a `for` loop in a function, which is then compiled as a whole"
-        return Cause("each run of it is too short to gain by itself", advice)
+        return Cause(detail, advice)
     if seconds < 2 * FIRST_TRACE_SECONDS:
         return Cause("it ran too briefly for compiling to pay", _TRY_IT)
     return Cause("it ran too few times, or in too short stretches, to be tried", _TRY_IT)

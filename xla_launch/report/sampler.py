@@ -29,6 +29,7 @@ LATE_SECONDS = 0.15
 WAITING_SHARE = 0.1
 # Beyond this many stacks, a new one keeps only its innermost line.
 MAX_STACKS = 20_000
+_NEVER_COLLECT = 2**31 - 2
 _THREAD_IDS = attrgetter("_ident", "_native_id")
 
 # Picks the frames that are the script's, or None while it is not running at all.
@@ -102,15 +103,17 @@ class Sampler:
             if profiler:
                 continue
             self._lock.acquire()
-            was_collecting = gc.isenabled()
-            gc.disable()  # A collection would run the script's finalizers on this thread.
+            # A collection would run the script's finalizers on this thread. The script may run
+            # meanwhile, and would take `gc.disable` for its own doing, or have its own undone.
+            threshold = gc.get_threshold()[0]
+            gc.set_threshold(_NEVER_COLLECT)
             try:
                 self._sample()
             except Exception:  # An audit hook may forbid reading frames.
                 self._is_stopped = True
             finally:
-                if was_collecting:
-                    gc.enable()
+                if gc.get_threshold()[0] == _NEVER_COLLECT:
+                    gc.set_threshold(threshold)
                 self._lock.release()
             self._choose_interval()
 

@@ -137,3 +137,19 @@ class BlockSite(Site):
         if run and run.check:
             run.check.returned(value)
         return value
+
+
+class BodySite(BlockSite):
+    """The site of a loop's body. It is off until the loop meets items that it cannot split."""
+
+    _is_awake = False
+
+    def start_afresh(self) -> None:
+        super().start_afresh()
+        self._is_awake = False
+        self.switch(on=False)
+
+    def wake(self) -> None:
+        if not self._is_awake:
+            self._is_awake = True
+            self.switch(on=True)

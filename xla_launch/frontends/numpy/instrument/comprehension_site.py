@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -66,8 +67,8 @@ class ComprehensionSite(LoopSite):
         if self._collection.use == "keyed":
             self.policy.leave_to_python()
 
-    def begin(self, iterable: Any, cells: Cells) -> tuple[tuple[Any, list[Items]]]:
-        """Start a display. Return what adds an item to it, and the items for Python to run.
+    def begin(self, iterable: Any, cells: Cells) -> Iterator[tuple[Any, list[Items]]]:
+        """Start a display. Give what adds an item to it, and the items for Python to run.
 
         Those come in a list, so that no variable in a traceback keeps their generator open.
         """
@@ -77,12 +78,13 @@ class ComprehensionSite(LoopSite):
             add = getattr(result, add_one)
             if self.session.settings.check:
                 add = partial(_add_and_note, add, made)
-            if (chunks := self._split(iterable, cells, made)) is None:
-                items: Items = islice(iterable, None)
-            else:
-                items = chain.from_iterable(_pieces(chunks, made, getattr(result, add_many), None))
             hand_over: Items = filter(None, map(_FINISHED.results.append, [result]))
-            return ((add, [chain(items, hand_over)]),)
+            if not self.is_available():
+                whole = map(chain, _opened(iterable), [hand_over])
+                return zip([add], map(list, zip(whole, strict=True)), strict=False)
+            opening, chunks = self._split(iterable, cells, made)
+            items = chain.from_iterable(_pieces(chunks, made, getattr(result, add_many), None))
+            return chain(opening, [(add, [chain(items, hand_over)])])
         except BaseException as error:
             hide_our_frames(error)
             raise
@@ -93,34 +95,37 @@ class ComprehensionSite(LoopSite):
 
     def stream(
         self, consumer: object, generate: Callable[[Any], Items], iterable: Any, cells: Cells
-    ) -> Items:
-        """Return what `consumer` is to get in place of the generator `generate(iterable)`."""
+    ) -> Iterator[Items]:
+        """Give what `consumer` is to get in place of the generator `generate(iterable)`."""
         try:
+            if consumer is not _GENUINE[self._collection.consumer] or not self.is_available():
+                return map(generate, _opened(iterable))
             made: list[Any] = []
-            is_genuine = consumer is _GENUINE[self._collection.consumer]
-            if not is_genuine or (chunks := self._split(iterable, cells, made)) is None:
-                return generate(islice(iterable, None))
+            opening, chunks = self._split(iterable, cells, made)
             if self.session.settings.check:
                 generate = partial(_generate_and_note, generate, made)
-            return chain.from_iterable(_pieces(chunks, made, None, generate))
+            return chain(opening, [chain.from_iterable(_pieces(chunks, made, None, generate))])
         except BaseException as error:
             hide_our_frames(error)
             raise
 
-    def _split(self, iterable: Any, cells: Cells, made: list[Any]) -> Iterator[Chunk] | None:
-        """Return the chunks of one run, whose commits add to `made`. None if it has no timing."""
-        if not self.is_available():
-            return None
-        cursor = cursor_for(iterable, self._expression)
+    def _split(self, iterable: Any, cells: Cells, made: list[Any]) -> tuple[Items, Iterable[Chunk]]:
+        """Return an empty iterator to exhaust first, and the chunks, whose commits add to `made`.
+
+        The former calls any `__iter__` of the script's, which is to see the hook as its caller.
+        """
+        cursor = cursor_for(iterable, self._expression, sys._getframe(2).f_globals)
         if cursor is None:
+            boxed: list[Items] = []
+            opening = filter(None, map(boxed.append, _opened(iterable)))
             if self.policy.always:
-                return None
-            return self._as_written([islice(iterable, None)], type(iterable).__name__)
+                return opening, zip([None], boxed, strict=False)
+            return opening, self._as_written(boxed, type(iterable).__name__)
         is_short = cursor.total is not None and cursor.total < cost_model.MIN_FORCED_ITEMS
         if self.policy.always and is_short:
-            return iter([(None, cursor.take(cost_model.MIN_FORCED_ITEMS))])
+            return (), [(None, cursor.take(cost_model.MIN_FORCED_ITEMS))]
         cursor.description = "collected", cursor.description, made
-        return self._chunks(cursor, cells)
+        return (), self._chunks(cursor, cells)
 
     def find(
         self, frame: FrameType, cells: Cells, description: Any, visit: Visit, may_trace: bool = True
@@ -136,8 +141,13 @@ class ComprehensionSite(LoopSite):
         return None
 
 
+def _opened(iterable: Any) -> Iterator[Items]:
+    """Give one iterator over the iterable, which is made only then."""
+    return map(islice, [iterable], [None])
+
+
 def _pieces(
-    chunks: Iterator[Chunk],
+    chunks: Iterable[Chunk],
     made: list[Any],
     add_many: Callable[[Items], None] | None,
     generate: Callable[[Any], Items] | None,

@@ -79,7 +79,7 @@ class IteratorCursor(Cursor):
         # A chain never asks again an iterator that has ended.
         self._iterator = chain(iterator)
         self.description, self.total = description, None if total == ENDLESS else total
-        self._sources = sources or Sources()
+        self._sources = sources or Sources({})
 
     def take(self, count: int) -> Iterable[Any]:
         self.position += count
@@ -122,8 +122,13 @@ class ProgressBarCursor(IteratorCursor):
         deque(islice(self._iterator, count), 0)
 
 
-def cursor_for(iterable: Any, expression: ast.expr | None) -> Cursor | None:
-    """A cursor for the value of a loop's `expression`, or None if it cannot be split up."""
+def cursor_for(
+    iterable: Any, expression: ast.expr | None, variables: dict[str, Any]
+) -> Cursor | None:
+    """A cursor for the value of a loop's `expression`, or None if it cannot be split up.
+
+    `variables` are the loop's globals.
+    """
     if iterable is FOREVER:
         return Cursor()
     if type(iterable) is range:
@@ -133,7 +138,7 @@ def cursor_for(iterable: Any, expression: ast.expr | None) -> Cursor | None:
         return ProgressBarCursor(iter(iterable), ("items", items), len(items))
     if cursor := _index_cursor(iterable):
         return cursor
-    iterator, sources = iter(iterable) if is_collection(iterable) else iterable, Sources()
+    iterator, sources = iter(iterable) if is_collection(iterable) else iterable, Sources(variables)
     description = sources.describe(iterator, expression)
     if description is None or not sources.totals:
         return None
@@ -165,7 +170,7 @@ def _index_cursor(iterable: Any) -> Cursor | None:
         return None
     counter = iter(range(prod(shape)))
     iterable._iter = map(itemgetter(0), zip(iterable._iter, counter, strict=False))
-    sources = Sources()
+    sources = Sources({})
     sources.describe(counter, None)
     return IteratorCursor(iterable._iter, ("indices", shape), prod(shape), sources)
 

@@ -40,12 +40,12 @@ finally:
 
 # The display stays empty, since no call that adds an item is true. The site has the real one.
 _DISPLAY = """(
-    {left} for __xla_add__, __xla_items__ in {site}.begin(None, {cells}) if __xla_add__(){right}
+    {left} for __xla_add__, __xla_items__ in [*{site}.begin(None, {cells})] if __xla_add__(){right}
     or {site}.take()
 )"""
 _BRACKETS = {ast.ListComp: ("[0", "]"), ast.SetComp: ("{0", "}"), ast.DictComp: ("{0: 0", "}")}
 # Python runs each chunk of the items in a generator of its own.
-_STREAM = "{site}.stream(None, lambda {chunk}: {chunk}, None, {cells})"
+_STREAM = "[*{site}.stream(None, lambda {chunk}: {chunk}, None, {cells})].pop()"
 STREAM_PARAMETER = "__xla_chunk__"
 
 
@@ -94,7 +94,8 @@ def comprehension_hook(
     if isinstance(node, ast.GeneratorExp):
         assert consumer
         text = _STREAM.format(site=site, chunk=STREAM_PARAMETER, cells=cells)
-        hooked = start = cast(ast.Call, _expression(text, place))
+        hooked = _expression(text, place)
+        start = _starred_call(hooked)
         generate = cast(ast.Lambda, start.args[1])
         clauses = [ast.comprehension(first.target, generate.body, first.ifs, 0), *others]
         generate.body = ast.copy_location(ast.GeneratorExp(node.elt, clauses), node)
@@ -105,7 +106,7 @@ def comprehension_hook(
     either = cast(ast.BoolOp, _expression(text, place))
     display = ast.copy_location(cast(ast.ListComp, either.values[0]), node)
     (opening,) = display.generators
-    cast(ast.Call, opening.iter).args[0] = first.iter
+    _starred_call(opening.iter).args[0] = first.iter
     add = cast(ast.Call, opening.ifs.pop())
     add.args = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
     ast.copy_location(add, add.args[0] if sys.version_info >= (3, 12) else node)
@@ -113,6 +114,10 @@ def comprehension_hook(
     *outer, last = ast.comprehension(first.target, items, first.ifs, 0), *others
     display.generators += [*outer, ast.comprehension(last.target, last.iter, [*last.ifs, add], 0)]
     return _if_on(either, node, marker)
+
+
+def _starred_call(code: ast.expr) -> ast.Call:
+    return cast(ast.Call, next(x.value for x in ast.walk(code) if isinstance(x, ast.Starred)))
 
 
 def _if_on(hooked: ast.expr, written: ast.expr, marker: str) -> ast.expr:

@@ -9,7 +9,7 @@ import ast
 import gc
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import chain, islice, repeat
 from math import comb, perm, prod
 from operator import is_, length_hint
@@ -57,13 +57,14 @@ def is_collection(value: Any) -> bool:
 
 
 class Sources:
-    """The innermost iterators that a description has found.
+    """The innermost iterators that a description has found, for a loop with these `variables`.
 
     - `counted`: those that tell how many items they have left.
     - `totals`: how many items each has at first, beginning with those.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, variables: Mapping[str, Any]) -> None:
+        self._variables = variables
         self.counted: list[Iterator[Any]] = []
         self.totals: list[int] = []
         self._keyed: list[tuple[Any, Any]] = []
@@ -76,7 +77,10 @@ class Sources:
         for iterator, view in self._keyed:
             if length_hint(iterator) != len(view) - position:
                 return False
-            left = iterator.__reduce__()[1][0]
+            try:
+                left = iterator.__reduce__()[1][0]
+            except RuntimeError:  # Python raises this too, but only after the last item.
+                return False
             expected: Iterator[Any] = islice(view, position, None)
             if type(iterator).__name__ == "dict_itemiterator":
                 left, expected = chain.from_iterable(left), chain.from_iterable(expected)
@@ -89,7 +93,7 @@ class Sources:
         kind = type(iterator)
         if kind in (enumerate, zip):
             state = iterator.__reduce__()[1]
-            codes = _arguments(expression, kind.__name__)
+            codes = self._arguments(expression, kind)
             inner = [self.describe(x, next(codes)) for x in (state if kind is zip else state[:1])]
             if any(part is None for part in inner):
                 return None
@@ -98,13 +102,32 @@ class Sources:
             return None
         if kind.__module__ == "itertools":
             # These do not tell how far they are, so nothing but the loop may hold one.
-            return self._of_itertools(iterator) if _calls(expression, kind.__name__) else None
+            return self._of_itertools(iterator) if self._makes(expression, kind) else None
         description = self._of_builtin(iterator) if kind.__module__ == "builtins" else None
         if description is None or any(iterator is x for x in self.counted):
             return None
         self.totals.insert(len(self.counted), length_hint(iterator))
         self.counted.append(iterator)
         return description
+
+    def _makes(self, expression: ast.expr | None, kind: type) -> bool:
+        """Whether the expression calls the class. A name that is no global must be its own."""
+        variables = self._variables
+        match expression:
+            case ast.Call(ast.Name(name)):
+                return variables[name] is kind if name in variables else name == kind.__name__
+            case ast.Call(ast.Attribute(ast.Name(module), name)) if name == kind.__name__:
+                if module in variables:
+                    return variables[module] is sys.modules.get(kind.__module__)
+                return module == kind.__module__
+        return False
+
+    def _arguments(self, expression: ast.expr | None, kind: type) -> Iterator[ast.expr | None]:
+        """Yield the code of each argument, if the expression plainly calls the class, then None."""
+        if isinstance(expression, ast.Call) and self._makes(expression, kind):
+            has_star = any(isinstance(x, ast.Starred) for x in expression.args)
+            yield from () if has_star else expression.args
+        yield from repeat(None)
 
     def _of_builtin(self, iterator: Any) -> Any:
         name = type(iterator).__name__
@@ -128,8 +151,8 @@ class Sources:
     def _of_itertools(self, iterator: Any) -> Any:
         name = type(iterator).__name__
         if name == "count":
-            numbers = gc.get_referents(iterator)
-            if not all(type(x) is int or x is type(iterator) for x in numbers):
+            numbers = [x for x in gc.get_referents(iterator) if x is not type(iterator)]
+            if not all(type(x) is int and abs(x) <= ENDLESS for x in numbers):
                 return None
             start, step, *_ = *map(int, repr(iterator)[len("count(") : -1].split(",")), 1
             if not 0 < abs(step) < 100 or abs(start) > ENDLESS:
@@ -159,18 +182,3 @@ def _simplified(pool: tuple[Any, ...]) -> range | list[Any]:
         if pool == tuple(counted):
             return counted
     return list(pool)
-
-
-def _calls(expression: ast.expr | None, name: str) -> bool:
-    match expression:
-        case ast.Call(ast.Name(called) | ast.Attribute(_, called)):
-            return called == name
-    return False
-
-
-def _arguments(expression: ast.expr | None, name: str) -> Iterator[ast.expr | None]:
-    """Yield the code of each argument, if the expression calls `name` plainly, and then None."""
-    if isinstance(expression, ast.Call) and _calls(expression, name):
-        has_star = any(isinstance(x, ast.Starred) for x in expression.args)
-        yield from () if has_star else expression.args
-    yield from repeat(None)

@@ -22,6 +22,7 @@ from xla_launch.runtime.process.signals import reraise_later, script_traceback
 if TYPE_CHECKING:
     from xla_launch.frontends.numpy.dispatch.dispatcher import Match
     from xla_launch.frontends.numpy.dispatch.frames import Cells
+    from xla_launch.frontends.numpy.instrument.block_site import BodySite
     from xla_launch.frontends.numpy.source.source_map import Region
     from xla_launch.runtime.session import Session
 
@@ -34,6 +35,8 @@ class LoopSite(Site):
     _unit_seconds = 1.0
     # How many frames lie between the generator of the chunks and the hook's, with the latter.
     _hook_depth = 1
+    # The site of the body alone, for when the loop goes over something that cannot be split.
+    body_site: BodySite | None = None
 
     def __init__(self, region: Region, session: Session) -> None:
         super().__init__(region, session)
@@ -44,11 +47,17 @@ class LoopSite(Site):
         self._ends_early = isinstance(loop, LoopNode) and ends_early(loop)
         self._expression = loop.iter if isinstance(loop, ast.For) else None
 
+    def start_afresh(self) -> None:
+        super().start_afresh()
+        self._refused_kind: str | None = None
+
     def drive(self, iterable: Any, cells: Cells) -> Iterable[Chunk]:
         """Split one run of the loop into chunks. `cells` closes over the frame's cells."""
         if not self.is_available():
             return ((None, iterable),)
-        if (cursor := cursor_for(iterable, self._expression)) is None:
+        if (cursor := cursor_for(iterable, self._expression, sys._getframe(1).f_globals)) is None:
+            if self.body_site:
+                self.body_site.wake()
             return self._as_written([iterable], type(iterable).__name__, cells)
         return self._chunks(cursor, cells)
 
@@ -66,9 +75,7 @@ class LoopSite(Site):
                 self.hook_policy.ran_plain(None, seconds, seconds, 1)
                 self.hook_policy.visited(seconds)
                 if self.policy.is_hot:
-                    detail = f"the loop goes over a {kind}"
-                    advice = "make a list or a plain array of its items before the loop"
-                    self.policy.refuse(Reason.UNSUPPORTED_TYPE, detail, advice)
+                    self._refuse_items(kind)
             if self.policy.is_hot and self.session.wants_reasons and not self.region.collection:
                 self.survey_body(sys._getframe(self._hook_depth), cells)
         except GeneratorExit:
@@ -79,6 +86,13 @@ class LoopSite(Site):
                 return
             error.__traceback__ = script_traceback(error)
             raise
+
+    def _refuse_items(self, kind: str) -> None:
+        if kind == self._refused_kind and not self.policy.may_launch:
+            return self.policy.count_fallback(Reason.UNSUPPORTED_TYPE)
+        self._refused_kind = kind
+        advice = "make a list or a plain array of its items before the loop"
+        self.policy.refuse(Reason.UNSUPPORTED_TYPE, f"the loop goes over a {kind}", advice)
 
     def _chunks(self, cursor: Cursor, cells: Cells) -> Iterator[Chunk]:
         """Launch from each position where a specialization fits, and run Python from the rest."""

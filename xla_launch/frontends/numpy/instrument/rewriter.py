@@ -9,10 +9,10 @@ import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, cast
 
 from xla_launch.frontends.numpy.instrument import hooks
-from xla_launch.frontends.numpy.instrument.block_site import BlockSite
+from xla_launch.frontends.numpy.instrument.block_site import BlockSite, BodySite
 from xla_launch.frontends.numpy.instrument.comprehension_site import ComprehensionSite
 from xla_launch.frontends.numpy.instrument.loop_site import LoopSite
 from xla_launch.frontends.numpy.instrument.site import Site
@@ -184,8 +184,8 @@ class _HookRewriter:
         if hooked and (
             isinstance(node, ast.For) or (isinstance(node, ast.While) and not node.orelse)
         ):
-            region, marker = self._add_site("loop", [node], owner)
-            body = self._loop_body(node, owner, depth + 2)
+            region, marker = self._add_site("loop", [node], owner, LoopSite)
+            body = self._loop_body(node, cast(LoopSite, self.sites[marker]), owner, depth + 2)
             orelse = self.block(node.orelse, owner, depth, True)
             hook = hooks.loop_hook(region, marker, body, orelse)
             is_copyable = not summarize([*node.body, *node.orelse]).has(*_NEVER_COPIED)
@@ -221,7 +221,7 @@ class _HookRewriter:
         if collection is None:
             return node
         statement = ast.copy_location(ast.Expr(collection.node), collection.node)
-        region, marker = self._add_site("loop", [statement], owner, collection)
+        region, marker = self._add_site("loop", [statement], owner, ComprehensionSite, collection)
         if isinstance(node, ast.Call):
             hook = hooks.comprehension_hook(region, marker, node.args[0], node.func)  # type: ignore[arg-type]
             return syntax.replaced(node, args=[hook, *node.args[1:]])
@@ -246,7 +246,7 @@ class _HookRewriter:
         return node
 
     def _loop_body(
-        self, loop: syntax.LoopNode, owner: Definition | None, depth: int
+        self, loop: syntax.LoopNode, site: LoopSite, owner: Definition | None, depth: int
     ) -> list[ast.stmt]:
         """The body with its hooks. It is a region if the loop may go over a generator."""
         is_region = (
@@ -257,7 +257,8 @@ class _HookRewriter:
         )
         if not is_region or depth >= MAX_HOOK_DEPTH:
             return self._with_runs(loop.body, owner, depth)
-        region, marker = self._add_site("statements", loop.body, owner)
+        region, marker = self._add_site("statements", loop.body, owner, BodySite)
+        site.body_site = cast(BodySite, self.sites[marker])
         body = self._with_runs(loop.body, owner, depth + 1)
         return hooks.block_hook(region, marker, body, depth, self.check)
 
@@ -283,12 +284,12 @@ class _HookRewriter:
         kind: source_map.RegionKind,
         statements: list[ast.stmt],
         owner: Definition | None,
+        site: type[Site] = BlockSite,
         collection: Collection | None = None,
     ) -> tuple[Region, str]:
         """Make a region and its site. The string constant stands for the site until `_link`."""
         region = Region(kind, statements, owner, self.file, self.switches[owner], collection)
         marker = f"\0xla-launch site {len(self.sites)}"
-        site = ComprehensionSite if collection else LoopSite if kind == "loop" else BlockSite
         self.sites[marker] = site(region, self.session)
         return region, marker
 
@@ -300,9 +301,9 @@ def _may_be_foreign(statement: ast.stmt) -> bool:
 
 
 def _may_make_generator(node: ast.expr) -> bool:
-    """Guess whether an expression gives something that a loop cannot split into chunks."""
+    """Guess whether an expression may give something that a loop cannot split into chunks."""
     if not isinstance(node, ast.Call):
-        return isinstance(node, ast.GeneratorExp)
+        return isinstance(node, ast.GeneratorExp | ast.Name | ast.Attribute)
     name = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
     if name in ("enumerate", "tqdm", "zip"):
         return any(map(_may_make_generator, node.args))

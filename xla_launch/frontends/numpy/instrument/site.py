@@ -20,7 +20,7 @@ from xla_launch.metrics.events import Reason, RegionRecord
 from xla_launch.runtime.policy.budget import overhead, plain_clock
 from xla_launch.runtime.policy.hook_overhead import HookPolicy
 from xla_launch.runtime.policy.regions import RegionPolicy
-from xla_launch.runtime.policy.visits import Visit
+from xla_launch.runtime.policy.visits import RUNNING, Visit
 from xla_launch.runtime.process.collector import collector_paused
 from xla_launch.runtime.process.signals import is_from_script
 from xla_launch.runtime.session import Session
@@ -29,6 +29,9 @@ if TYPE_CHECKING:
     from xla_launch.frontends.numpy.dispatch.dispatcher import Dispatcher, Match
     from xla_launch.frontends.numpy.dispatch.frames import Cells
     from xla_launch.frontends.numpy.source.source_map import Region
+
+# Inside more running regions than this, one that is among them runs as written.
+MAX_NESTED_VISITS = 32
 
 
 class _Dispatching(threading.local):
@@ -94,6 +97,11 @@ class Site:
     def is_available(self) -> bool:
         """Whether a launch may stand in for the code now. A debugger must see every line run."""
         is_paused = PAUSE.depth or THREAD.is_dispatching or is_watched()
+        if len(visits := RUNNING.visits) > MAX_NESTED_VISITS:
+            # The policy walks through all the visits, which a deep recursion cannot afford.
+            is_paused = is_paused or any(
+                x.region is self.policy for x in visits[:MAX_NESTED_VISITS]
+            )
         return self.session.enabled and not is_paused
 
     def find(

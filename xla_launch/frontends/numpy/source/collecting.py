@@ -74,9 +74,11 @@ def _may_keep(code: ast.AST, variables: set[str]) -> bool:
     """Whether a closure over one of the variables may outlive its item, and see a later value."""
     nodes, used_at_once = [*ast.walk(code)], set[ast.AST]()
     for call in nodes:
-        if isinstance(call, ast.Call) and getattr(call.func, "id", None) in CONSUMERS:
+        if isinstance(call, ast.Call) and (use := CONSUMERS.get(getattr(call.func, "id", ""))):
             used_at_once.update(call.args[:1] if len(call.args) == 1 else [])
-            used_at_once.update(x.value for x in call.keywords if x.arg == "key")
+            used_at_once.update(
+                x.value for x in call.keywords if x.arg == "key" and use == "ordered"
+            )
     closures = (x for x in nodes if isinstance(x, ast.Lambda | ast.GeneratorExp))
     read = (x for closure in closures if closure not in used_at_once for x in ast.walk(closure))
     return any(isinstance(x, ast.Name) and x.id in variables for x in read)

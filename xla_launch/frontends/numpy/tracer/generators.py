@@ -7,6 +7,7 @@ from closing it, since no `yield` may have a `try` or a `with` around it.
 from __future__ import annotations
 
 import ast
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from functools import reduce
 
@@ -15,6 +16,7 @@ from xla_launch.frontends.numpy.rules.access.slicing import MAX_BOUND
 from xla_launch.frontends.numpy.rules.definitions import lazy
 from xla_launch.frontends.numpy.rules.numeric import operands
 from xla_launch.frontends.numpy.rules.sequences import iterators
+from xla_launch.frontends.numpy.rules.sequences.lists import length_of
 from xla_launch.frontends.numpy.source import generator_syntax, syntax
 from xla_launch.frontends.numpy.source.source_map import Definition
 from xla_launch.frontends.numpy.state import paths
@@ -30,6 +32,7 @@ from xla_launch.frontends.numpy.symbolic.frames import (
     Jumps,
 )
 from xla_launch.frontends.numpy.symbolic.generators import Generator
+from xla_launch.frontends.numpy.symbolic.integers import Index
 from xla_launch.frontends.numpy.symbolic.values import NONE, PREVIOUS, HostValue, Value
 from xla_launch.frontends.numpy.tracer import calls, expressions, names, statements
 
@@ -39,10 +42,18 @@ Consumer = Callable[[Value], Sequence[ControlPath]]
 # A hidden local of a generator that has not started. As a closure, it keeps its free variables.
 _UNSTARTED = ".unstarted"
 _BROKE = ".broke"
+_RIGID = (dict, defaultdict, Counter, set, deque, *map(type, ({}.keys(), {}.values(), {}.items())))
 
 
 class _Consumers(dict[Frame, Consumer]):
     """The consumer of each generator that is running, by the generator's frame."""
+
+    def __init__(self, t: Trace) -> None:
+        pass
+
+
+class _FirstSizes(dict[Frame, tuple[Value, Index]]):
+    """The dict, set or deque of each generator expression, with its size when that was made."""
 
     def __init__(self, t: Trace) -> None:
         pass
@@ -68,6 +79,8 @@ def evaluate(t: Trace, frame: Frame, node: ast.GeneratorExp) -> Generator:
     paths.distribute(t, lambda option: iterators.require_iterable(t, option), first)
     function = generator_syntax.as_function(node)
     own = frame.nested(t.scope.depth, node, function, function.local_names)
+    if _must_keep_its_size(first):
+        t.part(_FirstSizes)[own] = first, length_of(t, first)
 
     def counted() -> values.IterableValue:
         _start(t, own)
@@ -88,7 +101,17 @@ def evaluate(t: Trace, frame: Frame, node: ast.GeneratorExp) -> Generator:
     return make(t, own, first, counted if is_counted else None)
 
 
+def _must_keep_its_size(iterable: Value) -> bool:
+    """Whether Python raises if it has grown or shrunk since its iterator was made."""
+    if isinstance(iterable, HostValue):
+        return type(iterable.sample) in _RIGID
+    return isinstance(iterable, values.Compound) and iterable.kind in _RIGID
+
+
 def _start(t: Trace, frame: Frame) -> None:
+    if sized := t.part(_FirstSizes).get(frame):
+        iterable, size = sized
+        t.deopt_if(t.ints.differ(length_of(t, iterable), size), "what it goes over has changed")
     if not isinstance(t.path.slots.pop(frame.local(_UNSTARTED), None), Closure):
         raise refusal.unsupported_type(
             "a generator is used more than once, or is made outside the loop that uses it",
