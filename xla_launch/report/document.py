@@ -215,10 +215,13 @@ def _status(cluster: ClusterRecord) -> str:
 
 
 def _main_library_call(place: Place) -> dict[str, Any] | None:
-    """The library function that has much of a place's time, if there is one."""
+    """The library function that has much of a place's time, if there is one.
+
+    NumPy's are left out. They release the GIL, so one short call can get all of a loop's samples.
+    """
     calls = Counter[str]()
     for line, seconds in place.lines.items():
-        if line.callee:
+        if line.callee and line.package != "numpy":
             calls[causes.in_library(line).detail] += seconds
     for detail, seconds in calls.most_common(1):
         if seconds >= NAMED_LIBRARY_SHARE * place.seconds:

@@ -20,6 +20,7 @@ from xla_launch.frontends.numpy.rules.sequences.lists import length_of
 from xla_launch.frontends.numpy.source import generator_syntax, syntax
 from xla_launch.frontends.numpy.source.source_map import Definition
 from xla_launch.frontends.numpy.state import paths
+from xla_launch.frontends.numpy.state.structures import Structure, Structures
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import protocols, refusal, values
 from xla_launch.frontends.numpy.symbolic.emitter import Condition
@@ -42,6 +43,7 @@ Consumer = Callable[[Value], Sequence[ControlPath]]
 # A hidden local of a generator that has not started. As a closure, it keeps its free variables.
 _UNSTARTED = ".unstarted"
 _BROKE = ".broke"
+# Python raises if one of these has grown or shrunk since its iterator was made.
 _RIGID = (dict, defaultdict, Counter, set, deque, *map(type, ({}.keys(), {}.values(), {}.items())))
 
 
@@ -52,11 +54,16 @@ class _Consumers(dict[Frame, Consumer]):
         pass
 
 
-class _FirstSizes(dict[Frame, tuple[Value, Index]]):
-    """The dict, set or deque of each generator expression, with its size when that was made."""
+class _Opened:
+    """What generators will go over, with the sizes when they were made, by their frames.
+
+    - `rigid`: a generator expression's dict, set or deque.
+    - `structures`: the lists and dicts of fixed size over which some iterator was open.
+    """
 
     def __init__(self, t: Trace) -> None:
-        pass
+        self.rigid: dict[Frame, tuple[Value, Index]] = {}
+        self.structures: dict[Frame, list[tuple[Structure, int]]] = {}
 
 
 def make(
@@ -68,6 +75,7 @@ def make(
     """Return the generator for the frame of a call, in which the arguments are bound."""
     assert frame.definition
     t.store(frame.local(_UNSTARTED), Closure(frame.definition.node, frame, {}))
+    t.part(_Opened).structures[frame] = [(x, len(x.fields)) for x in t.part(Structures).iterated]
     return Generator(frame, first_iterable, _unpack, counted)
 
 
@@ -79,8 +87,8 @@ def evaluate(t: Trace, frame: Frame, node: ast.GeneratorExp) -> Generator:
     paths.distribute(t, lambda option: iterators.require_iterable(t, option), first)
     function = generator_syntax.as_function(node)
     own = frame.nested(t.scope.depth, node, function, function.local_names)
-    if _must_keep_its_size(first):
-        t.part(_FirstSizes)[own] = first, length_of(t, first)
+    if _class_of(first) in _RIGID:
+        t.part(_Opened).rigid[own] = first, length_of(t, first)
 
     def counted() -> values.IterableValue:
         _start(t, own)
@@ -101,15 +109,22 @@ def evaluate(t: Trace, frame: Frame, node: ast.GeneratorExp) -> Generator:
     return make(t, own, first, counted if is_counted else None)
 
 
-def _must_keep_its_size(iterable: Value) -> bool:
-    """Whether Python raises if it has grown or shrunk since its iterator was made."""
-    if isinstance(iterable, HostValue):
-        return type(iterable.sample) in _RIGID
-    return isinstance(iterable, values.Compound) and iterable.kind in _RIGID
+def _class_of(value: Value) -> type | None:
+    if isinstance(value, HostValue):
+        return type(value.sample)
+    return value.kind if isinstance(value, values.Compound) else None
 
 
 def _start(t: Trace, frame: Frame) -> None:
-    if sized := t.part(_FirstSizes).get(frame):
+    opened = t.part(_Opened)
+    for structure, first_size in opened.structures.get(frame, ()):
+        if len(structure.fields) != first_size:
+            raise refusal.varying_shape(
+                "a list or a dict changes its length while a generator waits to go over it",
+                "make the generator where it is used",
+            )
+        t.part(Structures).iterated.append(structure)
+    if sized := opened.rigid.get(frame):
         iterable, size = sized
         t.deopt_if(t.ints.differ(length_of(t, iterable), size), "what it goes over has changed")
     if not isinstance(t.path.slots.pop(frame.local(_UNSTARTED), None), Closure):
@@ -310,26 +325,39 @@ class _Zipped(values.Compound):
     kind = zip
 
     def __init__(self, t: Trace, iterables: Sequence[Value]) -> None:
-        self._parts = [iteration.iterable_of(t, x) for x in iterables]
-        if any(isinstance(part, iteration.Computed) for part in self._parts):
+        # A list may grow or shrink between two items, so it is looked at anew for each.
+        self._sources = [x if _is_list(x) else iteration.iterable_of(t, x) for x in iterables]
+        is_open = any(isinstance(x, values.IterableValue) and not x.kind for x in iterables)
+        if is_open or any(isinstance(x, iteration.Computed) for x in self._sources):
             raise refusal.unsupported_type(
-                "a generator is zipped with another iterator that computes its items",
-                "make a list of one of the two",
+                "a generator is zipped with another iterator", "make a list of one of the two"
             )
-        self.has_only_ranges = all(part.kind is range for part in self._parts)
-        self._count = reduce(t.ints.minimum, [MAX_BOUND, *(part.count for part in self._parts)])
+        self.has_only_ranges = all(getattr(x, "kind", None) is range for x in self._sources)
 
     def length(self, t: Trace) -> Value:
-        return t.scalar(self._count, int)
+        return t.scalar(self._parts(t)[1], int)
 
     def item(self, t: Trace, position: Value) -> Value:
-        k = t.ints.minimum(operands.index_of(t, position), t.ints.subtract(self._count, 1))
+        parts, count = self._parts(t)
+        k = t.ints.minimum(operands.index_of(t, position), t.ints.subtract(count, 1))
         k = t.ints.maximum(k, 0)  # Ranges of ints must hold on the paths that are not taken too.
-        if not (isinstance(k, int) or all(part.indexable for part in self._parts)):
+        if not (isinstance(k, int) or all(part.indexable for part in parts)):
             raise refusal.unsupported_type(
                 "a generator is zipped with a list of objects", "zip it with a range or an array"
             )
-        return values.TupleValue(tuple(part.item(k) for part in self._parts))
+        return values.TupleValue(tuple(part.item(k) for part in parts))
+
+    def _parts(self, t: Trace) -> tuple[list[values.IterableValue], Index]:
+        """Return the arguments as they are now, and the length of the shortest."""
+        parts = [
+            x if isinstance(x, values.IterableValue) else iteration.iterable_of(t, x)
+            for x in self._sources
+        ]
+        return parts, reduce(t.ints.minimum, [MAX_BOUND, *(part.count for part in parts)])
+
+
+def _is_list(value: Value) -> bool:
+    return _class_of(value) is list
 
 
 protocols.implements("len", _Zipped)(lambda t, zipped: zipped.length(t))
