@@ -18,7 +18,6 @@ from xla_launch.frontends.numpy.dispatch.transaction.pager import Origins, Pager
 from xla_launch.frontends.numpy.dispatch.transaction.replay import ReplayPlan, Unprepared
 from xla_launch.frontends.numpy.dispatch.transaction.tables.transfer import TableTransfer
 from xla_launch.frontends.numpy.dispatch.transaction.transfers import ArrayTransfer, ListTransfer
-from xla_launch.frontends.numpy.rules.heap import references
 from xla_launch.frontends.numpy.rules.output import effects
 from xla_launch.frontends.numpy.state.loaders import Loaders, UnfitInput
 from xla_launch.frontends.numpy.state.paging import LIST_ITEM_BYTES
@@ -66,7 +65,6 @@ class Specialization:
         loop: LaunchedLoop | None,
         place: Location,
     ) -> None:
-        references.settle(t, [*slots.values(), *filter(None, [result])], loop is not None)
         g, outputs = t.g, LaunchOutputs(t.g)
         self._commits = CommitPlan(t, outputs, slots, result)
         self._replays = t.effects.rows and t.effects.rows.entries and ReplayPlan(t, outputs)

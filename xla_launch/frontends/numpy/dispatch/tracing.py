@@ -103,15 +103,26 @@ def _attempt(t: Trace, region: Region, place: Location) -> Specialization:
         live = liveness.after(last) if liveness else live
     if t.path.condition is False:
         raise t.side_exits[-1]
-    streams.settle(t)
-    opaque.settle(t)
-    paging.settle(t)
     slots = {
         slot: value
         for slot, value in t.path.slots.items()
         if slot.kind != "local" or (slot.holder is frame and slot.key in live)
     }
+    _settle(t, [*slots.values(), *filter(None, [result])], loop is not None)
     return Specialization(t, slots, result, loop, place)
+
+
+def _settle(t: Trace, kept: Sequence[values.Value], is_launched: bool) -> None:
+    """Fit the sizes to the finished trace. One restart serves all that turn out wrong."""
+    fit_tables = partial(references.settle, kept=kept, is_launched=is_launched)
+    fits = True
+    for settle in (streams.settle, opaque.settle, paging.settle, fit_tables):
+        try:
+            settle(t)
+        except Restart:
+            fits = False
+    if not fits:
+        raise Restart
 
 
 def _root_frame(t: Trace, region: Region) -> Frame:
