@@ -86,6 +86,9 @@ BURST_SECONDS = 0.05
 # The time to come must be this much for a trace. The first one has the tracer to import.
 FIRST_TRACE_SECONDS = 0.35
 TRACE_SECONDS = 0.12
+# With all its restarts, a trace may take this share of the time to come, and at least so long.
+TRACED_SHARE = 0.4
+MIN_TRACE_LIMIT_SECONDS = 0.7
 # Importing NumPy and the tracer takes this long. A script without NumPy has more to repay.
 LOADING_SECONDS = 0.3
 FIRST_TRACE_WITHOUT_NUMPY_SECONDS = 0.7

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 from xla_launch.backend.server import SERVER, ServerUnavailable
@@ -44,6 +45,8 @@ class RegionPolicy(Reporter):
         # A trace is useful once it has led to a launch. Each other one doubles the wait for more.
         self.traces = self.useful_traces = 0
         self._is_trace_due = self._has_refused_for_now = False
+        # The CPU time that the next trace may take, and the time to come that it waits for.
+        self.trace_seconds, self._least_future = inf, 0.0
         # False after a refusal. While it is true, the regions inside this one wait for it.
         self.may_launch = True
         # The share of its time that the graph last compiled for it should save.
@@ -124,7 +127,7 @@ class RegionPolicy(Reporter):
         self._prepare_to_compile(visit)
         is_first = not RegionPolicy.all_traces
         needed = cost_model.FIRST_TRACE_SECONDS if is_first else cost_model.TRACE_SECONDS
-        needed *= 2 ** (self.traces - self.useful_traces)
+        needed = max(needed * 2 ** (self.traces - self.useful_traces), self._least_future)
         # Once a trace has stopped matching, all the region's time is evidence of that to come.
         is_outgrown = self.traces == 1 and not self.useful_traces and self.expected_gain > 0
         spent = self.record.plain_seconds if is_outgrown else self.unmatched_seconds
@@ -144,6 +147,8 @@ class RegionPolicy(Reporter):
         if not self.traces and future < cost_model.SECOND_CHANCE_SECONDS and self._was_refused():
             self.may_launch = False
             return False
+        share = cost_model.TRACED_SHARE * max(future, self.record.plain_seconds)
+        self.trace_seconds = max(share, cost_model.MIN_TRACE_LIMIT_SECONDS)
         # Loading the tracer may empty the budget, and must not be in vain.
         self._is_trace_due = is_first
         return True
@@ -180,6 +185,15 @@ class RegionPolicy(Reporter):
         self.may_launch = True
         if reuses_executable:
             self.useful_traces += 1
+
+    def trace_ran_out(self) -> None:
+        """Give up until there is so much time to come that a trace may take twice as long."""
+        self._least_future = 2 * self.trace_seconds / cost_model.TRACED_SHARE
+        self.refuse(
+            Reason.TOO_LARGE,
+            "analysing it takes too long for the time that it has left to run",
+            "use `--compile always`, or let it run for longer",
+        )
 
     def postpone_trace(self) -> None:
         """Start timing afresh, because a trace would be in vain now."""

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from time import perf_counter
+from time import perf_counter, thread_time
 from types import FrameType
 from typing import Any
 
@@ -221,7 +221,11 @@ class Dispatcher:
         try:
             with overhead():
                 self.policy.trace_started()
-                result = self._specialize(inputs)
+                try:
+                    result = self._specialize(inputs)
+                except tracing.OutOfTime:
+                    self.policy.trace_ran_out()
+                    return None
                 if isinstance(result, Specialization):
                     return self._admit(result)
                 self._failed = [result, *self._failed[: MAX_SPECIALIZATIONS - 1]]
@@ -279,10 +283,11 @@ class Dispatcher:
     def _specialize(self, inputs: tuple[Any, ...]) -> Specialization | tracing.FailedTrace:
         """Trace for these inputs, more generally if they differ from those of earlier traces."""
         trace = partial(tracing.specialize, self.region, inputs, self.policy.session.settings)
-        exact = trace(self._assumed)
+        deadline = thread_time() + self.policy.trace_seconds
+        exact = trace(self._assumed, deadline)
         if isinstance(exact, tracing.FailedTrace) and self._assumed.has_frequent_effects:
             assumed = self._assumed._replace(has_frequent_effects=False)
-            if exact.refusal and isinstance(with_exits := trace(assumed), Specialization):
+            if exact.refusal and isinstance(with_exits := trace(assumed, deadline), Specialization):
                 self._assumed, exact = assumed, with_exits
         if isinstance(exact, tracing.FailedTrace):
             return exact

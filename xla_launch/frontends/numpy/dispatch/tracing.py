@@ -7,6 +7,8 @@ import builtins
 import operator
 from collections.abc import Sequence
 from functools import partial
+from math import inf
+from time import thread_time
 from typing import Any, NamedTuple
 
 from xla_launch.frontends.numpy.dispatch import loop_items, process_state
@@ -45,14 +47,27 @@ class FailedTrace(NamedTuple):
     reads_jax: bool = False
 
 
+class OutOfTime(Exception):
+    """A trace would have to restart after its deadline."""
+
+
 @collector_paused()  # A trace's cycles refer to the script's objects.
 def specialize(
-    region: Region, inputs: Sequence[Any], settings: Settings, assumed: Assumptions
+    region: Region,
+    inputs: Sequence[Any],
+    settings: Settings,
+    assumed: Assumptions,
+    deadline: float = inf,
 ) -> Specialization | FailedTrace:
-    """Trace the region. Tracing restarts whenever it learns that an assumption was wrong."""
+    """Trace the region. Tracing restarts whenever it learns that an assumption was wrong.
+
+    No attempt begins once the thread's CPU time has passed `deadline`.
+    """
     hints = Hints(pages=dict.fromkeys(assumed.unpaged))
     place = Location(region.file, region.statements[0].lineno)
     for _ in range(MAX_RESTARTS):
+        if thread_time() > deadline:
+            raise OutOfTime
         t = Trace(inputs, assumed, hints, settings)
         t.g.location = place
         references.begin(t, assumed.lists)
