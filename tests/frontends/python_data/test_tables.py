@@ -205,6 +205,19 @@ def test_a_list_that_outgrows_its_room_or_changes_type_is_compiled_again():
     assert report.launches < 20
 
 
+def test_a_call_whose_items_do_not_fit_leaves_the_others_compiled():
+    report = run_both("""
+        def add(xs, X):
+            for i in range(20):
+                xs[i * 7 % 20] += X[i]
+        X = np.ones((20, 3))
+        apart = list(map(np.copy, X))
+        list(map(add, [apart, list(X), apart, apart, list(X), apart], [X] * 6))
+    """)
+    assert "overlaps" in details(report)
+    assert (report.launches, report.compilations) == (4, 1)
+
+
 def test_a_loop_that_makes_many_lists_goes_on_in_further_launches():
     report = compiled("""
         best = []

@@ -81,6 +81,8 @@ class Dispatcher:
         self.region, self.policy = region, policy
         self.entries: list[CacheEntry] = []
         self._failed: list[tracing.FailedTrace] = []
+        # Those dropped for lists that did not fit. They come back if no trace can do better.
+        self._outgrown: list[CacheEntry] = []
         # What the last specialization with an executable of its own expected.
         self._expected: dict[object, Expected] | None = None
         # Why the specializations were last dropped.
@@ -110,7 +112,11 @@ class Dispatcher:
                         return None
                     was_held_up = entry.awaits_survey and self._survey_side_exits(entry, inputs)
                     return Match(self, entry, host_values, visit, is_new=was_held_up)
-            if may_trace and self.policy.should_trace(visit) and (new := self._trace(inputs)):
+            if may_trace and self.policy.should_trace(visit):
+                new, outgrown, self._outgrown = self._trace(inputs), self._outgrown, []
+                if not new:
+                    self.entries = self.entries or outgrown
+                    return None
                 if (host_values := new.specialization.guard(*inputs)) is not None:
                     return Match(self, new, host_values, visit, is_new=True)
                 assert other_writers(), "a guard rejects the inputs that it was made for"
@@ -174,7 +180,9 @@ class Dispatcher:
     def learn_lists(self, schema: object) -> None:
         """Trace again for lists that have turned out longer, or to hold other things."""
         cause = "a list has changed in its length or in the types of its items"
+        entries = self.entries
         self._drop_specializations(self._assumed._replace(lists=schema), cause)
+        self._outgrown = entries
 
     def _collect_effects(self, entry: CacheEntry, inputs: tuple[Any, ...]) -> None:
         """Replace an entry by one that collects the output of its branches, if that costs less."""
@@ -200,7 +208,7 @@ class Dispatcher:
 
     def _drop_specializations(self, assumed: Assumptions, cause: str) -> None:
         self._assumed, self._cause = assumed, cause
-        self.entries = []
+        self.entries, self._outgrown = [], []
         self.policy.specializations_dropped()
 
     def succeeded(self, entry: CacheEntry) -> None:
