@@ -148,6 +148,30 @@ def test_side_exits_get_their_share_of_a_compiled_loop(run):
     assert "model.py:12-13 loop: 0.75 s as written; the rest is compiled" in explain(run.report())
 
 
+def test_side_exits_are_not_said_to_have_their_time_in_their_own_loop(run):
+    run.launch(run.region(12, 13), 1.0)
+    run.refuse(RegionRecord("side exits of the loop", run.file, 12, 13, plain_seconds=0.01), 13)
+    run.spend(1.0, 12, activity=Activity.EXECUTABLE)
+    run.spend(0.01, 13)
+    assert "needs no change" not in explain(run.report())
+
+
+def test_a_refused_loop_that_compiled_as_a_part_of_another_is_not_listed(run):
+    run.launch(run.region(10, 14), 1.0)
+    run.refuse(run.region(3, 4), 3)
+    run.spend(1.0, 10, activity=Activity.EXECUTABLE)
+    run.spend(0.5, 11, 4)
+    assert not run.report()["refusals"] and "Not compiled" not in explain(run.report())
+
+
+def test_the_advice_for_a_short_callback_names_the_library_that_calls_it(run):
+    run.region(2, 4, "function", plain_seconds=0.001, plain_runs=100)
+    solver = Line(run.file, 15, "<module>", 1, "scipy", "solve_ivp")
+    run._samples[Stack((solver, Line(run.file, 2, "relax", 2)), Activity.SCRIPT)] = Times(2.0)
+    [place] = run.report()["account"]["places"]
+    assert "`solve_ivp` of scipy calls it" in place["detail"] and "in place of" in place["advice"]
+
+
 def test_clusters_that_lost_are_listed_apart_and_an_overruled_verdict_is_not(run):
     region = run.region(3, 4)
     run.refuse(region, 3, Reason.SLOWER)

@@ -73,7 +73,7 @@ def test_the_script_cannot_tell_that_it_is_sampled(sandbox):
         """
         import cProfile, gc, os, signal, threading, time
         from xla_launch.runtime.process.writers import other_writers
-        freed_on = set()
+        freed_on, collecting = set(), set()
         class Cycle:
             def __del__(self):
                 freed_on.add(threading.get_ident())
@@ -83,7 +83,8 @@ def test_the_script_cannot_tell_that_it_is_sampled(sandbox):
         end = time.monotonic() + 0.3
         while time.monotonic() < end:
             make()
-        print(freed_on == {threading.get_ident()}, gc.isenabled(), other_writers().name)
+            collecting.add(gc.isenabled())
+        print(freed_on == {threading.get_ident()}, collecting == {True}, other_writers().name)
         print(len(threading.enumerate()), signal.getitimer(signal.ITIMER_REAL))
         with cProfile.Profile() as profile:
             time.sleep(0.05)

@@ -176,7 +176,7 @@ class Account:
         share = timed / total if timed < total else 1.0
         for stack, seconds in sampled.items():
             for region in self._running_regions(stack):
-                if launched and region is not launched and region in self._refused:
+                if launched and region in self._refused and _block(region) != _block(launched):
                     inside = self._refused[region].compiled_inside
                     inside[_block(launched)] += seconds * share  # type: ignore[assignment]
             if share < 1:

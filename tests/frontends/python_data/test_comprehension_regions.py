@@ -45,8 +45,8 @@ def test_in_a_function_it_reads_locals_and_leaves_them_alone():
         def spread(data, k):
             id(data)
             scale = 1.5
-            squares = {int(k * scale) % 9 for k in range(30)}
-            best = min((abs(x - k) * scale, i) for i, x in enumerate(data))
+            squares = {int(k * scale) % 9 for k in range(30 + 0 * id(data))}
+            best = min((abs(x - k) * scale, i) for i, x in enumerate(data, 0 * id(data)))
             return squares, best, k
         result = spread(np.arange(30.0), 7)
     """)
@@ -63,6 +63,7 @@ def test_in_a_function_it_reads_locals_and_leaves_them_alone():
         "any(rng.random() * k > 20 for k in range(40))",
         "[f() for f in list((lambda: k) or k + 1 for k in range(40))]",
         "[[*g] for g in tuple((i * k for i in range(2)) for k in range(40))]",
+        "[d['key']() for d in list(dict(key=lambda: k) for k in range(40))]",
         "sum(bump(w) for k in range(40))",
         "max((k * rng.random() for k in range(40)), key=lambda x: rng.random())",
         "len({x if k % 2 else 0.5 for k, x in enumerate([math.nan] * 40)})",
@@ -85,6 +86,18 @@ def test_a_consumer_of_the_scripts_own_gets_a_real_generator():
         def sum(items):
             return type(items).__name__, items.__qualname__, next(items)
         result = sum(k * 2 for k in range(40))
+    """)
+
+
+def test_an_iterable_is_opened_by_the_scripts_own_frame():
+    run_both("""
+        import warnings
+        class Old:
+            def __iter__(self):
+                warnings.warn("old", stacklevel=2)
+                return iter([1, 2])
+        listed = [k * 2 for k in Old()]
+        added = sum(k * 2 for k in Old())
     """)
 
 
@@ -124,3 +137,14 @@ keyed = min((look() for _ in range(20)), key=abs)
     variables = {"look": lambda: RUNNING.visits[-1].total}
     exec(instrument(tree, "program.py", Session(Settings(disk_cache=False), Recorder())), variables)
     assert (variables["listed"], variables["least"], variables["keyed"]) == ([30] * 30, 60, 20)
+
+
+def test_a_deep_recursion_is_not_timed_at_every_level():
+    tree = ast.parse("""
+def descend(n):
+    return max(descend(n - 1) + 0 for _ in range(1)) if n else len(running.visits)
+visits = descend(200)
+""")
+    variables = {"running": RUNNING}
+    exec(instrument(tree, "program.py", Session(Settings(disk_cache=False), Recorder())), variables)
+    assert 0 < variables["visits"] < 50

@@ -119,3 +119,41 @@ total = 0
 for k in range(5):
     {indented}
 """)
+
+
+@pytest.mark.parametrize(
+    ("items", "change"),
+    [
+        ("(i * x for i, x in enumerate(xs))", "xs.append(7)"),
+        ("filter(None, map(abs, xs))", "xs.append(7)"),
+        ("(key * 2 for key in d)", "d[2] = 3"),
+        ("(x * 2 for x in d.values())", "d[2] = 3"),
+    ],
+)
+def test_what_a_waiting_generator_goes_over_changes_its_length(items, change):
+    run_both(f"""
+        def work(k):
+            xs, d = [k, 1], {{1: k}}
+            items = {items}
+            {change}
+            return sum(items)
+        total = 0
+        for k in range(9):
+            total += work(k)
+    """)
+
+
+def test_a_list_that_is_zipped_with_a_generator_may_grow():
+    compiled("""
+        def feeding(xs, n):
+            for i in range(n):
+                xs.append(i)
+                yield i
+        total, kept, fixed = 0, [1, 2], [0.5, 1.5, 2.5]
+        for k in range(9):
+            made = [k, 1]
+            for i, x in zip(feeding(made, 5), made):
+                total += i * x
+            for i, x in zip(feeding(kept, k), fixed):
+                total += i * x
+    """)

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.frontends.differential import compiled, run_both
+from xla_launch.metrics.events import Reason
 
 
 @pytest.mark.parametrize(
@@ -10,14 +11,14 @@ from tests.frontends.differential import compiled, run_both
     [
         ("i, (x, y)", "enumerate(product(range(1, 9, 2), [0.5, 2.5, 1.0]))"),
         ("(i, x), y", "zip(itertools.combinations(range(6), 2), reversed(np.arange(20.0)))"),
-        ("i, x, y", "itertools.permutations([3, 1, 4, 1], 3)"),
+        ("i, x, y", "orderings([3, 1, 4, 1], 3)"),
         ("i, x, y", "zip(itertools.count(5, -2), reversed([0.5] * 20), reversed(range(30)))"),
     ],
 )
 def test_iterators_of_the_standard_library(target, items):
     report = compiled(f"""
         import itertools
-        from itertools import product
+        from itertools import permutations as orderings, product
         total = 0.0
         for {target} in {items}:
             total = total * 0.5 + i * x - y
@@ -77,6 +78,8 @@ def test_a_string():
         ("pairs = itertools.product(range(5), range(5))", "pairs", "next(pairs)"),
         ("d = {k: k + 1 for k in range(20)}", "d.items()", "d[i + 50] = d.pop(0, 1)"),
         ("d = {k: k + 1 for k in range(20)}", "d.items()", "d[50] = 1"),
+        ("c = itertools.count(); count = lambda: c", "zip(count(), range(20))", "next(c)"),
+        ("big = 10**5000", "zip(range(2), itertools.count(big))", "pass"),
         ("xs = list(range(20))", "enumerate(reversed(xs))", "xs.append(7)"),
         ("xs = list(range(20))", "enumerate(reversed(xs))", "del xs[-9:]"),
     ],
@@ -111,6 +114,22 @@ def test_the_body_of_a_loop_over_a_generator_and_the_loops_inside_that():
             w *= 0.5 * k + 1
     """)
     assert report.regions == {("loop", 7), ("statements", 16)}
+
+
+def test_the_body_is_a_region_only_over_a_generator_which_is_refused_once():
+    report = run_both("""
+        w, rows = np.zeros(3), np.ones((4, 3))
+        def train(w, stream):
+            id(w)
+            for row in stream:
+                w += 0.5 * (row - w) * row
+        train(w, rows)
+        for _ in range(3):
+            train(w, (row for row in rows))
+    """)
+    assert {("loop", 7), ("statements", 8)} <= report.regions
+    assert [x.line for x in report.refusals if "over a generator" in x.detail] == [7]
+    assert report.fallbacks[Reason.UNSUPPORTED_TYPE] == 3
 
 
 @pytest.mark.parametrize(

@@ -326,7 +326,9 @@ class _Zipped(values.Compound):
 
     def __init__(self, t: Trace, iterables: Sequence[Value]) -> None:
         # A list may grow or shrink between two items, so it is looked at anew for each.
-        self._sources = [x if _is_list(x) else iteration.iterable_of(t, x) for x in iterables]
+        self._sources = [
+            x if _class_of(x) is list else iteration.iterable_of(t, x) for x in iterables
+        ]
         is_open = any(isinstance(x, values.IterableValue) and not x.kind for x in iterables)
         if is_open or any(isinstance(x, iteration.Computed) for x in self._sources):
             raise refusal.unsupported_type(
@@ -349,15 +351,16 @@ class _Zipped(values.Compound):
 
     def _parts(self, t: Trace) -> tuple[list[values.IterableValue], Index]:
         """Return the arguments as they are now, and the length of the shortest."""
-        parts = [
-            x if isinstance(x, values.IterableValue) else iteration.iterable_of(t, x)
-            for x in self._sources
-        ]
+        parts = [x if isinstance(x, values.IterableValue) else _items(t, x) for x in self._sources]
         return parts, reduce(t.ints.minimum, [MAX_BOUND, *(part.count for part in parts)])
 
 
-def _is_list(value: Value) -> bool:
-    return _class_of(value) is list
+def _items(t: Trace, xs: Value) -> values.IterableValue:
+    """Return a list's items, so that a short list of numbers too can be read at any position."""
+    items = iteration.iterable_of(t, xs)
+    if items.indexable or not isinstance(xs, HostValue):
+        return items
+    return iteration.table_of(t, xs) or items
 
 
 protocols.implements("len", _Zipped)(lambda t, zipped: zipped.length(t))
