@@ -33,7 +33,7 @@ def collected(rebuilder: Rebuilder, log: RowLog) -> Getter:
     if len(entries) == 1:
         count, rows = entries[0]
         return lambda results: rows(results, np.arange(count(results)))
-    places = [x.site.places and x.table(x.site.places) for x in sites]
+    places = [x.table(x.site.places) if x.site.places else None for x in sites]
 
     def get(results: Results) -> list[Any]:
         used = [np.arange(count(results)) for count, _ in entries]
