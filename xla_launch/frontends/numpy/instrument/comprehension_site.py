@@ -117,7 +117,7 @@ class ComprehensionSite(LoopSite):
         cursor = cursor_for(iterable, self._expression, sys._getframe(2).f_globals)
         if cursor is None:
             boxed: list[Items] = []
-            opening = filter(None, map(boxed.append, _opened(iterable)))
+            opening: Items = filter(None, map(boxed.append, _opened(iterable)))
             if self.policy.always:
                 return opening, zip([None], boxed, strict=False)
             return opening, self._as_written(boxed, type(iterable).__name__)

@@ -16,7 +16,7 @@ class Generator(Compound):
     `frame` has its arguments. A generator expression has its `first_iterable` too.
     """
 
-    kind = GeneratorType
+    kind: type = GeneratorType
 
     def __init__(
         self,
