@@ -227,6 +227,11 @@ def test_an_iterator_notices_that_its_list_shrinks_before_its_first_item():
     assert Reason.DATA_DEPENDENT_SHAPE in run_both(each_step(body)).reasons()
 
 
+def test_a_set_cannot_be_reversed():
+    report = run_both(each_step("log.append(sum(reversed(seen)))", setup="seen = set(xs)"))
+    assert "is reversed" in str(report.refusals)
+
+
 SHORTEST_PATHS = """
     import heapq, random
     r, n = random.Random(1), 60

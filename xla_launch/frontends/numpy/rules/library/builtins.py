@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import operator
+from enum import EnumType
 from functools import reduce
+from types import MethodDescriptorType
 from typing import cast
 
 import numpy as np
@@ -13,7 +15,7 @@ from xla_launch.frontends.numpy.rules.access import appends, iteration
 from xla_launch.frontends.numpy.rules.access.slicing import MAX_BOUND
 from xla_launch.frontends.numpy.rules.heap import lists
 from xla_launch.frontends.numpy.rules.lookup import string_rules, strings
-from xla_launch.frontends.numpy.rules.numeric import operators
+from xla_launch.frontends.numpy.rules.numeric import comparisons, operators
 from xla_launch.frontends.numpy.rules.numeric.operands import (
     ONE,
     ZERO,
@@ -86,10 +88,21 @@ def zipped(t: Trace, first: Value, /, *others: Value, strict: Value = values.NON
     return iteration.like(parts, count, lambda k: TupleValue(tuple(x.item(k) for x in parts)))
 
 
+def _is_reversed_as_usual(kind: type) -> bool:
+    """Whether `reversed` takes the type, and gives the items of a loop over it backwards."""
+    if (own := getattr(kind, "__reversed__", None)) is None:
+        return issubclass(kind, tuple | str | np.ndarray)
+    return isinstance(own, MethodDescriptorType) or kind is EnumType
+
+
 @function(reversed)
 def _reversed(t: Trace, sequence: Value, /) -> Value:
     if isinstance(sequence, IterableValue) and not sequence.kind:
         raise would_raise("an iterator cannot be reversed")
+    if (kind := comparisons.type_of(sequence)) and not _is_reversed_as_usual(kind):
+        raise unsupported_call(
+            f"{values.describe(sequence)} is reversed", "make a list of its items first"
+        )
     inner, ints = iteration.iterable_of(t, sequence), t.ints
     last = ints.subtract(inner.count, 1)
 
