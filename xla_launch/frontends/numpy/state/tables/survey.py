@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import repeat
 from operator import itemgetter
 from typing import Any
@@ -40,14 +40,21 @@ MAX_SHAPES = 4
 MAX_RECORD_ITEMS = 32
 # Lists that are nested more deeply share a table with those around them.
 MAX_NESTING = 6
+# What it takes to survey a number or any other item, and to load it once.
+NUMBER_SECONDS, OBJECT_SECONDS = 2e-8, 1.5e-6
 
 
 class Survey:
-    """The script's objects that one trace and its restarts have found in tables, by `id`."""
+    """The script's objects that one trace and its restarts have found in tables, by `id`.
+
+    Ahead of each step, `require_time` is told the cost of the whole survey, and may refuse.
+    """
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self.keys: dict[int, Key] = {}
+        self.require_time: Callable[[float], None] = lambda seconds: None
+        self._seconds = 0.0
         # Holding the objects keeps their ids from being used again.
         self._members: defaultdict[Key, list[Any]] = defaultdict(list)
         self._attributes: defaultdict[Key, list[str]] = defaultdict(list)
@@ -63,6 +70,7 @@ class Survey:
         if name not in self._attributes[key]:
             self._attributes[key].append(name)
             self._pending.append(((key, name), attribute_of(key.name, self._members[key], name), 0))
+        if self._pending:
             self._finish()
 
     def members(self, key: Key) -> Sequence[Any]:
@@ -75,7 +83,10 @@ class Survey:
     def _finish(self) -> None:
         schema = self.schema
         while self._pending:
-            cell, objects, nesting = self._pending.popleft()
+            cell, objects, nesting = self._pending[0]
+            self.require_time(seconds := self._seconds + _cost(objects))
+            self._seconds = seconds
+            self._pending.popleft()
             schema.widen(cell, self._layout(cell, objects, (), nesting))
         counts = Counter[Key]()
         for key, members in self._members.items():
@@ -180,6 +191,13 @@ def flattened(lists: Iterable[list[Any]]) -> list[Any]:
     items: list[Any] = []
     deque(map(items.extend, lists), 0)
     return items
+
+
+def _cost(objects: list[Any]) -> float:
+    """Estimate the seconds for these items, from a few of them."""
+    step = len(objects) // 32 + 1
+    are_numbers = (type(x) in STORAGE or x is None for x in objects[::step])
+    return step * sum(NUMBER_SECONDS if x else OBJECT_SECONDS for x in are_numbers)
 
 
 def _types_of(objects: list[Any]) -> list[type]:
