@@ -29,7 +29,8 @@ def has_members(key: Any) -> bool:
     """Whether hashing the key calls the method of an enum."""
     if isinstance(key, tuple):
         return any(map(has_members, key))
-    return type(key).__hash__ is enum.Enum.__hash__
+    method: object = type(key).__hash__
+    return method is enum.Enum.__hash__
 
 
 # Traces tell a constant that is no number or string by its identity.

@@ -24,7 +24,7 @@ from xla_launch.frontends.numpy.rules.numeric.operands import (
     truth,
 )
 from xla_launch.frontends.numpy.state import paths
-from xla_launch.frontends.numpy.state.members import special_method as special_method
+from xla_launch.frontends.numpy.state.members import special_method
 from xla_launch.frontends.numpy.state.trace import Trace
 from xla_launch.frontends.numpy.symbolic import protocols, values
 from xla_launch.frontends.numpy.symbolic.emitter import Condition

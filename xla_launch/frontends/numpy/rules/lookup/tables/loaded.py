@@ -56,7 +56,7 @@ class LoadedTable(Table):
         most = HostValue(MAX_WORDS // max(width, 1))
         if t.guards.pin(t.guards.read(operator.gt, self._size(t), most)):
             raise too_large(
-                f"a {self.kind.__name__} has too many entries to copy for each launch",
+                f"a {self.kind.__name__} has too many entries to copy again and again",
                 "number the keys, and use an array",
             )
 
