@@ -118,8 +118,12 @@ def _load(t: Trace, slots: list[tuple[Condition, Slot]]) -> Value:
 
 def _find(t: Trace, container: Value, key: Value) -> Found:
     if slots := _slots(t, container, key):
-        value = _load(t, slots)
-        return Found(is_present(t, value), partial(paths.require_bound, t, value, "the key"))
+        # No slot loses its value, so a loop need not carry one to know that it is there.
+        exist = all(t.before_region(slot) is not UNBOUND for _, slot in slots)
+        return Found(
+            exist or is_present(t, _load(t, slots)),
+            lambda: paths.require_bound(t, _load(t, slots), "the key"),
+        )
     return entries_of(t, container, is_searched=True).find(t, key)
 
 
