@@ -63,7 +63,7 @@ def _get(t: Trace, container: Value, index: Value) -> Value:
     if not operands.is_sequence(container):
         raise unsupported_type(
             f"{values.describe(container)} is indexed",
-            "copy its data to a NumPy array before the loop",
+            _advice(container, "copy its data to a NumPy array before the loop"),
         )
     if isinstance(index, values.SliceValue):
         kind = list if operands.is_list(container) else tuple
@@ -113,8 +113,16 @@ def _put(t: Trace, container: Value, index: Value, value: Value) -> None:
     else:
         raise unsupported_type(
             f"an item of {values.describe(container)} is assigned",
-            "write to a NumPy array, and copy that over after the loop",
+            _advice(container, "write to a NumPy array, and copy that over after the loop"),
         )
+
+
+def _advice(container: Value, usual: str) -> str:
+    """The advice for a container that cannot be indexed. A sparse matrix must not be made dense."""
+    home = type(container.sample).__module__ if isinstance(container, HostValue) else ""
+    if str(home).startswith("scipy.sparse"):
+        return "keep the rows, columns and values in three lists, and build a `coo_matrix` later"
+    return usual
 
 
 def _as_element(t: Trace, array: ArrayValue, number: Value) -> Value:
