@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from xla_launch.frontends.numpy.rules.access import iteration, slicing
-from xla_launch.frontends.numpy.rules.definitions import walking
+from xla_launch.frontends.numpy.rules.definitions.python import iterators
 from xla_launch.frontends.numpy.rules.heap import items, roots
 from xla_launch.frontends.numpy.rules.numeric import operands
 from xla_launch.frontends.numpy.rules.registry import method
@@ -335,7 +335,7 @@ def walked(t: Trace, value: Value) -> Value:
         isinstance(value, ListRef)
         and value.table.tables.schema.extent(value.table.key).is_resized_in_walk
     ):
-        return t.call(HostValue(walking.items_while_any), [value], {})
+        return t.call(HostValue(iterators.walked), [value], {})
     return value
 
 

@@ -6,6 +6,14 @@ from collections.abc import Iterator
 from typing import Any
 
 
+def walked(items: list[Any]) -> Iterator[Any]:
+    """Python's iterator over a list, for a loop that changes the list's length."""
+    position = 0
+    while position < len(items):
+        yield items[position]
+        position += 1
+
+
 def mapped(function: Any, items: Any) -> Iterator[Any]:
     for item in items:
         yield function(item)
