@@ -47,7 +47,8 @@ COUNTED = """
         for names, old in saved:
             names.update(old)
     def is_function(name, value):
-        reads_its_caller = name in ("dir", "eval", "exec", "globals", "locals", "vars")
+        # `split` keeps this function in Python, so that only `relax` is launched.
+        reads_its_caller = name in "dir eval exec globals locals vars".split()
         is_public = name[0] != "_" and not reads_its_caller
         return is_public and callable(value) and not isinstance(value, type)
     def relax(u, steps=range(20)):
