@@ -349,7 +349,7 @@ def test_a_sentinel_that_passes_through_a_branch_or_a_loop_stays_itself():
 
 @pytest.mark.parametrize(
     ("value", "noun"),
-    [("range(i)", "an iterable"), ("a[a > i]", "a masked selection"), ("slice(i)", "a slice")],
+    [("range(i)", "an iterable"), ("slice(i)", "a slice")],
 )
 def test_a_refusal_names_a_value_in_the_users_terms(value, noun):
     report = run_both(

@@ -73,10 +73,10 @@ calls = changing()
 
 def test_a_side_exit_in_a_batch_runs_once(batches):
     source = """
-seen = set()
+seen = bytearray()
 def f(y):
     if y[0] == 9:
-        seen.add(len(seen))
+        seen.append(len(seen))
     return (y + 1) * y - 2
 calls = [(np.full(3, float(i)),) for i in range(12)]
 """

@@ -83,6 +83,8 @@ def put_plainly(t: Trace, holder: Value, name: str, value: Value) -> None:
     if isinstance(holder, HostValue):
         if in_slots and not has_one_of(t, cls, "__setattr__", _PLAIN_STORES):
             raise _not_assigned(holder, name)
+        if registry.has_method(t, holder, name):  # Its rule would not see what shadows it.
+            raise _not_assigned(holder, name)
         slot = _slot(t, holder, name, in_slots=in_slots)
         if not in_slots and cls is not ModuleType:
             _require_fixed_order(t, slot)
