@@ -10,7 +10,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from xla_launch.engine import ops
-from xla_launch.frontends.numpy.rules import library, registry
+from xla_launch.frontends.numpy.rules import drawing, library, output, registry  # noqa: F401
 from xla_launch.frontends.numpy.rules.calling import reviewed
 from xla_launch.frontends.numpy.rules.definitions import table as definitions
 
@@ -60,6 +60,8 @@ TITLES = {
     "Number": "numbers",
     "OGridClass": "np.ogrid",
 }
+# Our own classes of values, whose rules repeat those of a type that is listed.
+INTERNAL = {"ContainerRef", "Getter", "MadeTable"}
 Names = dict[str, set[str]]
 
 
@@ -97,7 +99,9 @@ def class_members() -> Names:
 
 def is_listed(rule: registry.Rule) -> bool:
     """The rules for random numbers and for output are described with those."""
-    return getattr(rule.handler, "func", rule.handler).__module__.startswith(library.__name__)
+    module = getattr(rule.handler, "func", rule.handler).__module__
+    owner = rule.name.rpartition(".")[0]
+    return not module.startswith((drawing.__name__, output.__name__)) and owner not in INTERNAL
 
 
 def defined_names() -> list[str]:

@@ -94,9 +94,9 @@ LOADING_SECONDS = 0.3
 FIRST_TRACE_WITHOUT_NUMPY_SECONDS = 0.7
 # The compile server starts on less evidence: that costs the script little, and takes long.
 SERVER_START_SECONDS = 0.1
-# Once the tracer is loaded, the first trace of a function may borrow against this gain. Its callers
-# may be a library's, and so tell nothing of the time to come. So may a loop's, early in the run:
-# the first trace empties the account, and its refusal says nothing of the loops inside.
+# The first trace of a function may borrow against this gain. Its callers may be a library's, and so
+# tell nothing of the time to come. So may a loop's, early in the run: on a slow machine the start
+# empties the account, and one loop's refusal says nothing of the loops inside.
 UNTRACED_GAIN_SHARE = 0.3
 EARLY_TRACES = 3
 # Less says too little about the time to come.

@@ -136,7 +136,7 @@ class RegionPolicy(Reporter):
         if is_loop and visit.is_passing:
             return False
         is_early = RegionPolicy.all_traces < cost_model.EARLY_TRACES
-        if not (is_first or self.traces) and (is_early or not is_loop):
+        if not self.traces and (is_early or not is_loop):
             gain = cost_model.UNTRACED_GAIN_SHARE
         # A report owes its reader the reasons for each hot region, whatever the budget says.
         is_owed = self.session.is_asked_for_reasons and not self.traces and self.is_hot
