@@ -60,8 +60,8 @@ TITLES = {
     "Number": "numbers",
     "OGridClass": "np.ogrid",
 }
-# Our own classes of values, whose rules repeat those of a type that is listed.
-INTERNAL = {"ContainerRef", "Getter", "MadeTable"}
+# Owners whose rules only complete those of a function or a type that is listed.
+INTERNAL = {"attrgetter", "ContainerRef", "EnumType", "Getter", "itemgetter", "MadeTable", "type"}
 Names = dict[str, set[str]]
 
 

@@ -7,6 +7,8 @@ import socket
 import subprocess
 import sys
 import textwrap
+import threading
+from types import SimpleNamespace
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -34,6 +36,13 @@ def interruptible():
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.fixture
+def only_thread(monkeypatch):
+    """Hides the test runner's threads, beside which some code is not compiled."""
+    alone = SimpleNamespace(_current_frames=lambda: {threading.get_ident(): None})
+    monkeypatch.setattr("xla_launch.runtime.process.writers.sys", alone)
 
 
 class Sandbox:

@@ -3,16 +3,15 @@
 import pytest
 
 from tests.frontends.differential import compiled, run_both
-from xla_launch.frontends.numpy.dispatch import direct_calls, dispatcher, specialization
+from xla_launch.frontends.numpy.dispatch import dispatcher
 from xla_launch.metrics.events import Reason
-from xla_launch.runtime.process.writers import Writers
 
 # `starmap` calls from C, as a solver does, so the function is the outermost region.
 CALLER = "\nfrom itertools import starmap\nresults = [*starmap(f, calls)]"
 
 
 @pytest.fixture
-def batches(monkeypatch):
+def batches(monkeypatch, only_thread):
     """The sizes of the batches that have ended. None ends for lack of time."""
     sizes, report = [], dispatcher.CacheEntry.ran_batch
 
@@ -22,8 +21,6 @@ def batches(monkeypatch):
 
     monkeypatch.setattr(dispatcher.CacheEntry, "ran_batch", counted)
     monkeypatch.setattr(dispatcher, "DIRECT_BATCH_SECONDS", 1e9)
-    for module in direct_calls, specialization:  # The test runner may have threads.
-        monkeypatch.setattr(module, "other_writers", lambda: Writers.NONE)
     return sizes
 
 

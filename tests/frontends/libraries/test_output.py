@@ -8,12 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from tests.frontends.differential import compiled, run_both
-from xla_launch.frontends.numpy.dispatch import specialization
 from xla_launch.frontends.numpy.dispatch.transaction.validation import ReadSet
-from xla_launch.frontends.numpy.rules.output import effects
 from xla_launch.metrics.events import Reason
 from xla_launch.runtime.policy.side_exits import SideExitCosts
-from xla_launch.runtime.process.writers import Writers
 
 SETUP = """
 import csv, io, logging, sys
@@ -248,9 +245,7 @@ def test_files_in_memory_and_csv_rows():
     stays_whole(program(body, before, "text = f.getvalue(); del f, writer"))
 
 
-def test_a_subclass_of_a_text_file_compiles_unless_it_writes_in_its_own_way(monkeypatch):
-    for module in effects, specialization:  # The test runner may have threads.
-        monkeypatch.setattr(module, "other_writers", lambda: Writers.NONE)
+def test_a_subclass_of_a_text_file_compiles_unless_it_writes_in_its_own_way(only_thread):
     before = """
         class Named(io.TextIOWrapper):
             name = "named"

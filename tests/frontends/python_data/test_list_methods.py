@@ -136,7 +136,7 @@ def test_the_definitions_agree_with_the_standard_library():
             assert drawing.sample(random.Random(k), items, k) == random.Random(k).sample(items, k)
 
 
-def test_deques_are_used_from_both_ends():
+def test_deques_are_used_from_both_ends(only_thread):
     report = run_both(
         each_step(
             """
@@ -155,7 +155,7 @@ def test_deques_are_used_from_both_ends():
     assert ("loop", 17) in report.regions
 
 
-def test_a_deque_that_python_is_looping_over_notices_only_real_changes():
+def test_a_deque_that_python_is_looping_over_notices_only_real_changes(only_thread):
     report = run_both("""
         from collections import deque
         queue = deque(range(5))
@@ -168,7 +168,7 @@ def test_a_deque_that_python_is_looping_over_notices_only_real_changes():
     assert report.launches and report.variables["x"] == 3
 
 
-def test_objects_are_picked_ranked_and_numbered_as_themselves():
+def test_objects_are_picked_ranked_and_numbered_as_themselves(only_thread):
     compiled(
         each_step(
             """
