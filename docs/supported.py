@@ -10,7 +10,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from xla_launch.engine import ops
-from xla_launch.frontends.numpy.rules import drawing, library, output, registry  # noqa: F401
+from xla_launch.frontends.numpy.dispatch import tracing  # noqa: F401
+from xla_launch.frontends.numpy.rules import drawing, output, registry
 from xla_launch.frontends.numpy.rules.calling import reviewed
 from xla_launch.frontends.numpy.rules.definitions import table as definitions
 
