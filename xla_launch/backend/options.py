@@ -24,13 +24,15 @@ class DeviceResident:
 class CompileOptions:
     """How a plan is compiled and launched. No choice here changes what is computed.
 
-    The first four tune it for the CPU, and other devices ignore them.
+    The first five tune it for the CPU, and other devices ignore them.
     """
 
     # Each outermost loop becomes one kernel, in place of one kernel for each op.
     whole_loops: bool = False
     # XLA may split a kernel between threads.
     threads: bool = True
+    # XLA's pool has one thread, so the small kernels of a loop never move between cores.
+    is_serial: bool = False
     # Ops that NumPy runs faster stay on their host kernels, with clusters around them.
     slow_ops_on_host: bool = False
     # Large arguments are read where they lie, though they are not aligned as XLA demands.

@@ -16,6 +16,8 @@ from xla_launch.passes.pipeline import BATCH_PRODUCTS, Target
 
 # Up to here, handing work to another thread costs more than it saves.
 SMALL_ELEMENTS = 1 << 16
+# The same for a call of NumPy's loops, which takes longer for each element.
+TINY_ELEMENTS = 1 << 12
 # From here on, a copy costs more than passing an offset.
 WINDOWED_BYTES = 1 << 20
 
@@ -24,11 +26,19 @@ class FunctionTraits(NamedTuple):
     """A summary of a function for given argument types, with all that it calls."""
 
     has_loop: bool
-    # Whether every op that computes works on few elements.
-    is_small: bool
+    # The most elements that an op which computes works on.
+    largest: int
     node_count: int
     # The size of the arguments and the results.
     moved_bytes: int
+
+    @property
+    def is_small(self) -> bool:
+        return self.largest <= SMALL_ELEMENTS
+
+    @property
+    def is_tiny(self) -> bool:
+        return self.largest <= TINY_ELEMENTS
 
 
 def traits_of(function: Function, types: Sequence[TensorType], target: Target) -> FunctionTraits:
@@ -40,7 +50,7 @@ def traits_of(function: Function, types: Sequence[TensorType], target: Target) -
     ]
     return FunctionTraits(
         has_loop=any(isinstance(op, While) for op, _ in nodes),
-        is_small=all(x.size <= SMALL_ELEMENTS for _, inputs in computing for x in inputs),
+        largest=max((x.size for _, inputs in computing for x in inputs), default=0),
         node_count=len(nodes),
         moved_bytes=sum(x.nbytes for x in (*types, *infer_results(function, types))),
     )

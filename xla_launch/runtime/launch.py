@@ -49,7 +49,7 @@ class Launch:
             device and full_name(device),
             settings.numerics == "exact",
             options,
-            thread_limit(settings.threads),
+            1 if options.is_serial else thread_limit(settings.threads),
             settings.disable_passes,
             settings.dump_ir,
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from string import Formatter
 from typing import Any
@@ -98,17 +98,3 @@ def _repr(t: Trace, value: Value, /) -> Value:
 @function(format)
 def _format(t: Trace, value: Value, spec: Value = _EMPTY, /) -> Value:
     return text(t, partial(spread, format), value, HostValue(static_text(t, spec)))
-
-
-@function(map)
-def _map(t: Trace, convert: Value, iterable: Value, /) -> Value:
-    """`map(str, row)` and the like, as `join` takes them."""
-    rule: Callable[..., Value]
-    if isinstance(convert, values.Method) and convert.function == "format":
-        rule = partial(_format_method, t, convert.receiver)
-    elif isinstance(convert, HostValue) and (convert.sample is str or convert.sample is repr):
-        rule = partial(_str if convert.sample is str else _repr, t)
-    else:
-        raise unsupported_call("`map` is compiled only with `str`, `repr` or a `format` method")
-    inner = iteration.iterable_of(t, iterable)
-    return IterableValue(inner.count, lambda k: rule(inner.item(k)), inner.indexable)
