@@ -152,7 +152,7 @@ def test_a_winner_that_slows_down_is_dropped(clock):
 def test_a_loops_remaining_iterations_count(clock, total, traced):
     policy = new_policy()
     visit = Visit(policy, total)
-    clock.now, visit.done, policy.unmatched_seconds = 0.02, 1, 0.02
+    clock.now, visit.done, policy.unmatched_seconds = 0.02, 2, 0.02
     assert policy.should_trace(visit) is traced
 
 
@@ -176,22 +176,23 @@ def test_a_loop_of_few_iterations_gives_way_to_the_code_inside_it(clock):
     assert inner.should_trace(visit)
 
 
-def hot(policy, total=1000):
-    """A visit that has taken 20 ms, for the first of `total` iterations."""
-    visit = Visit(policy, total)
-    visit.started, visit.done, policy.unmatched_seconds = visit.started - 0.02, 1, 0.02
+def hot(policy, total=1000, done=2):
+    """A visit that has taken 20 ms for each of the first of `total` iterations."""
+    visit, policy.unmatched_seconds = Visit(policy, total), 0.02 * done
+    visit.started, visit.done = visit.started - 0.02 * done, done
+    visit.chunk_started -= 0.02
     visit.leave()
     return visit
 
 
 def test_an_empty_budget_stops_tracing_until_it_has_earned_enough(clock):
     policy = new_policy()
-    BUDGET.charge(1.0)
+    BUDGET.charge(10.0)
     assert not policy.should_trace(hot(policy))
     assert policy.should_trace(hot(policy, 10_000))
     policy.trace_started()
     assert not policy.should_trace(hot(policy))
-    clock.now = 50.0
+    clock.now = 500.0
     assert policy.should_trace(hot(policy))
 
 
@@ -252,7 +253,8 @@ def test_a_refusal_is_remembered_until_the_source_changes_or_the_run_is_long(clo
     refused.refuse(Reason.UNSUPPORTED_CALL, "`print` is not compiled")
     warm, long, edited = new_policy(), new_policy(), new_policy()
     assert not warm.should_trace(hot(warm, 100)) and not warm.may_launch
-    assert long.should_trace(hot(long, 1000))
+    assert not long.should_trace(hot(long, 1000)), "a short timing is no evidence of a long run"
+    assert long.should_trace(hot(long, 1000, done=20))
     monkeypatch.setattr(Profiles, "source_stamp", "second")
     assert edited.should_trace(hot(edited, 100))
 

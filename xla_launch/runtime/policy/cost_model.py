@@ -101,6 +101,8 @@ UNTRACED_GAIN_SHARE = 0.3
 EARLY_TRACES = 3
 # Less says too little about the time to come.
 MIN_OBSERVED_SECONDS = 0.01
+# So does a first iteration of up to this length.
+SETTING_UP_SECONDS = 0.1
 # What gained nothing in an earlier run is tried again only with this much time to come.
 SECOND_CHANCE_SECONDS = 10.0
 # Code around a region gets the first chance, if it repeats at least this often.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from time import thread_time
 
-from xla_launch.runtime.policy.budget import BUDGET
+from xla_launch.runtime.policy.budget import BUDGET, EXCLUDED
 from xla_launch.runtime.policy.cost_model import (
     ADVANCE_SECONDS,
     OVERDRAFT_SECONDS,
@@ -68,5 +68,6 @@ class Allowance:
             seconds = max(thread_time() - started - (self.spent - spent), 0.0)
             self.spent += seconds
             BUDGET.charge(seconds)
+            EXCLUDED.seconds += seconds
             if BUDGET.balance < RESERVE_SECONDS / 2:
                 Allowance._overdrawn += seconds

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from math import inf
+from time import thread_time
 from typing import TYPE_CHECKING, Any
 
 from xla_launch.backend.server import SERVER, ServerUnavailable
@@ -46,7 +47,7 @@ class RegionPolicy(Reporter):
         self.traces = self.useful_traces = 0
         self._is_trace_due = self._has_refused_for_now = False
         # The CPU time that the next trace may take, and the time to come that it waits for.
-        self.trace_seconds, self._least_future = inf, 0.0
+        self._trace_seconds, self._least_future = inf, 0.0
         # False after a refusal. While it is true, the regions inside this one wait for it.
         self.may_launch = True
         # The share of its time that the graph last compiled for it should save.
@@ -104,8 +105,10 @@ class RegionPolicy(Reporter):
 
     def should_trace(self, visit: Visit) -> bool:
         is_observed = self.unmatched_seconds >= cost_model.MIN_OBSERVED_SECONDS
-        if is_observed and self._profile is None and not self._has_genuine_libraries():
-            return False
+        if is_observed and self._profile is None:
+            with overhead(is_charged=False):  # The first check is slow, and is not the region's.
+                if not self._has_genuine_libraries():
+                    return False
         if self.traces >= cost_model.MAX_TRACES:
             self.refuse(Reason.MEGAMORPHIC, "its inputs keep changing in type or shape")
             return False
@@ -144,11 +147,12 @@ class RegionPolicy(Reporter):
         is_affordable = is_outgrown or is_owed or BUDGET.allows(future, saving=gain * future)
         if future < needed or not is_affordable or visit.defers_to_outer_region():
             return False
-        if not self.traces and future < cost_model.SECOND_CHANCE_SECONDS and self._was_refused():
+        has_second_chance = future > cost_model.SECOND_CHANCE_SECONDS and self.is_hot
+        if not (self.traces or has_second_chance) and self._was_refused():
             self.may_launch = False
             return False
         share = cost_model.TRACED_SHARE * max(future, self.record.plain_seconds)
-        self.trace_seconds = max(share, cost_model.MIN_TRACE_LIMIT_SECONDS)
+        self._trace_seconds = max(share, cost_model.MIN_TRACE_LIMIT_SECONDS)
         # Loading the tracer may empty the budget, and must not be in vain.
         self._is_trace_due = is_first
         return True
@@ -186,9 +190,15 @@ class RegionPolicy(Reporter):
         if reuses_executable:
             self.useful_traces += 1
 
+    def restart_limit(self) -> Callable[[int], bool]:
+        """The test of whether a trace that starts now, and has grown to some size, may yet pay."""
+        deadline = thread_time() + self._trace_seconds
+        future = self._trace_seconds / cost_model.TRACED_SHARE
+        return lambda nodes: thread_time() < deadline and cost_model.compile_seconds(nodes) < future
+
     def trace_ran_out(self) -> None:
         """Give up until there is so much time to come that a trace may take twice as long."""
-        self._least_future = 2 * self.trace_seconds / cost_model.TRACED_SHARE
+        self._least_future = 2 * self._trace_seconds / cost_model.TRACED_SHARE
         self.refuse(
             Reason.TOO_LARGE,
             "analysing it takes too long for the time that it has left to run",

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from xla_launch.metrics.events import RegionRecord
 from xla_launch.runtime.policy.budget import plain_clock
-from xla_launch.runtime.policy.cost_model import FEW_TRIPS, OUTER_UNIT_SECONDS
+from xla_launch.runtime.policy.cost_model import FEW_TRIPS, OUTER_UNIT_SECONDS, SETTING_UP_SECONDS
 
 
 class VisitedRegion(Protocol):
@@ -82,9 +82,12 @@ class Visit:
         )
 
     def _remaining_seconds(self, now: float) -> float:
-        if self.total is None or not self.done:
+        """The time of the units to come. The first ones are slow, as they load and set up."""
+        elapsed = now - self.started
+        if self.total is None or self.done < (1 if elapsed > SETTING_UP_SECONDS else 2):
             return 0.0
-        return (now - self.started) / self.done * max(self.total - self.done, 0)
+        unit_seconds = min(elapsed / self.done, (now - self.chunk_started) / self.chunk_units)
+        return unit_seconds * max(self.total - self.done, 0)
 
 
 class _Running(threading.local):

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from time import perf_counter, thread_time
+from time import perf_counter
 from types import FrameType
 from typing import Any
 
@@ -291,11 +291,12 @@ class Dispatcher:
     def _specialize(self, inputs: tuple[Any, ...]) -> Specialization | tracing.FailedTrace:
         """Trace for these inputs, more generally if they differ from those of earlier traces."""
         trace = partial(tracing.specialize, self.region, inputs, self.policy.session.settings)
-        deadline = thread_time() + self.policy.trace_seconds
-        exact = trace(self._assumed, deadline)
+        may_restart = self.policy.restart_limit()
+        exact = trace(self._assumed, may_restart)
         if isinstance(exact, tracing.FailedTrace) and self._assumed.has_frequent_effects:
             assumed = self._assumed._replace(has_frequent_effects=False)
-            if exact.refusal and isinstance(with_exits := trace(assumed, deadline), Specialization):
+            with_exits = exact.refusal and trace(assumed, may_restart)
+            if isinstance(with_exits, Specialization):
                 self._assumed, exact = assumed, with_exits
         if isinstance(exact, tracing.FailedTrace):
             return exact

@@ -5,10 +5,8 @@ from __future__ import annotations
 import ast
 import builtins
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from math import inf
-from time import thread_time
 from typing import Any, NamedTuple
 
 from xla_launch.frontends.numpy.dispatch import loop_items, process_state
@@ -48,7 +46,7 @@ class FailedTrace(NamedTuple):
 
 
 class OutOfTime(Exception):
-    """A trace would have to restart after its deadline."""
+    """A trace would have to restart, and could no longer pay."""
 
 
 @collector_paused()  # A trace's cycles refer to the script's objects.
@@ -57,16 +55,17 @@ def specialize(
     inputs: Sequence[Any],
     settings: Settings,
     assumed: Assumptions,
-    deadline: float = inf,
+    may_restart: Callable[[int], bool] = lambda nodes: True,
 ) -> Specialization | FailedTrace:
     """Trace the region. Tracing restarts whenever it learns that an assumption was wrong.
 
-    No attempt begins once the thread's CPU time has passed `deadline`.
+    `may_restart` is asked first, with the size of the last attempt's graph.
     """
     hints = Hints(pages=dict.fromkeys(assumed.unpaged))
     place = Location(region.file, region.statements[0].lineno)
+    t = None
     for _ in range(MAX_RESTARTS):
-        if thread_time() > deadline:
+        if t and not may_restart(t.g.steps_built):
             raise OutOfTime
         t = Trace(inputs, assumed, hints, settings)
         t.g.location = place
