@@ -6,7 +6,7 @@ EXAMPLE ?= examples/knapsack.py
 RESULTS ?= bench-results.json
 EXTENSION := xla_launch/native/_calls.abi3.so
 
-.PHONY: demo monitor test lint bench
+.PHONY: demo monitor test test-slow lint bench
 
 demo: $(VENV)/.installed $(EXTENSION)
 	@echo "== python $(EXAMPLE)"
@@ -18,7 +18,10 @@ monitor: $(VENV)/.installed $(EXTENSION)
 	@configs/monitor.sh $(BIN)/xla-launch examples/cooling_service.py
 
 test: $(VENV)/.installed-dev $(EXTENSION)
-	$(BIN)/pytest -n auto --dist worksteal -rsfE
+	$(BIN)/pytest -n auto --dist worksteal -rsfE -m "not slow"
+
+test-slow: $(VENV)/.installed-dev $(EXTENSION)
+	$(BIN)/pytest -n auto --dist worksteal -rsfE -m slow
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

@@ -57,6 +57,7 @@ def test_a_spawned_worker_that_repeats_enable_leaves_the_outputs_to_its_parent(s
     assert done.stdout == "0 False\n" and done.stderr.count("launches: 0") == 1
 
 
+@pytest.mark.slow
 def test_picklers_and_joblib_get_code_that_runs_without_us(sandbox):
     script = """
         import pickle
@@ -77,6 +78,7 @@ def test_picklers_and_joblib_get_code_that_runs_without_us(sandbox):
     succeeds(sandbox, script, "cloudpickle", "dill", "joblib")
 
 
+@pytest.mark.slow
 def test_numba_compiles_helpers_and_shares_its_cache_with_plain_python(sandbox):
     pytest.importorskip("numba")
     sandbox.write(
@@ -131,6 +133,7 @@ def test_torch_compile_is_handed_original_functions(sandbox):
     assert sandbox.same_as_python("script.py").returncode == 0
 
 
+@pytest.mark.slow
 def test_a_script_keeps_its_own_jax_configuration_and_its_plots(sandbox):
     script = """
         import hashlib
@@ -167,6 +170,7 @@ def test_coverage_sees_the_same_lines(sandbox):
     assert reports[0] == reports[1] == [1, 2, 3, 4, 5, 6, 7]
 
 
+@pytest.mark.slow
 def test_functions_that_were_never_called_can_be_pickled_marshalled_and_compiled(sandbox):
     sandbox.write(
         "waiting.py",

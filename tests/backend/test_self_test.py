@@ -79,6 +79,7 @@ def assert_one_warning(stderr, cause):
     assert cause in warning
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("parts", "fault", "cause"),
     [

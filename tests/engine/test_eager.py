@@ -78,6 +78,7 @@ def around(tanh, x):
     return polynomial(tanh(polynomial(x)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "front_end",
     [

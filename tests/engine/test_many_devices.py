@@ -119,6 +119,7 @@ def test_check_compares_a_parallel_launch_with_the_host(on_three_devices):
         """)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "frozen"])
 def test_two_processes_run_one_cluster_until_one_fails(sandbox, free_port, fate):
     worker = """

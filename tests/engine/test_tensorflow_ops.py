@@ -58,6 +58,7 @@ def run_cases(cases):
     return run
 
 
+@pytest.mark.slow
 def test_compiled_results_have_the_bits_of_the_host(run_cases):
     for name, found in run_cases("always").items():
         Comparison().numbers(run_cases("never")[name], found, name)

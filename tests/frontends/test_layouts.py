@@ -140,6 +140,7 @@ def test_an_exponent_that_comes_to_have_a_short_cut():
     compiled(ARRAYS + source + "a = draw(50)\nr = list(map(f, [a] * 3, [1.7, 0.5, 1.3]))")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "statement",
     ["r = T @ M", "r = np.dot(T, M)", "r = M.T @ N", "r = S[i % 2].T @ S[0]", "r = N.T @ M; N = M"],

@@ -11,7 +11,10 @@ NOT_LAUNCHED = {16, 40, 58, 74, 78, 82, 102, 110, 114}
 MAX_REFUSED_FORMULAS = 2
 
 
-@pytest.mark.parametrize("first_seed", range(0, SEEDS, BATCH))
+@pytest.mark.parametrize(
+    "first_seed",
+    [0, *(pytest.param(x, marks=pytest.mark.slow) for x in range(BATCH, SEEDS, BATCH))],
+)
 def test_random_programs_agree_with_numpy(first_seed):
     seeds = range(first_seed, first_seed + BATCH)
     missed = {seed for seed in seeds if not programs.check(seed)} - NOT_LAUNCHED

@@ -59,6 +59,7 @@ COUNTED = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "rest",
     [
@@ -174,6 +175,7 @@ def test_a_tool_that_freezes_the_clocks_in_every_module_finds_none_in_ours(sandb
     assert sandbox.same_when_compiled("script.py").returncode == 0
 
 
+@pytest.mark.slow
 def test_modules_that_the_script_drops_are_not_run_again(sandbox):
     script = """
         import sys, numpy as np

@@ -7,6 +7,8 @@ import subprocess
 import sys
 import urllib.request
 
+import pytest
+
 SCRIPT = """
 import numpy as np
 RATE = 0.5
@@ -19,6 +21,7 @@ print(u.tolist())
 """
 
 
+@pytest.mark.slow
 def test_a_second_run_compiles_nothing_and_an_edit_is_never_stale(sandbox):
     runs = [
         (SCRIPT, 1),

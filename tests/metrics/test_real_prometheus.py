@@ -91,6 +91,7 @@ def ask(program, sandbox, free_port):
         process.wait()
 
 
+@pytest.mark.slow
 def test_every_dashboard_and_alert_query_finds_data(ask):
     panels = json.loads((CONFIGS / "grafana" / "dashboard.json").read_text())["panels"]
     waiting = [

@@ -42,6 +42,7 @@ def test_eight_threads_count_exactly_under_constant_scraping(sandbox, free_port)
     assert (done.stdout, done.stderr) == ("80000 True True\n", "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_workers_count_for_their_parent_even_when_the_pool_kills_them(sandbox, method):
     sandbox.write(

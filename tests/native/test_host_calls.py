@@ -84,6 +84,7 @@ def test_threads_launch_at_once_and_each_gets_its_own_exception(calling):
     assert not _calls.failures
 
 
+@pytest.mark.slow
 def test_stored_calls_run_without_jax_and_survive_signals_and_exit(sandbox):
     """One compilation serves four processes, which is also the test of loading its calls."""
     source = """

@@ -63,6 +63,7 @@ def test_in_constants_that_xla_folds(exact):
     assert_kept(build, (x,), [x + 1e-300 * 1e-10, np.float32(1e-40)], exact)
 
 
+@pytest.mark.slow
 def test_the_scripts_mode_and_its_jax_are_left_alone(sandbox):
     source = """
         import ctypes, ctypes.util

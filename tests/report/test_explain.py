@@ -1,3 +1,5 @@
+import pytest
+
 from xla_launch.metrics.events import ClusterRecord, Reason, Refusal, RegionRecord
 from xla_launch.metrics.recorder import Recorder
 from xla_launch.report.document import describe
@@ -50,6 +52,7 @@ def test_a_failing_script_is_explained_after_its_traceback(sandbox):
     assert "model.py:4-5 loop" in report and "model.py:7 unsupported_call" in report
 
 
+@pytest.mark.slow
 def test_a_recompilation_says_what_changed_in_the_scripts_own_names(sandbox):
     sandbox.write(
         "model.py",

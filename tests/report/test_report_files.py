@@ -68,6 +68,7 @@ def page(program):
         browser.close()
 
 
+@pytest.mark.slow
 def test_the_page_shows_text_as_text_in_light_and_dark_with_500_clusters(sandbox, page):
     _, report = report_of(sandbox)
     [cluster] = report["clusters"]

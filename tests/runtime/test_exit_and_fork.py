@@ -54,6 +54,7 @@ def test_the_session_and_its_profiles_load_nothing_heavy(sandbox):
     assert (result.stdout, result.stderr) == ("True False {'kept': True}\nset()\n", "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_process", [False, True])
 def test_compiling_leaves_no_trace_in_the_process(script, in_process):
     source = f"""
@@ -85,6 +86,7 @@ def test_exit_in_mid_stage_keeps_the_status_and_drops_the_queue(script, stage):
     assert script(STAGES[stage] + START + "sys.exit(7)", 7, before.rstrip(" ")) == ["True"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", STAGES)
 def test_a_child_forked_in_mid_stage_runs_uncompiled(script, stage):
     source = """

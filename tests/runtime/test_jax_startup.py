@@ -38,17 +38,20 @@ PLUGIN = """
     """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", ["import jax\n", "", NO_SERVER])
 def test_flags_count_until_the_script_starts_jax(sandbox, start):
     path = sandbox.write("job.py", start, WORK, CONFIGURE)
     assert sandbox.same_when_compiled(path, JAX_PLATFORMS="cpu").stdout.split()[1:] == ["4", "2"]
 
 
+@pytest.mark.slow
 def test_the_script_can_still_choose_its_number_of_devices(sandbox):
     end = "jax.config.update('jax_num_cpu_devices', 3)\nprint(jax.device_count('cpu'))"
     assert sandbox.same_when_compiled(sandbox.write("job.py", "import jax\n", WORK, end))
 
 
+@pytest.mark.slow
 def test_a_forked_worker_can_start_jax(sandbox):
     done = sandbox.same_when_compiled(sandbox.write("job.py", "import jax\n", WORK, FORK))
     assert done.stdout.split()[-1] == "0"

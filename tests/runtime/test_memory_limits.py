@@ -20,6 +20,7 @@ START = """
     """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "words"), [("AS", "ulimit -v"), ("DATA", "ulimit -d")])
 @pytest.mark.parametrize("launches_first", [False, True])
 def test_nothing_launches_once_there_is_a_limit(sandbox, kind, words, launches_first):

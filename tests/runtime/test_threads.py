@@ -87,6 +87,7 @@ def test_the_limit(monkeypatch, setting, variable, limit):
     assert thread_limit(setting) == limit
 
 
+@pytest.mark.slow
 @needs_two_cpus
 @pytest.mark.parametrize(
     ("flags", "start", "expected"),

@@ -22,6 +22,7 @@ TESTS = """
 """
 
 
+@pytest.mark.slow
 def test_a_snapshot_survives_moved_lines_and_catches_a_new_refusal(sandbox):
     def run(*flags):
         return sandbox.python("-m", "pytest", "-q", *flags, PYTHONDONTWRITEBYTECODE="1")
@@ -56,6 +57,7 @@ def test_it_imports_nothing_until_it_is_used(sandbox):
     assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("core", ["ctrace", "pytrace", "sysmon"])
 def test_the_assertions_mean_the_same_under_coverage(sandbox, core):
     if core == "sysmon" and sys.version_info < (3, 12):

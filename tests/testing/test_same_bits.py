@@ -62,6 +62,7 @@ def last_bit_is_wrong(monkeypatch):
     monkeypatch.setattr(SpecializedPlan, "__call__", lambda self, x: run(self, np.nextafter(x, 9)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("numerics", ["exact", "fast"])
 def test_check_sees_the_last_bit_under_exact(numerics, last_bit_is_wrong, capsys):
     with testing.isolated(numerics=numerics, check=True), testing.assert_num_launches(1):
@@ -69,6 +70,7 @@ def test_check_sees_the_last_bit_under_exact(numerics, last_bit_is_wrong, capsys
     assert ("check failed" in capsys.readouterr().err) == (numerics == "exact")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("numerics", ["exact", "fast"])
 def test_the_same_result_has_the_last_bit_under_exact(numerics, last_bit_is_wrong):
     fails = pytest.raises(AssertionError, match="the result differs")

@@ -109,13 +109,13 @@ class Sampler:
             gc.set_threshold(_NEVER_COLLECT)
             try:
                 self._sample()
+                self._choose_interval()
             except Exception:  # An audit hook may forbid reading frames.
                 self._is_stopped = True
             finally:
                 if gc.get_threshold()[0] == _NEVER_COLLECT:
                     gc.set_threshold(threshold)
                 self._lock.release()
-            self._choose_interval()
 
     def _ticks(self) -> Iterator[tuple[None, str | None]]:
         """Sleep again and again, and give the name of any profiler that sees all threads.

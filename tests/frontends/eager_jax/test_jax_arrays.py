@@ -150,6 +150,7 @@ PROGRAMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_the_program_is_the_same(name):
     launched(START + PROGRAMS[name])

@@ -35,6 +35,7 @@ def program(value):
     """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", VALUES)
 def test_values_and_gradients_have_eager_jaxs_bits(name):
     launched(program(VALUES[name]))

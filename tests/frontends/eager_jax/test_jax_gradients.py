@@ -41,6 +41,7 @@ RULES = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LOSSES)
 def test_the_gradient_is_jaxs(name):
     source = f"""
@@ -65,6 +66,7 @@ REFS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", REFS)
 def test_the_first_ref_may_be_made_under_a_gradient(name, monkeypatch):
     # The run without us would note that refs are in use.
@@ -83,6 +85,7 @@ class NeverInUse:
     in_use = property(lambda self: False, lambda self, value: None)
 
 
+@pytest.mark.slow
 def test_arguments_and_auxiliary_results():
     source = """
         def loss(tree, scale, unused, *, shift):
@@ -138,6 +141,7 @@ def test_an_optax_step_is_one_launch():
     assert launched(START + OPTAX.replace("{steps}", "6")).launches == 6
 
 
+@pytest.mark.slow
 def test_flax_nnx_trains():
     # Flax imports private names, and so at times lags behind the newest JAX.
     pytest.importorskip("flax.nnx", exc_type=ImportError)

@@ -23,6 +23,7 @@ LOOP = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("read", ["", "u.tolist()", "i % 50 or u.tolist()"])
 def test_a_longer_loop_compiles_no_more(read):
     short, long = (launched(LOOP.format(steps=n, read=read)) for n in (151, 601))

@@ -1,8 +1,11 @@
 """Eager JAX in a process of its own."""
 
+import pytest
+
 WORK = "def work(v): return jnp.abs(v * 2 - 1) / 3 + v\n"
 
 
+@pytest.mark.slow
 def test_a_script_mixes_numpy_and_jax_and_keeps_its_warnings_and_traceback(sandbox):
     sandbox.write(
         "script.py",
@@ -64,6 +67,7 @@ def test_a_jax_that_fails_the_self_test_runs_as_written_with_one_warning(sandbox
     assert "fails our self-test" in done.stderr
 
 
+@pytest.mark.slow
 def test_arrays_on_other_devices_stay_there(sandbox):
     sandbox.write(
         "script.py",
@@ -83,6 +87,7 @@ def test_arrays_on_other_devices_stay_there(sandbox):
     sandbox.same_when_compiled("script.py", JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu")
 
 
+@pytest.mark.slow
 def test_the_result_of_an_executable_from_the_disk_cache_can_be_differentiated(sandbox):
     sandbox.write(
         "script.py",

@@ -41,6 +41,7 @@ DONATE = """
 """
 
 
+@pytest.mark.slow
 def test_a_pending_call_outlives_the_donation_of_its_input(sandbox):
     sandbox.write("script.py", START, DONORS, DONATE)
     assert sandbox.same_when_compiled("script.py").returncode == 0
@@ -55,6 +56,7 @@ def test_a_compiled_function_may_be_called_from_a_namespace_without_a_name(sandb
     assert sandbox.same_when_compiled("script.py").returncode == 0
 
 
+@pytest.mark.slow
 def test_a_function_that_was_jitted_before_enable_may_donate(sandbox):
     enable = "import xla_launch\nxla_launch.enable(compile='always')\n"
     sandbox.write("plain.py", START, DONORS, DONATE)
@@ -168,6 +170,7 @@ SCRIPTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_the_script_sees_what_it_does_with_jax_alone(sandbox, name):
     sandbox.write("script.py", START, SCRIPTS[name])

@@ -62,6 +62,7 @@ def test_a_fixed_loop_that_only_late_iterations_run_is_metered(small_tank):
     assert report.launches > 10 and not report.fallbacks
 
 
+@pytest.mark.slow
 def test_a_signal_ends_a_long_call_of_a_function_that_was_hot_on_short_ones(sandbox):
     sandbox.write(
         "script.py",

@@ -70,6 +70,7 @@ def test_a_function_gets_the_page_of_the_row_that_it_is_asked_for(moved):
     assert max(moved) <= PAGE_BYTES
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "loop",
     [
@@ -94,6 +95,7 @@ def test_a_very_large_array_that_cannot_be_paged_is_left_to_python(monkeypatch, 
     assert Reason.TOO_LARGE in report.reasons() and max(moved) <= PAGE_BYTES
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first_seed", range(0, 30, 10))
 def test_random_programs_agree_with_numpy_when_every_input_is_paged(monkeypatch, first_seed):
     jax.devices()  # Now this process compiles, so no server hides an abort of XLA.

@@ -15,6 +15,7 @@ from xla_launch.runtime.specialized_plan import SpecializedPlan
 
 
 # Together these seeds have every addition, every shape of loop and every pause of the thread.
+@pytest.mark.slow
 @pytest.mark.parametrize("first_seed", [8, 16])
 def test_random_programs_lose_no_write_of_a_timer_or_a_thread(first_seed):
     counts = [contention.check(seed) for seed in range(first_seed, first_seed + 8)]
@@ -281,6 +282,7 @@ def test_a_commit_keeps_no_array_alive():
     assert report.launches
 
 
+@pytest.mark.slow
 def test_what_an_installed_packages_handler_raises_reaches_the_script(sandbox):
     sandbox.write(
         "site-packages/time_limit.py",

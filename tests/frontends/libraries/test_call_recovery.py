@@ -20,6 +20,7 @@ def test_an_object_that_is_not_kept_may_be_made_of_an_array_that_changes():
     compiled(program(body, "v = np.ones(12)"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "call",
     [

@@ -133,6 +133,7 @@ CALLS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("topic", CALLS)
 def test_a_definition_is_traced_in_place_of_a_call(topic, called_out):
     compiled(in_loop(CALLS[topic]))
@@ -155,6 +156,7 @@ WIDE_UFUNCS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["pdf", "logpdf", "cdf", "sf", "ppf"])
 def test_continuous_distributions(method, called_out):
     points = "p / 9" if method in ("logpdf", "ppf") else "v"
@@ -258,6 +260,7 @@ def test_large_arrays_are_sampled_smaller(called_out, monkeypatch):
     assert not called_out and max(sizes) <= samples.MAX_ELEMENTS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("errors", ["warn", "ignore"])
 def test_edge_values_give_the_results_and_the_warnings_of_the_real_function(errors):
     report = run_both(f"""{INPUTS}
@@ -349,6 +352,7 @@ for i in range(5):
 """)
 
 
+@pytest.mark.slow
 def test_the_default_policy_launches_a_definition_without_importing_scipy(tmp_path):
     script = tmp_path / "script.py"
     script.write_text("""

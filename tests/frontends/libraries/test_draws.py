@@ -40,6 +40,7 @@ def calls_out(directory):
     return set(re.findall(r"= (\w+Call)\(", text))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("api", "generator"),
     [
@@ -66,6 +67,7 @@ def test_small_arrays_and_other_distributions_are_drawn_without_python(api, tmp_
     assert calls_out(tmp_path) == {"NativeCall"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2, 13, 17])  # Short programs, for each of the three classes.
 def test_random_mixes_of_draws_under_random_conditions(seed):
     assert run_both(drawing_programs.program(seed)).launches
@@ -79,6 +81,7 @@ def test_the_common_decoders_agree_with_this_installation(bits):
             assert decoders.trusted(Kind(api, api if api is random.Random else bits), name), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("generator", "body"),
     [
@@ -99,6 +102,7 @@ def test_a_monte_carlo_loop_is_one_kernel(generator, body, tmp_path):
     assert calls_out(tmp_path) == ({"NativeCall"} if needs_log else set())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "body",
     [

@@ -166,6 +166,7 @@ def batches():
         yield pytest.param(batch, id=f"{batch[0]}-{batch[-1]}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("paths", list(batches()))
 def test_each_launches_with_the_same_bits(paths):
     calls = [f"result_{k} = {call}" for k, call in enumerate(filter(None, map(call_of, paths)))]

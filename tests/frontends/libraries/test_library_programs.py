@@ -7,6 +7,7 @@ from tests.frontends.libraries import library_programs
 SEEDS, BATCH, MIN_LAUNCHED = 30, 10, 7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first_seed", range(0, SEEDS, BATCH))
 def test_random_programs_agree_with_python(first_seed):
     seeds = range(first_seed, first_seed + BATCH)

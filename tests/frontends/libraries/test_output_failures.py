@@ -78,6 +78,7 @@ FAILURES = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
 def test_a_failed_write_raises_at_its_line_with_the_state_of_its_iteration(sandbox):
     sandbox.write("failures.py", FAILURES)

@@ -219,7 +219,7 @@ class Autotuner:
                 return candidate
             self._update_state()
         loser, is_due = self._best_loser, self._baseline.total_seconds > self._retrial_due
-        if loser and not self._incumbent and is_due and BUDGET.allows():
+        if loser and not self._incumbent and is_due:
             loser.timing = Timing()
             return loser
         return None

@@ -8,6 +8,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import inf
 from time import perf_counter
 
 from xla_launch.runtime.policy.cost_model import EARNED_SHARE, LOAN_SHARE, OPENING_SECONDS
@@ -59,8 +60,8 @@ def plain_clock() -> float:
 
 
 @contextmanager
-def overhead(*, is_charged: bool = True) -> Iterator[None]:
-    """Charge the block's time to the budget, and stop the plain clock for it.
+def overhead(*, most_charged: float = inf) -> Iterator[None]:
+    """Charge the block's time to the budget, up to a limit, and stop the plain clock for it.
 
     Work for a report is not charged, so that asking for one changes no decision.
     """
@@ -71,4 +72,4 @@ def overhead(*, is_charged: bool = True) -> Iterator[None]:
     finally:
         seconds = plain_clock() - started
         EXCLUDED.seconds += seconds
-        BUDGET.charge(seconds * is_charged)
+        BUDGET.charge(min(seconds, most_charged))

@@ -16,7 +16,7 @@ from xla_launch.backend.server import SERVER, ServerUnavailable
 from xla_launch.genuine.lookups import replaced_dependency
 from xla_launch.metrics.events import Reason, Refusal, RegionRecord
 from xla_launch.runtime.policy import cost_model
-from xla_launch.runtime.policy.budget import BUDGET, overhead
+from xla_launch.runtime.policy.budget import BUDGET, EXCLUDED, overhead, plain_clock
 from xla_launch.runtime.policy.reporting import Reporter, report_refusal
 from xla_launch.runtime.policy.visits import Visit
 from xla_launch.runtime.process.background import BACKGROUND
@@ -106,9 +106,11 @@ class RegionPolicy(Reporter):
     def should_trace(self, visit: Visit) -> bool:
         is_observed = self.unmatched_seconds >= cost_model.MIN_OBSERVED_SECONDS
         if is_observed and self._profile is None:
-            with overhead(is_charged=False):  # The first check is slow, and is not the region's.
-                if not self._has_genuine_libraries():
-                    return False
+            # The first check is slow. `overhead` would call built-ins that may be the script's.
+            started, is_genuine = plain_clock(), self._has_genuine_libraries()
+            EXCLUDED.seconds += plain_clock() - started
+            if not is_genuine:
+                return False
         if self.traces >= cost_model.MAX_TRACES:
             self.refuse(Reason.MEGAMORPHIC, "its inputs keep changing in type or shape")
             return False

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import inf
 from time import perf_counter
 from types import FrameType
 from typing import Any
@@ -282,7 +283,7 @@ class Dispatcher:
         # In a notebook no one has asked yet, so the search is short and the budget pays for it.
         is_asked = self.policy.session.is_asked_for_reasons
         seconds = SURVEY_SECONDS if is_asked else UNASKED_SURVEY_SECONDS
-        with overhead(is_charged=not is_asked):
+        with overhead(most_charged=0 if is_asked else inf):
             from xla_launch.frontends.numpy.dispatch.surveying import obstacles_in
 
             found = obstacles_in(self.region, trace, seconds, only_body)
