@@ -119,7 +119,8 @@ def frames_of_failure(code):
         "[a + b\n for a, b in [(1, 2), (3,)]]",
     ],
 )
-def test_tracebacks_are_pythons(expression):
+def test_tracebacks_are_pythons(expression, monkeypatch):
+    monkeypatch.setattr(RUNNING, "visits", [])
     tree = ast.parse(textwrap.dedent(f"import numpy\nresult = {expression}"))
     session = Session(Settings(disk_cache=False), Recorder())
     hooked = instrument(tree, "program.py", session)
