@@ -284,6 +284,7 @@ def test_a_first_call_near_the_recursion_limit_runs_as_written(project):
     assert [result.tolist() for result in results] == [[1.0, 1.0]] * 49
 
 
+@pytest.mark.slow
 def test_threads_may_make_the_first_call_together(project):
     module, barrier, results = project.load(MANY), threading.Barrier(4), []
 

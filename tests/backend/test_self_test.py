@@ -129,6 +129,7 @@ def test_after_a_failure_graphs_run_on_host_kernels(sandbox, install_jax):
     ]
 
 
+@pytest.mark.slow
 def test_a_pass_is_remembered_on_disk_and_a_tested_version_needs_none(sandbox, script, install_jax):
     def compiles(op):
         log = sandbox.write("compiles.log")
@@ -143,6 +144,7 @@ def test_a_pass_is_remembered_on_disk_and_a_tested_version_needs_none(sandbox, s
     assert compiles("Floor") == 1
 
 
+@pytest.mark.slow
 def test_a_pass_in_process_leaves_the_backends_to_the_script(sandbox, install_jax):
     install_jax("")
     end = "jax = __import__('jax')\njax.config.update('jax_num_cpu_devices', 3)"

@@ -103,6 +103,7 @@ def test_an_archive_without_links_builds_the_same_wheel(wheel, unzipped, tmp_pat
     assert contents(build(WheelBuilder, unzipped, tmp_path)) == contents(wheel)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_links", [True, False])
 def test_the_sdist_builds_the_same_wheel(wheel, unzipped, tmp_path, has_links):
     with tarfile.open(build(SdistBuilder, ROOT if has_links else unzipped, tmp_path)) as archive:

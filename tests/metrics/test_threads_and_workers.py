@@ -12,6 +12,7 @@ WORK = """
 """
 
 
+@pytest.mark.slow
 def test_eight_threads_count_exactly_under_constant_scraping(sandbox, free_port):
     port = free_port()
     sandbox.write(

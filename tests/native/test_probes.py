@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import xla_launch
 from tests.native.conftest import function_of
@@ -37,6 +38,7 @@ def test_a_verdict_is_stored_and_reused(monkeypatch):
     assert in_a_new_process("wrong zero", np.negative)
 
 
+@pytest.mark.slow
 def test_the_compile_server_hands_its_verdicts_to_the_disk_cache(sandbox):
     source = """
         import math

@@ -21,6 +21,7 @@ LOOP = """
 """
 
 
+@pytest.mark.slow
 def test_the_compile_server_dumps_each_stage_in_every_run(sandbox):
     sandbox.write("my loop.py", LOOP)
     flags = ("--compile", "always", "--dump-ir", "out/ir", "--disable-pass", "assign_layouts")
@@ -46,6 +47,7 @@ def test_the_compile_server_dumps_each_stage_in_every_run(sandbox):
     assert "stablehlo.while" in texts[6] and texts[7].startswith("HloModule")
 
 
+@pytest.mark.slow
 def test_eager_jax(sandbox):
     sandbox.write("s.py", "import jax.numpy as j\nprint(j.sin(j.arange(3.0) * 2 + 1) - 1)")
     sandbox.same_when_compiled("s.py", XLA_LAUNCH_DUMP_IR="ir")

@@ -4,6 +4,7 @@ import re
 from dataclasses import fields
 
 import numpy as np
+import pytest
 
 import xla_launch
 from tests.report import messages
@@ -34,6 +35,7 @@ def texts():
     return found + [(str(reason), x.advice) for reason, x in GUIDANCE.items()]
 
 
+@pytest.mark.slow
 def test_the_messages_are_found():
     found = {text for _, text in texts()}
     assert len(found) > 500

@@ -29,6 +29,7 @@ def report_of(sandbox, ending="", **env):
     return done, json.loads((sandbox.folder / "run.JSON").read_text())
 
 
+@pytest.mark.slow
 def test_the_json_is_whole_also_from_a_warm_cache_and_after_a_failure(sandbox):
     for ending, status in (("raise KeyError", 1), ("import signal\nsignal.raise_signal(2)", -2)):
         done, report = report_of(sandbox, ending)

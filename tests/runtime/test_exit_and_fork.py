@@ -77,6 +77,7 @@ def test_compiling_leaves_no_trace_in_the_process(script, in_process):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", STAGES)
 def test_exit_in_mid_stage_keeps_the_status_and_drops_the_queue(script, stage):
     before = """

@@ -57,6 +57,7 @@ def test_a_forked_worker_can_start_jax(sandbox):
     assert done.stdout.split()[-1] == "0"
 
 
+@pytest.mark.slow
 def test_without_a_server_compiling_waits_for_the_script_to_start_jax(sandbox):
     path = sandbox.write("job.py", NO_SERVER, "import jax\n", WORK, FORK, "jax.devices()\n", WORK)
     assert sandbox.same_when_compiled(path).stdout.split()[2] == "0"
@@ -76,12 +77,14 @@ def plugin_log(sandbox, monkeypatch):
     return sandbox.write("plugin.log")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", ["", NO_SERVER])
 def test_no_accelerator_is_started_unless_one_is_named(sandbox, plugin_log, start):
     sandbox.same_when_compiled(sandbox.write("job.py", start, WORK), JAX_PLATFORMS="cuda")
     assert plugin_log.read_text() == ""
 
 
+@pytest.mark.slow
 def test_a_named_device_is_started_without_preallocation(sandbox, plugin_log):
     end = "import os\nprint(os.environ.get('XLA_PYTHON_CLIENT_PREALLOCATE'))"
     path = sandbox.write("job.py", WORK, end)
@@ -89,6 +92,7 @@ def test_a_named_device_is_started_without_preallocation(sandbox, plugin_log):
     assert set(plugin_log.read_text().split()) == {"false"}
 
 
+@pytest.mark.slow
 def test_the_scripts_own_backends_start_as_it_has_configured_them(sandbox, plugin_log):
     source = "import jax.numpy as jnp\nx = jnp.ones(3)\nprint((x + 1) * x - x * 4 + 2)"
     sandbox.same_when_compiled(sandbox.write("job.py", source))

@@ -6,6 +6,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 
 from xla_launch.backend.codegen import Lowered
 from xla_launch.backend.server import SERVER
@@ -61,6 +62,7 @@ def test_the_least_recently_launched_is_evicted_and_comes_back(make_rig, x):
     assert (rig.stats.compilations, rig.stats.clusters) == (5, 3)
 
 
+@pytest.mark.slow
 def test_programs_do_not_keep_evicted_executables_alive(make_rig, x):
     import jax
 

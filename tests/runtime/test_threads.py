@@ -40,6 +40,7 @@ THREADS = """
 needs_two_cpus = pytest.mark.skipif(len(affinity()) < 2, reason="needs two CPUs")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_process", [False, True])
 def test_a_blocked_signal_waits_for_the_script(sandbox, free_port, in_process):
     # A handler for SIGCHLD rules out the compile server.

@@ -30,6 +30,7 @@ def step(g, x, total, trip, weights, trips):
     return [g.op("Divide", grown, columns), total, g.op("Add", trip, g.const(1))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "rows", "columns"), [("f", 5, 11), ("d", 1100, 130)])
 def test_all_variants_have_the_same_bits(make_rig, dtype, rows, columns):
     rng, rig = np.random.default_rng(0), make_rig()

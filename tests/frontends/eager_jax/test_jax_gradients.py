@@ -137,6 +137,7 @@ OPTAX = """
 """
 
 
+@pytest.mark.slow
 def test_an_optax_step_is_one_launch():
     assert launched(START + OPTAX.replace("{steps}", "6")).launches == 6
 

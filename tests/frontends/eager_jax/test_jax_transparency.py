@@ -47,6 +47,7 @@ def test_a_pending_call_outlives_the_donation_of_its_input(sandbox):
     assert sandbox.same_when_compiled("script.py").returncode == 0
 
 
+@pytest.mark.slow
 def test_a_compiled_function_may_be_called_from_a_namespace_without_a_name(sandbox):
     script = """
         compiled = jax.jit(work).lower(plain).compile()

@@ -379,6 +379,7 @@ def test_the_table_lists_what_has_a_definition():
     assert {"numpy.cov", "scipy.special.softmax", "scipy.stats.norm.pdf"} <= set(names)
 
 
+@pytest.mark.slow
 def test_a_function_that_the_script_replaces_is_called():
     report = run_both(f"""{INPUTS}
 from unittest.mock import patch

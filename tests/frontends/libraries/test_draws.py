@@ -59,6 +59,7 @@ def test_every_draw_is_compiled(api, generator):
     assert ruled <= set(re.findall(r"r\.(\w+)", "".join(statements)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("api", ["Generator", "RandomState"])
 def test_small_arrays_and_other_distributions_are_drawn_without_python(api, tmp_path):
     body = "x = r.normal(size=(2, 3))[1, 2]\nif x > 0: k = r.poisson(m.T)[2, 1]"

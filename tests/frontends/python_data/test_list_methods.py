@@ -66,6 +66,7 @@ def test_operators_make_new_lists():
     )
 
 
+@pytest.mark.slow
 def test_sorts_are_stable_in_both_directions():
     compiled(
         each_step(
@@ -168,6 +169,7 @@ def test_a_deque_that_python_is_looping_over_notices_only_real_changes(only_thre
     assert report.launches and report.variables["x"] == 3
 
 
+@pytest.mark.slow
 def test_objects_are_picked_ranked_and_numbered_as_themselves(only_thread):
     compiled(
         each_step(
