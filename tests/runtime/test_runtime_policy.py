@@ -20,6 +20,7 @@ from xla_launch.runtime.policy.chunking import ChunkSizer
 from xla_launch.runtime.policy.hook_overhead import HookPolicy
 from xla_launch.runtime.policy.profitability import Profitability
 from xla_launch.runtime.policy.regions import RegionPolicy
+from xla_launch.runtime.policy.trials import Baseline, Timing
 from xla_launch.runtime.policy.visits import RUNNING, Visit
 from xla_launch.runtime.session import Session
 from xla_launch.settings import Settings
@@ -321,3 +322,11 @@ def test_a_small_function_is_sampled_and_its_skipped_calls_are_counted(clock):
             hook.ran_plain(None, 50e-6, 50e-6, 1)
             hook.visited(50e-6)
     assert timed < 500 and policy.unmatched_seconds == pytest.approx(1.0, rel=0.01)
+
+
+def test_one_delay_does_not_end_the_trial_of_short_launches(clock):
+    tuner = Autotuner.__new__(Autotuner)
+    tuner._baseline = Baseline(Timing(), 0.0, unit_seconds=2e-4)
+    assert not tuner._is_decided(Timing(seconds=0.005, units=3, samples=3))
+    assert tuner._is_decided(Timing(seconds=0.005, units=12, samples=12))
+    assert tuner._is_decided(Timing(seconds=0.03, units=1, samples=1))

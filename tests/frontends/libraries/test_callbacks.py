@@ -85,20 +85,20 @@ def test_the_default_policy_compiles_what_a_solver_calls_back(sandbox):
         "springs.py",
         """
         import numpy as np
-        from scipy.integrate import odeint
+        from scipy.integrate import solve_ivp
         import xla_launch
 
-        def springs(state, t):
-            change = np.zeros(200)
-            for i in range(1, 99):
-                change[i] = state[100 + i]
-                change[100 + i] = state[i - 1] - 2 * state[i] + state[i + 1] - state[i] ** 3
+        def springs(t, state):
+            change = np.zeros(16_000)
+            for i in range(1, 7999):
+                change[i] = state[8000 + i]
+                change[8000 + i] = state[i - 1] - 2 * state[i] + state[i + 1] - state[i] ** 3
             return change
 
-        ends, start = set(), np.sin(np.arange(200.0))
+        ends, start = set(), np.sin(np.arange(16_000.0))
         for _ in range(3000):
-            ends.add(odeint(springs, start, [0, 5]).tobytes())
-            if xla_launch.stats().launches >= 2000:
+            ends.add(solve_ivp(springs, [0, 1], start).y.tobytes())
+            if xla_launch.stats().launches >= 200:
                 print(len(ends))
                 break
         """,

@@ -184,7 +184,7 @@ class Autotuner:
             candidate.has_run_batch, candidate.timing = True, Timing()
         elif candidate is self._trial:
             candidate.timing.add(seconds, units)
-            if candidate.timing.is_conclusive or self._is_losing(candidate.timing):
+            if self._is_decided(candidate.timing):
                 self._judge(candidate)
         elif candidate is self._incumbent:
             self._monitor(candidate, seconds, units)
@@ -274,6 +274,13 @@ class Autotuner:
                 self._policy.refuse(Reason.COMPILE_ERROR, str(error).partition("\n")[0])
             self._update_state()
         return plan.ready
+
+    def _is_decided(self, trial: Timing) -> bool:
+        """Whether a trial is over. Short launches get longer, as one delay outweighs them all."""
+        is_behind = trial.unit_seconds > cost_model.WIN_MARGIN * self._baseline.unit_seconds
+        is_short = trial.seconds < cost_model.MAX_LOSS_SECONDS
+        may_recover = is_behind and is_short and trial.samples < cost_model.PATIENT_SAMPLES
+        return self._is_losing(trial) or (trial.is_conclusive and not may_recover)
 
     def _is_losing(self, timing: Timing) -> bool:
         loss = timing.seconds - timing.units * self._baseline.unit_seconds

@@ -176,6 +176,8 @@ TRIAL_SECONDS = 0.004
 LONG_TRIAL_SECONDS = 0.25
 # A candidate that has lost this much to Python is judged at once.
 MAX_LOSS_SECONDS = 0.02
+# One that is behind after less time than that gets up to this many samples.
+PATIENT_SAMPLES = 12
 # The incumbent is judged again after this long.
 WINDOW_SECONDS = 0.5
 # Python is timed again if the incumbent takes more than this share of its time.
