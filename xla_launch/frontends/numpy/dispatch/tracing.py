@@ -63,9 +63,9 @@ def specialize(
     """
     hints = Hints(pages=dict.fromkeys(assumed.unpaged))
     place = Location(region.file, region.statements[0].lineno)
-    t = None
+    nodes = None
     for _ in range(MAX_RESTARTS):
-        if t and not may_restart(t.g.steps_built):
+        if nodes is not None and not may_restart(nodes):
             raise OutOfTime
         t = Trace(inputs, assumed, hints, settings)
         t.g.location = place
@@ -80,6 +80,8 @@ def specialize(
             if roots.give_up_preference(t, refusal):
                 continue
             return FailedTrace(refusal.record(place), t.guards.build([]), reads_jax(t))
+        finally:
+            nodes = t.g.steps_built
     unsettled = unstable_type(
         "the types of the variables do not settle",
         "give each variable its final type and shape before the loop",
