@@ -70,8 +70,8 @@ class Candidate:
 
 def search_space(traits: FunctionTraits, has_slow_ops: bool) -> list[CompileOptions]:
     """The options that are worth a trial, with the likeliest winner first."""
-    base = CompileOptions(threads=not traits.is_small, reads_in_place=True)
-    base = replace(base, is_serial=traits.has_loop and traits.is_tiny)
+    is_serial = traits.has_loop and traits.is_tiny
+    base = CompileOptions(threads=not traits.is_small, is_serial=is_serial, reads_in_place=True)
     whole = [replace(base, whole_loops=True, threads=False)] if traits.has_loop else []
     hosted = [replace(base, slow_ops_on_host=True)] if has_slow_ops else []
     if traits.is_small:

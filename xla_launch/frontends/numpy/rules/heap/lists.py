@@ -399,7 +399,6 @@ def _setitem(t: Trace, xs: ListRef, index: Value, value: Value) -> Any:
     return put(t, xs, position(t, xs, index), value)
 
 
-@method(ListRef, "pop")
 def pop(t: Trace, xs: ListRef) -> Value:
     """Remove the last item, and return it."""
     _allow_resizing(t, xs)
